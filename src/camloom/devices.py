@@ -1,0 +1,54 @@
+"""Which processor runs the work, and why."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from camloom.errors import ArgumentError, DeviceError, one_line
+
+INSTALL_CUDA = "install camloom's cuda extra: pip install '.[cuda]'"
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU (`gpu` is None) or one CUDA device, with the reason for the choice."""
+
+    gpu: int | None
+    reason: str = "requested"
+
+    def __str__(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+
+def cuda_problem(gpu: int) -> str | None:
+    """Why this CUDA device cannot be used, or None if it can."""
+    try:
+        import cupy
+    except ImportError:
+        return f"CuPy is not installed; {INSTALL_CUDA}"
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        return f"CUDA does not start ({one_line(error)}); check nvidia-smi"
+    return None if gpu < count else f"this machine has {count} GPU(s), numbered from 0"
+
+
+def choose_device(name: str) -> Device:
+    """Resolve `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` ever falls back."""
+    if name == "cpu":
+        return Device(None)
+    if name == "auto":
+        problem = cuda_problem(0)
+        return Device(None, f"no GPU: {problem}") if problem else Device(0, "a GPU is present")
+    match = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", str(name))
+    if not match:
+        raise ArgumentError(f"device is {name!r}; use auto, cpu, cuda or cuda:N")
+    gpu = int(match[1] or 0)
+    if problem := cuda_problem(gpu):
+        raise DeviceError(f"device {name} is not available: {problem}")
+    return Device(gpu)
+
+
+def cpu_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

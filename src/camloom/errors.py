@@ -1,0 +1,45 @@
+"""The project's exceptions. Each message is one line: the thing, its value, what is allowed, the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CamloomError(Exception):
+    """The root of every error that camloom raises on purpose."""
+
+
+class ArgumentError(CamloomError, ValueError):
+    """An argument, flag or config value is wrong."""
+
+
+class ModelError(CamloomError):
+    """A model cannot be read, converted or run."""
+
+
+class BatchError(ModelError):
+    """A model cannot run at batch sizes other than the one it was exported with."""
+
+
+class DeviceError(CamloomError):
+    """A device or back end that was asked for cannot be had."""
+
+
+class SourceError(CamloomError):
+    """A video, picture or camera cannot be read."""
+
+
+class OutputError(CamloomError):
+    """Results cannot be written."""
+
+
+def one_line(error: BaseException, limit: int = 300) -> str:
+    """Another library's error, short enough to quote inside one of ours."""
+    text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or else all of them."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f'did you mean "{nearest[0]}"?' if nearest else f"use one of {', '.join(choices)}"

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from camloom.devices import cuda_problem
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := cuda_problem(0)):
+        if os.environ.get("CAMLOOM_REQUIRE_GPU") == "1":
+            pytest.fail(f"CAMLOOM_REQUIRE_GPU=1, but {problem}", pytrace=False)
+        pytest.skip(f"needs a GPU: {problem}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache, unless one is named."""
+    os.environ.setdefault("CAMLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
