@@ -1,0 +1,6 @@
+"""ONNX models in and out."""
+
+from camloom.graph.loading import load_model
+from camloom.graph.signature import TensorSpec, exported_batch, inputs_of, outputs_of
+
+__all__ = ["TensorSpec", "exported_batch", "inputs_of", "load_model", "outputs_of"]
