@@ -1,0 +1,32 @@
+"""One function per ONNX operator, grouped by subject. Importing a file registers its operators.
+
+A function reads its node, emits plain torch calls through the builder and returns the results. It raises `Refusal` for
+a form that it lacks. What it emits must not read a tensor's data on the host, copy to the device, or branch on the
+batch size.
+"""
+
+from camloom.engine.lowering.operators import (
+    activations,
+    elementwise,
+    indexing,
+    norms,
+    pooling,
+    products,
+    reductions,
+    resize,
+    shapes,
+    sources,
+)
+
+__all__ = [
+    "activations",
+    "elementwise",
+    "indexing",
+    "norms",
+    "pooling",
+    "products",
+    "reductions",
+    "resize",
+    "shapes",
+    "sources",
+]

@@ -1,0 +1,91 @@
+"""Operators that pick elements by position: slices, gathers and padding."""
+
+import math
+import operator
+
+import torch
+from torch.nn import functional as F
+
+from camloom.engine.lowering.builder import Builder
+from camloom.engine.lowering.operators.windows import pad_list
+from camloom.engine.lowering.precision import wide
+from camloom.engine.lowering.registry import Node, lowers
+from camloom.engine.lowering.values import Dim, Refusal, Tensor, Value, compute, items_of
+
+# Exporters write "to the end" as the largest int32 or int64. Comparing a dynamic size with it would add a guard.
+_ENDLESS = 2**31 - 1
+
+
+@lowers("Slice")
+def slice_(g: Builder, node: Node) -> Value:
+    x, starts, ends = g.tensor(node[0]), node.numbers(1, "starts"), node.numbers(2, "ends")
+    axes, steps = node.axes(3) or list(range(len(starts))), node.constants(4) or [1] * len(starts)
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        start, end = (min(max(n, -_ENDLESS - 1), _ENDLESS) if isinstance(n, int) else n for n in (start, end))
+        if step < 0:
+            # PyTorch has no negative steps. In the flipped tensor, position i is at -1 - i.
+            x = g.call(torch.flip, x, [axis])
+            start, end, step = compute(torch.sym_min, -1 - start, g.size(x, axis) - 1), -1 - end, -step
+        index[axis] = slice(
+            None if start == 0 else start, None if end == _ENDLESS else end, None if step == 1 else step
+        )
+    return g.call(operator.getitem, x, tuple(index))
+
+
+@lowers("Gather")
+def gather(g: Builder, node: Node) -> Value:
+    x, axis, indices = g.tensor(node[0]), node.axis(0), node[1]
+    if indices.ndim == 0 and not isinstance(indices, Tensor):
+        return g.call(torch.select, x, axis, items_of(indices).item(), ndim=x.ndim - 1)
+    positions = g.tensor(indices, torch.int64)
+    if indices.ndim == 0:
+        # PyTorch would read a rank-0 index on the host.
+        return g.call("squeeze", _take(g, x, axis, g.reshape(positions, [1])), axis, ndim=x.ndim - 1)
+    return _take(g, x, axis, positions)
+
+
+@lowers("GatherElements")
+def gather_elements(g: Builder, node: Node) -> Value:
+    x, axis, indices = g.tensor(node[0]), node.axis(0), g.tensor(node[1], torch.int64)
+    from_end = g.call(torch.add, indices, g.size(x, axis))
+    negative = g.call(torch.lt, indices, 0, gives=torch.bool)
+    return g.call(torch.gather, x, axis, g.call(torch.where, negative, from_end, indices, gives=torch.int64))
+
+
+@lowers("Pad")
+def pad(g: Builder, node: Node) -> Value:
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
+    x, pads = g.tensor(node[0]), node.numbers(1, "pads")
+    axes = node.axes(3) or list(range(x.ndim))
+    before: list[Dim] = [0] * x.ndim
+    after: list[Dim] = [0] * x.ndim
+    for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        before[axis], after[axis] = first, last
+    padded = [axis for axis in range(x.ndim) if (before[axis], after[axis]) != (0, 0)]
+    (fill,) = node.constants(2, "value") or [0]
+    if mode == "constant" and padded:
+        if x.dtype == torch.float16 and abs(fill) > torch.finfo(x.dtype).max and math.isfinite(fill):
+            x = wide(g, x)
+        return g.call(F.pad, x, pad_list(before[padded[0] :], after[padded[0] :]), value=fill)
+    for axis in padded:
+        if any(isinstance(amount, int) and amount < 0 for amount in (before[axis], after[axis])):
+            raise Refusal(f"negative pads with mode={mode}")
+        x = _take(g, x, axis, _folded_positions(g, mode, g.size(x, axis), before[axis], after[axis]))
+    return x
+
+
+def _take(g: Builder, x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    return g.call(operator.getitem, x, (*[slice(None)] * axis, positions), ndim=x.ndim - 1 + positions.ndim)
+
+
+def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim) -> Tensor:
+    """Where each padded position reads from. F.pad has these modes only for the last axes and for short pads."""
+    positions = g.create(torch.arange, 0 - before, size + after, ndim=1, dtype=torch.int64)
+    last = size - 1
+    if mode == "edge":
+        return g.call(torch.clamp, positions, 0, last)
+    if mode == "wrap":
+        return g.call(torch.remainder, positions, size)
+    in_period = g.call(torch.remainder, positions, compute(torch.sym_max, 2 * last, 1))
+    return g.call(operator.sub, last, g.call(torch.abs, g.call(torch.sub, in_period, last)))

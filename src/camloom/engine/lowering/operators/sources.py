@@ -1,0 +1,67 @@
+"""Operators that make a value from attributes or sizes, and those that pass one through."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+import torch
+
+from camloom.engine.lowering.builder import Builder, widened
+from camloom.engine.lowering.registry import Node, lowers
+from camloom.engine.lowering.values import (
+    Refusal,
+    Size,
+    Value,
+    compute,
+    dtype_of,
+    from_items,
+)
+
+_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+
+
+@lowers("Constant")
+def constant(g: Builder, node: Node) -> Value:
+    name = node.proto.attribute[0].name
+    if name != "value" and name not in _LITERALS:
+        raise Refusal(f"the attribute {name}")
+    return np.asarray(node.attr(name), _LITERALS.get(name))
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(g: Builder, node: Node) -> Value:
+    fill, sizes = node.attr("value", np.zeros(1, np.float32)), node.numbers(0)
+    return g.create(torch.full, sizes, fill.item(), ndim=len(sizes), dtype=widened(dtype_of(fill)))
+
+
+@lowers("Range")
+def arange(g: Builder, node: Node) -> Value:
+    node.choice("stash_type", 1)
+    (start,), (limit,), (step,) = (node.numbers(index) for index in range(3))
+    # torch.arange refuses a limit on the wrong side of the start, where ONNX gives no elements.
+    if not isinstance(step, Size):
+        limit = compute(torch.sym_max if step > 0 else torch.sym_min, limit, start)
+    return g.create(torch.arange, start, limit, step, ndim=1, dtype=widened(dtype_of(node[0])))
+
+
+@lowers("Shape")
+def shape(g: Builder, node: Node) -> Value:
+    return from_items(g.shape(node[0])[node.attr("start", 0) : node.attr("end")], torch.int64)
+
+
+@lowers("Size")
+def size(g: Builder, node: Node) -> Value:
+    return from_items(reduce(operator.mul, g.shape(node[0]), 1), torch.int64)
+
+
+@lowers("Identity")
+def identity(g: Builder, node: Node) -> Value:
+    return node[0]
+
+
+@lowers("Dropout")
+def dropout(g: Builder, node: Node) -> Value:
+    node.ignore("ratio", "seed")
+    if any(node.constants(2)):
+        raise Refusal("training_mode=1")
+    return node[0]
