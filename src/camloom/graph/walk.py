@@ -1,6 +1,8 @@
 """Ways through a graph that take in the bodies of If, Loop and Scan."""
 
-from collections.abc import Iterator
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
@@ -22,3 +24,49 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from attribute.tensors
         for body in bodies_of(node):
             yield from tensors_in(body)
+
+
+def reads_of(node: onnx.NodeProto) -> list[str]:
+    """The node's inputs, then the values that its bodies take from the graph around them."""
+    names = list(node.input)
+    for body in bodies_of(node):
+        local = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
+        local.update(name for inner in body.node for name in inner.output)
+        used = [name for inner in body.node for name in reads_of(inner)] + [value.name for value in body.output]
+        names += [name for name in used if name not in local]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def writes_of(node: onnx.NodeProto) -> list[str]:
+    return [name for name in node.output if name]
+
+
+def needed_for(outputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The nodes, given in running order, that the outputs depend on."""
+    wanted = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if wanted.intersection(node.output):
+            wanted.update(reads_of(node))
+            kept.append(node)
+    return kept[::-1]
+
+
+def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Producers before consumers, which graph editors do not always keep to. Sorted nodes keep their order."""
+    produced = {name for node in nodes for name in writes_of(node)}
+    lacking = [produced.intersection(reads_of(node)) for node in nodes]
+    readers = defaultdict(list)
+    for index, names in enumerate(lacking):
+        for name in names:
+            readers[name].append(index)
+    ready = [index for index, names in enumerate(lacking) if not names]
+    ordered = []
+    while ready:
+        ordered.append(nodes[heapq.heappop(ready)])
+        for name in ordered[-1].output:
+            for index in readers.pop(name, ()):
+                lacking[index].remove(name)
+                if not lacking[index]:
+                    heapq.heappush(ready, index)
+    return ordered

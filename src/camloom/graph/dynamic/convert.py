@@ -1,0 +1,114 @@
+"""make_dynamic: trace the model, follow the batch through it, rewrite it, and prove the result."""
+
+from collections.abc import Sequence
+
+import onnx
+import onnx.inliner
+
+from camloom.errors import BatchError
+from camloom.graph.dynamic.assemble import forget_shapes, name_inputs, name_outputs, relabelled, rewritten
+from camloom.graph.dynamic.follow import follow, input_options
+from camloom.graph.dynamic.layout import Layout, Layouts
+from camloom.graph.dynamic.proof import Proof
+from camloom.graph.dynamic.runtime import RunFailure, Session, part_of
+from camloom.graph.dynamic.samples import find_samples
+from camloom.graph.dynamic.step import Refusal
+from camloom.graph.dynamic.trace import Trace
+from camloom.graph.loading import ModelSource, describe_source, load_model
+from camloom.graph.signature import exported_batch, inputs_of
+from camloom.graph.walk import bodies_of, in_running_order, needed_for
+
+
+def make_dynamic(path_or_model: ModelSource) -> onnx.ModelProto:
+    """A new model that runs at any batch size, checked against the original on the CPU.
+
+    The batch axis is named "batch" on its inputs and outputs. Raises BatchError, naming the first node at fault,
+    if the samples of a batch would not each get the result that they get alone.
+    """
+    model = load_model(path_or_model)
+    subject = f"{describe_source(path_or_model)} cannot be made dynamic"
+    batch = exported_batch(model)
+    as_it_is = f"run it at batch {batch}" if batch else "run it at the batch it was exported with"
+    if not any(spec.shape for spec in inputs_of(model)):
+        raise BatchError(f"{subject}: no input has an axis that could be the batch; export it with declared shapes")
+    try:
+        return _convert(model)
+    except Refusal as refusal:
+        reason = " ".join(str(refusal).split())
+        raise BatchError(f"{subject}: {reason}; {as_it_is}, or export it again without that step") from None
+    except RunFailure as failure:
+        raise BatchError(
+            f"{subject}: ONNX Runtime cannot run the original on the CPU ({failure}); {as_it_is}, or export it again"
+        ) from None
+
+
+def _convert(model: onnx.ModelProto) -> onnx.ModelProto:
+    model = _tidied(model)
+    original = Session(part_of(model, [value.name for value in model.graph.output]))
+    samples = find_samples(model, original)
+    declared = list(onnx.GraphProto(output=model.graph.output).output)
+    forget_shapes(model.graph)
+    batch = exported_batch(model)
+    main = max((spec for spec in samples.specs if spec.shape[:1] == (batch,)), key=lambda spec: len(spec.shape))
+    trace = Trace(model, samples, main.name)
+    proof = Proof(trace, original)
+    result, layouts = _proven(trace, proof, declared)
+    name_outputs(result, declared, proof.results, trace, layouts)
+    return result
+
+
+def _proven(trace: Trace, proof: Proof, declared: Sequence[onnx.ValueInfoProto]) -> tuple[onnx.ModelProto, Layouts]:
+    for value in declared:
+        if value.name not in trace.shapes:
+            raise Refusal(next(node for node in trace.nodes if value.name in node.output), "gives no plain tensor")
+    try:
+        steps, layouts = follow(trace)
+    except Refusal as refusal:
+        # A graph that computes all it needs from shapes may be sound in ways that no rule can follow.
+        if not refusal.mixes and (sound := _unedited(trace, proof, declared, None)):
+            return sound
+        raise
+    if exported_batch(trace.model) is None and (sound := _unedited(trace, proof, declared, layouts)):
+        return sound
+    model, layouts = rewritten(trace, steps, layouts)
+    name_inputs(model, layouts)
+    flaw = proof.flaw(model, layouts)
+    if flaw is None:
+        return model, layouts
+    if sound := _unedited(trace, proof, declared, None):
+        return sound
+    raise proof.blame(model, layouts, flaw)
+
+
+def _unedited(
+    trace: Trace, proof: Proof, declared: Sequence[onnx.ValueInfoProto], followed: Layouts | None
+) -> tuple[onnx.ModelProto, Layouts] | None:
+    """The graph as it is, if it passes the proof with only its inputs relabelled."""
+    specs = trace.samples.specs
+    layouts = dict(followed or {spec.name: first for spec in specs if (first := input_options(trace, spec)[0])})
+    symbol = next(spec.dim_names[0] for spec in specs if spec.name == trace.main_input)
+    for value in declared:
+        fitting = [axis for axis, size in enumerate(trace.shapes[value.name]) if size == trace.batch]
+        named = [
+            axis for axis, dim in enumerate(value.type.tensor_type.shape.dim) if symbol and dim.dim_param == symbol
+        ]
+        axes = [axis for axis in named if axis in fitting] or ([] if followed else fitting)
+        if axes:
+            layouts[value.name] = Layout(axes[0])
+    model = relabelled(trace)
+    name_inputs(model, layouts)
+    return None if proof.flaw(model, layouts, must_tell_apart=followed is None) else (model, layouts)
+
+
+def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """One flat list of nodes in running order, all of which the outputs need."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    outputs = [value.name for value in model.graph.output]
+    ordered = onnx.GraphProto(node=needed_for(outputs, in_running_order(model.graph.node)))
+    del model.graph.node[:]
+    model.graph.node.extend(ordered.node)
+    for node in model.graph.node:
+        for body in bodies_of(node):
+            forget_shapes(body)
+    return model

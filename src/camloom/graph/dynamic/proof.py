@@ -1,0 +1,155 @@
+"""The proof: different samples, batched through the new model, equal the same samples alone in the original."""
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from camloom.graph.dynamic.layout import Array, Layout, Layouts
+from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session, part_of
+from camloom.graph.dynamic.samples import SAMPLE_COUNT, SHARED_SAMPLE, Samples
+from camloom.graph.dynamic.step import Refusal
+from camloom.graph.dynamic.tiled import all_same
+from camloom.graph.dynamic.trace import Trace
+from camloom.graph.walk import reads_of, tensors_in, writes_of
+
+# Relative to each value plus the tensor's typical size, and set by the coarsest type anywhere in the model.
+# Kernels add up in another order at another batch size; these are about 10 to 1,000 roundings of the type.
+_TOLERANCES: dict[int, float] = {
+    onnx.TensorProto.BFLOAT16: 8e-2,
+    onnx.TensorProto.FLOAT16: 1e-2,
+    onnx.TensorProto.FLOAT: 2e-4,
+}
+# A tolerance alone would pass swapped samples where outputs hardly depend on inputs. So the error must also be
+# small beside the distance to the other samples, unless it is down at a rounding or two of the type.
+_SHARE_OF_DISTANCE = 0.25
+_ROUNDING_SHARE_OF_TOLERANCE = 1 / 500
+
+
+class Proof:
+    def __init__(self, trace: Trace, original: Session) -> None:
+        self._trace = trace
+        self._original = original
+        graph = trace.model.graph
+        types = {tensor.data_type for tensor in tensors_in(graph)}
+        types.update(value.type.tensor_type.elem_type for value in graph.input)
+        types.update(each.i for node in graph.node if node.op_type == "Cast" for each in node.attribute)
+        self._tolerance = max(_TOLERANCES.get(each, 0) for each in {*types, onnx.TensorProto.FLOAT})
+        self.results: Feeds = {}
+
+    def flaw(self, model: onnx.ModelProto, layouts: Layouts, *, must_tell_apart: bool = False) -> str | None:
+        """What is wrong with the model, or None. `must_tell_apart` distrusts outputs that ignore the samples."""
+        try:
+            session = Session(model)
+        except RunFailure as failure:
+            return f"cannot be loaded after the rewrite ({failure})"
+        for samples in (self._trace.samples, *self._other_size()):
+            alone = self._alone(self._original, samples, layouts)
+            if must_tell_apart and any(all_same([each[name] for each in alone]) for name in alone[0]):
+                return "gives the same result for every sample"
+            if flaw := self._compare(session, alone, samples, layouts):
+                return flaw
+        return None
+
+    def blame(self, model: onnx.ModelProto, layouts: Layouts, flaw: str) -> Refusal:
+        """Finds the node after which the two models stop agreeing, by halving, so that few tensors are held."""
+        nodes = self._trace.nodes
+        flaws = {len(nodes) - 1: flaw}
+
+        def is_wrong_after(position: int) -> bool:
+            if found := self._flaw_up_to(position, model, layouts):
+                flaws[position] = found
+            return position in flaws
+
+        position = bisect.bisect_left(range(len(nodes) - 1), True, key=is_wrong_after)
+        return Refusal(nodes[position], flaws[position])
+
+    def _flaw_up_to(self, position: int, model: onnx.ModelProto, layouts: Layouts) -> str | None:
+        nodes = self._trace.nodes
+        later = {name for node in nodes[position + 1 :] for name in reads_of(node)}
+        later.update(value.name for value in model.graph.output)
+        live = [name for node in nodes[: position + 1] for name in writes_of(node) if name in later & layouts.keys()]
+        if not live:
+            return None
+        original = Session(part_of(self._trace.model, live))
+        try:
+            session = Session(part_of(model, live))
+        except RunFailure as failure:
+            return f"cannot be loaded after the rewrite ({failure})"
+        for samples in (self._trace.samples, *self._other_size()):
+            if flaw := self._compare(session, self._alone(original, samples, layouts), samples, layouts):
+                return flaw
+        return None
+
+    def _other_size(self) -> list[Samples]:
+        """A second height and width that the original accepts, to show that the rewrite has not fixed them."""
+        for samples in self._trace.samples.resized():
+            try:
+                self._original.run(samples.whole())
+            except RunFailure:
+                continue
+            return [samples]
+        return []
+
+    def _alone(self, original: Session, samples: Samples, layouts: Layouts) -> list[Feeds]:
+        """Each sample's results, from a run whose whole batch is that sample."""
+        alone = []
+        for number in range(SAMPLE_COUNT):
+            results = original.run(samples.feeds([number] * samples.batch, layouts))
+            for name in results.keys() & layouts.keys():
+                if not layouts[name].added:
+                    results[name] = layouts[name].split(results[name], samples.batch)[number % samples.batch].copy()
+            alone.append(results)
+        return alone
+
+    def _compare(self, session: Session, alone: list[Feeds], samples: Samples, layouts: Layouts) -> str | None:
+        mixed = [0, 1, 2, 0] if samples.batch == 3 else [0, 1, 2]
+        neighbours: list[Feeds] = []
+        for order in (mixed, [SHARED_SAMPLE] * len(mixed), [2]):
+            try:
+                self.results = session.run(samples.feeds(order, layouts))
+            except RunFailure as failure:
+                return f"does not run at batch {len(order)} ({failure})"
+            for name, result in self.results.items():
+                if flaw := self._mismatch(result, [each[name] for each in alone], order, layouts.get(name)):
+                    return flaw
+            if len(order) > 1:
+                batched = self.results.keys() & layouts.keys()
+                neighbours.append({name: layouts[name].split(self.results[name], len(order))[1] for name in batched})
+        # The same sample at the same place in a batch of the same size meets the same arithmetic, so any
+        # difference at all comes from its neighbours.
+        if not all(all_same([run[name] for run in neighbours]) for name in neighbours[0]):
+            return "lets the samples of a batch influence each other"
+        return None
+
+    def _mismatch(self, result: Array, alone: list[Array], order: Sequence[int], layout: Layout | None) -> str | None:
+        expected = layout.grown(alone[0].shape, len(order)) if layout else alone[0].shape
+        if result.shape != expected:
+            return f"gives shape {list(result.shape)} at batch {len(order)}, where {list(expected)} is needed"
+        for number, got in zip(
+            order, layout.split(result, len(order)) if layout else [result] * len(order), strict=True
+        ):
+            if not _agrees(got, number, alone, self._tolerance):
+                return f"gives a sample other values in a batch of {len(order)} than alone"
+        return None
+
+
+def _agrees(got: Array, number: int, alone: list[Array], tolerance: float) -> bool:
+    want = alone[number]
+    if all_same([got, want]):
+        return True
+    if got.dtype.kind != "f" or got.shape != want.shape:
+        return False
+    finite = np.isfinite(want)
+    if not all_same([got[~finite], want[~finite]]):
+        return False
+    wanted = want[finite].astype(np.float64)
+    error = np.abs(got[finite] - wanted)
+    scale = np.abs(wanted) + np.abs(wanted).mean()
+    if not (error <= tolerance * scale).all():
+        return False
+    if (error <= _ROUNDING_SHARE_OF_TOLERANCE * tolerance * scale).all():
+        return True
+    distances = [np.abs(other[finite] - wanted).mean() for other in alone if other.shape == want.shape]
+    return all(error.mean() <= _SHARE_OF_DISTANCE * distance for distance in distances if distance > 0)
