@@ -1,7 +1,7 @@
 """Where the samples of a batch lie in a tensor."""
 
 from dataclasses import dataclass, replace
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Layout:
             return [array[index, ...] for index in range(batch)]
         before, size, after = array.shape[: self.axis], array.shape[self.axis] // batch, array.shape[self.axis + 1 :]
         # With a free height or width, the factor that is not 1 may differ from the one that was traced.
-        outer = size if self.inner == 1 else self.outer
+        outer = size if self.inner == 1 else gcd(size, self.outer)
         blocks = array.reshape(prod(before) * outer, batch, -1)
         return [blocks[:, index].reshape(*before, size, *after) for index in range(batch)]
 

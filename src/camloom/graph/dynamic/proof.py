@@ -98,7 +98,7 @@ class Proof:
         for number in range(SAMPLE_COUNT):
             results = original.run(samples.feeds([number] * samples.batch, layouts))
             for name in results.keys() & layouts.keys():
-                if not layouts[name].added:
+                if not layouts[name].added and results[name].shape[layouts[name].axis] % samples.batch == 0:
                     results[name] = layouts[name].split(results[name], samples.batch)[number % samples.batch].copy()
             alone.append(results)
         return alone
