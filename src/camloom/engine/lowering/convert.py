@@ -64,7 +64,8 @@ class _Walk:
             with _blaming(f'{_name(proto)} node with output "{next(filter(None, proto.output))}"'):
                 self._node(proto)
         outputs = []
-        for info in graph.output:
+        typed = all(info.type.tensor_type.elem_type for info in graph.output)
+        for info in graph.output if typed else self._inferred.output:
             with _blaming(f'output "{info.name}"'):
                 outputs.append(self._output(info))
         return self.g.finish(outputs)
@@ -115,9 +116,14 @@ class _Walk:
         return self.values[name]
 
     @cached_property
+    def _inferred(self) -> onnx.GraphProto:
+        """The graph after ONNX's own inference. Few models need it, and it copies the weights."""
+        return onnx.shape_inference.infer_shapes(self.model, data_prop=True).graph
+
+    @cached_property
     def _declared_shapes(self) -> dict[str, list[int]]:
-        """Shapes by ONNX's inference, with -1 for a dynamic axis. Few models need them, and it copies the weights."""
-        graph = onnx.shape_inference.infer_shapes(self.model, data_prop=True).graph
+        """The shapes that the model declares or implies, with -1 for a dynamic axis."""
+        graph = self._inferred
         return {
             info.name: [dim.dim_value if dim.HasField("dim_value") else -1 for dim in info.type.tensor_type.shape.dim]
             for info in (*graph.input, *graph.value_info, *graph.output)

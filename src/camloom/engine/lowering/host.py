@@ -32,8 +32,17 @@ def on_host(node: Node) -> list[Value] | None:
     if node.op in ("Cast", "CastLike"):
         node.ignore("saturate", "round_mode")
         dtype = widened(onnx_dtype(node.attr("to")) if node.op == "Cast" else dtype_of(node[1]))
-        convert = bool if dtype == torch.bool else torch.sym_float if dtype.is_floating_point else torch.sym_int
-        return [_each(convert, [node[0]], dtype)]
+        if dtype == torch.bool:
+            return [_each(operator.ne, [node[0], np.array(0)], dtype)]
+        if dtype_of(node[0]) == torch.bool:
+            return [_each(_choose, [node[0], np.array(1), np.array(0)], dtype)]
+        if dtype in (torch.uint8, torch.int8, torch.int16):
+            return None  # These wrap around, which Python's ints do not.
+        return [
+            _each(torch.sym_float, [node[0]], dtype)
+            if dtype.is_floating_point
+            else _each(torch.sym_int, [node[0]], dtype)
+        ]
     if node.op == "ReduceProd" and node[0].ndim == 1 and not node.attr("noop_with_empty_axes", 0):
         node.ignore("axes")
         product = math.prod(items_of(node[0]).flat)
@@ -123,5 +132,11 @@ _ANY: dict[str, Callable[..., Any]] = {
     "Min": torch.sym_min,
     "Max": torch.sym_max,
 }
-_INTEGER = _ANY | {"Div": _divide_towards_zero, "Mod": operator.mod}
-_FLOAT = _ANY | {"Div": operator.truediv, "Floor": _floor, "Ceil": _ceil, "Sqrt": math.sqrt, "Pow": operator.pow}
+_INTEGER: dict[str, Callable[..., Any]] = _ANY | {"Div": _divide_towards_zero, "Mod": operator.mod}
+_FLOAT: dict[str, Callable[..., Any]] = _ANY | {
+    "Div": operator.truediv,
+    "Floor": _floor,
+    "Ceil": _ceil,
+    "Sqrt": math.sqrt,
+    "Pow": operator.pow,
+}

@@ -62,6 +62,8 @@ def matmul(g: Builder, node: Node) -> Value:
 def gemm(g: Builder, node: Node) -> Value:
     dtype = _float_dtype(g, node)
     a, b = g.tensor(node[0], dtype), g.tensor(node[1], dtype)
+    if (a.ndim, b.ndim) != (2, 2):
+        raise Refusal("operands that are not matrices")
     a = g.call("t", a) if node.attr("transA", 0) else a
     b = g.call("t", b) if node.attr("transB", 0) else b
     alpha, beta = node.attr("alpha", 1.0), node.attr("beta", 1.0)

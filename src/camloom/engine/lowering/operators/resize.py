@@ -123,7 +123,8 @@ def _rounded(top: torch.Tensor, bottom: int, rounding: str, shrinks: bool) -> to
 
 
 def _pick(x: torch.Tensor, axis: int, cells: torch.Tensor) -> torch.Tensor:
-    return x[(*[slice(None)] * axis, cells.clamp(0, x.shape[axis] - 1))]
+    index: list[slice | torch.Tensor] = [slice(None)] * axis
+    return x[(*index, cells.clamp(0, x.shape[axis] - 1))]
 
 
 def _blend(
