@@ -119,3 +119,26 @@ def test_the_proof_catches_a_wrong_rule_behind_a_faint_output(n, dtype, op_type,
         f = Cast<to=1>(x) r = Abs(f) {body} s = Mul(m, faint) a = Add(s, unit) y = Cast<to={code}>(a) }}"""
     model = parse(text, last=[-1], before=[np.iinfo(np.int64).min], faint=faint, unit=1.0, **CONSTANTS)
     assert f'{op_type} with output "m"' in refusal(model)
+
+
+def near_ties(monkeypatch, rest):
+    """Scores that are all but equal, and a rewrite that rounds them differently, as kernels do at another batch."""
+
+    def rounds_differently(step):
+        step.become("Mul", [step.input(0), step.constant(1 + 2e-7 * noise(50))])
+        return step.data_layout()
+
+    monkeypatch.setitem(rules._RULES, "Identity", rounds_differently)
+    text = f"""(float[1,50] x) => (float[] y) {{
+        m = ReduceMean<axes=[1]>(x) faint = Mul(x, tiny) a = Add(m, faint) scores = Identity(a)
+        best, at = TopK(scores, count) picked = GatherElements<axis=1>(x, at) {rest} }}"""
+    return parse(text, count=[20], **CONSTANTS)
+
+
+def test_rounding_that_reorders_near_ties_is_no_fault(monkeypatch):
+    assert make_dynamic(near_ties(monkeypatch, "y = Relu(picked)")).graph.output[0].name == "y"
+
+
+def test_near_ties_do_not_hide_or_take_the_blame_for_a_later_fault(monkeypatch):
+    monkeypatch.setitem(rules._RULES, "CumSum", arithmetic.unchanged)
+    assert 'CumSum with output "y"' in refusal(near_ties(monkeypatch, "y = CumSum(picked, first)"))

@@ -1,12 +1,12 @@
 """Putting the rewritten nodes together as a model, and naming the batch on its inputs and outputs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import Layout, Layouts
-from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.step import Step
 from camloom.graph.dynamic.tiled import is_tiled
 from camloom.graph.dynamic.trace import Trace
@@ -45,7 +45,11 @@ def name_inputs(model: onnx.ModelProto, layouts: Layouts) -> None:
 
 
 def name_outputs(
-    model: onnx.ModelProto, declared: Iterable[onnx.ValueInfoProto], results: Feeds, trace: Trace, layouts: Layouts
+    model: onnx.ModelProto,
+    declared: Iterable[onnx.ValueInfoProto],
+    types: Mapping[str, np.dtype[Any]],
+    trace: Trace,
+    layouts: Layouts,
 ) -> None:
     """Declares the outputs as they were seen to be, since an edited model's own declarations are often stale."""
     del model.graph.output[:]
@@ -64,7 +68,7 @@ def name_outputs(
             sizes[layout.axis] = BATCH
         elif layout:
             sizes[layout.axis] = None if trace.sizes_are_free else f"{BATCH}*{layout.per_sample}"
-        element_type = onnx.helper.np_dtype_to_tensor_dtype(results[value.name].dtype)
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(types[value.name])
         model.graph.output.append(onnx.helper.make_tensor_value_info(value.name, element_type, sizes, value.doc_string))
 
 

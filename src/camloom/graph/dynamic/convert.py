@@ -53,7 +53,7 @@ def _convert(model: onnx.ModelProto) -> onnx.ModelProto:
     trace = Trace(model, samples, main.name)
     proof = Proof(trace, original)
     result, layouts = _proven(trace, proof, declared)
-    name_outputs(result, declared, proof.results, trace, layouts)
+    name_outputs(result, declared, proof.output_types, trace, layouts)
     return result
 
 

@@ -43,16 +43,14 @@ class Layout:
         if self.added:
             return [array[index, ...] for index in range(batch)]
         before, size, after = array.shape[: self.axis], array.shape[self.axis] // batch, array.shape[self.axis + 1 :]
-        # With a free height or width, the factor that is not 1 may differ from the one that was traced.
-        outer = size if self.inner == 1 else gcd(size, self.outer)
-        blocks = array.reshape(prod(before) * outer, batch, -1)
+        blocks = array.reshape(prod(before) * self._outer_of(size), batch, -1)
         return [blocks[:, index].reshape(*before, size, *after) for index in range(batch)]
 
     def join(self, samples: list[Array]) -> Array:
         if self.added:
             return np.stack(samples)
         shape = list(samples[0].shape)
-        rows = prod(shape[: self.axis]) * self.outer
+        rows = prod(shape[: self.axis]) * self._outer_of(shape[self.axis])
         shape[self.axis] *= len(samples)
         return np.stack([sample.reshape(rows, -1) for sample in samples], axis=1).reshape(shape)
 
@@ -78,6 +76,10 @@ class Layout:
             return alone
         found.sort(key=lambda layout: (layout.axis == len(target) - 1, layout.outer > 1))
         return [*found, ADDED] if batch == before == 1 else found
+
+    def _outer_of(self, size: int) -> int:
+        """With a free height or width, the factor that is not 1 may differ from the one that was traced."""
+        return size if self.inner == 1 else gcd(size, self.outer)
 
 
 ADDED = Layout(-1)

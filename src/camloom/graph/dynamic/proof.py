@@ -2,13 +2,16 @@
 
 import bisect
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
 
-from camloom.graph.dynamic.layout import Array, Layout, Layouts
+from camloom.graph.dynamic.layout import Array, Layouts
+from camloom.graph.dynamic.pins import cut_at_pins, pinned_feeds, tensors_to_pin
 from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session, part_of
-from camloom.graph.dynamic.samples import SAMPLE_COUNT, SHARED_SAMPLE, Samples
+from camloom.graph.dynamic.samples import SAMPLE_COUNT, Samples
 from camloom.graph.dynamic.step import Refusal
 from camloom.graph.dynamic.tiled import all_same
 from camloom.graph.dynamic.trace import Trace
@@ -25,6 +28,7 @@ _TOLERANCES: dict[int, float] = {
 # small beside the distance to the other samples, unless it is down at a rounding or two of the type.
 _SHARE_OF_DISTANCE = 0.25
 _ROUNDING_SHARE_OF_TOLERANCE = 1 / 500
+_OTHER_VALUES = "gives a sample other values in a batch than alone"
 
 
 class Proof:
@@ -36,7 +40,7 @@ class Proof:
         types.update(value.type.tensor_type.elem_type for value in graph.input)
         types.update(each.i for node in graph.node if node.op_type == "Cast" for each in node.attribute)
         self._tolerance = max(_TOLERANCES.get(each, 0) for each in {*types, onnx.TensorProto.FLOAT})
-        self.results: Feeds = {}
+        self.output_types: dict[str, np.dtype[Any]] = {}
 
     def flaw(self, model: onnx.ModelProto, layouts: Layouts, *, must_tell_apart: bool = False) -> str | None:
         """What is wrong with the model, or None. `must_tell_apart` distrusts outputs that ignore the samples."""
@@ -44,11 +48,15 @@ class Proof:
             session = Session(model)
         except RunFailure as failure:
             return f"cannot be loaded after the rewrite ({failure})"
-        for samples in (self._trace.samples, *self._other_size()):
-            alone = self._alone(self._original, samples, layouts)
+        for samples in self._sizes:
+            alone = _alone(self._original, samples, layouts)
             if must_tell_apart and any(all_same([each[name] for each in alone]) for name in alone[0]):
                 return "gives the same result for every sample"
-            if flaw := self._compare(session, alone, samples, layouts):
+            self.output_types = {name: array.dtype for name, array in alone[0].items()}
+            flaw = self._compare(session, alone, samples, layouts)
+            if flaw == _OTHER_VALUES and tensors_to_pin(self._trace.model, self._trace, layouts):
+                flaw = self._flaw_with_pins(list(alone[0]), model, samples, layouts)
+            if flaw:
                 return flaw
         return None
 
@@ -70,69 +78,81 @@ class Proof:
         later = {name for node in nodes[position + 1 :] for name in reads_of(node)}
         later.update(value.name for value in model.graph.output)
         live = [name for node in nodes[: position + 1] for name in writes_of(node) if name in later & layouts.keys()]
-        if not live:
-            return None
-        original = Session(part_of(self._trace.model, live))
+        flaws = (self._flaw_with_pins(live, model, samples, layouts) for samples in self._sizes if live)
+        return next(filter(None, flaws), None)
+
+    def _flaw_with_pins(
+        self, names: list[str], model: onnx.ModelProto, samples: Samples, layouts: Layouts
+    ) -> str | None:
+        old, new = part_of(self._trace.model, names), part_of(model, names)
+        pinned: list[Feeds] = []
+        if pins := tensors_to_pin(old, self._trace, layouts):
+            pinned = _alone(Session(part_of(old, pins)), samples, layouts)
+            cut_at_pins(old, pinned[0])
+            cut_at_pins(new, pinned[0])
+        alone = _alone(Session(old), samples, layouts, pinned)
         try:
-            session = Session(part_of(model, live))
+            session = Session(new)
         except RunFailure as failure:
             return f"cannot be loaded after the rewrite ({failure})"
-        for samples in (self._trace.samples, *self._other_size()):
-            if flaw := self._compare(session, self._alone(original, samples, layouts), samples, layouts):
-                return flaw
-        return None
+        return self._compare(session, alone, samples, layouts, pinned)
 
-    def _other_size(self) -> list[Samples]:
-        """A second height and width that the original accepts, to show that the rewrite has not fixed them."""
+    @cached_property
+    def _sizes(self) -> list[Samples]:
+        """With a second height and width, if the original accepts one, to show that the rewrite has not fixed them."""
         for samples in self._trace.samples.resized():
             try:
                 self._original.run(samples.whole())
             except RunFailure:
                 continue
-            return [samples]
-        return []
+            return [self._trace.samples, samples]
+        return [self._trace.samples]
 
-    def _alone(self, original: Session, samples: Samples, layouts: Layouts) -> list[Feeds]:
-        """Each sample's results, from a run whose whole batch is that sample."""
-        alone = []
-        for number in range(SAMPLE_COUNT):
-            results = original.run(samples.feeds([number] * samples.batch, layouts))
-            for name in results.keys() & layouts.keys():
-                if not layouts[name].added and results[name].shape[layouts[name].axis] % samples.batch == 0:
-                    results[name] = layouts[name].split(results[name], samples.batch)[number % samples.batch].copy()
-            alone.append(results)
-        return alone
-
-    def _compare(self, session: Session, alone: list[Feeds], samples: Samples, layouts: Layouts) -> str | None:
+    def _compare(
+        self, session: Session, alone: list[Feeds], samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()
+    ) -> str | None:
         mixed = [0, 1, 2, 0] if samples.batch == 3 else [0, 1, 2]
-        neighbours: list[Feeds] = []
-        for order in (mixed, [SHARED_SAMPLE] * len(mixed), [2]):
+        in_second_place: list[Feeds] = []
+        flaw = None
+        for order in (mixed, [mixed[1]] * len(mixed), [2]):
+            feeds = samples.feeds(order, layouts)
+            if pinned:
+                feeds |= pinned_feeds([pinned[number] for number in order], layouts, for_original=False)
             try:
-                self.results = session.run(samples.feeds(order, layouts))
+                results = session.run(feeds)
             except RunFailure as failure:
                 return f"does not run at batch {len(order)} ({failure})"
-            for name, result in self.results.items():
-                if flaw := self._mismatch(result, [each[name] for each in alone], order, layouts.get(name)):
-                    return flaw
+            parts = {}
+            for name, result in results.items():
+                layout, wanted = layouts.get(name), [each[name] for each in alone]
+                shape = layout.grown(wanted[0].shape, len(order)) if layout else wanted[0].shape
+                if result.shape != shape:
+                    return f"gives shape {list(result.shape)} at batch {len(order)}, where {list(shape)} is needed"
+                parts[name] = layout.split(result, len(order)) if layout else [result] * len(order)
+                if not all(_agrees(got, n, wanted, self._tolerance) for got, n in zip(parts[name], order, strict=True)):
+                    flaw = _OTHER_VALUES
             if len(order) > 1:
-                batched = self.results.keys() & layouts.keys()
-                neighbours.append({name: layouts[name].split(self.results[name], len(order))[1] for name in batched})
+                in_second_place.append({name: each[1].copy() for name, each in parts.items()})
         # The same sample at the same place in a batch of the same size meets the same arithmetic, so any
         # difference at all comes from its neighbours.
-        if not all(all_same([run[name] for run in neighbours]) for name in neighbours[0]):
+        if not all(all_same([run[name] for run in in_second_place]) for name in in_second_place[0]):
             return "lets the samples of a batch influence each other"
-        return None
+        return flaw
 
-    def _mismatch(self, result: Array, alone: list[Array], order: Sequence[int], layout: Layout | None) -> str | None:
-        expected = layout.grown(alone[0].shape, len(order)) if layout else alone[0].shape
-        if result.shape != expected:
-            return f"gives shape {list(result.shape)} at batch {len(order)}, where {list(expected)} is needed"
-        for number, got in zip(
-            order, layout.split(result, len(order)) if layout else [result] * len(order), strict=True
-        ):
-            if not _agrees(got, number, alone, self._tolerance):
-                return f"gives a sample other values in a batch of {len(order)} than alone"
-        return None
+
+def _alone(original: Session, samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()) -> list[Feeds]:
+    """Each sample's results, from a run whose whole batch is that sample."""
+    alone = []
+    for number in range(SAMPLE_COUNT):
+        feeds = samples.feeds([number] * samples.batch, layouts)
+        if pinned:
+            feeds |= pinned_feeds([pinned[number]] * samples.batch, layouts, for_original=True)
+        results = original.run(feeds)
+        for name in results.keys() & layouts.keys():
+            if not layouts[name].added and results[name].shape[layouts[name].axis] % samples.batch == 0:
+                results[name] = layouts[name].split(results[name], samples.batch)[number % samples.batch].copy()
+        alone.append(results)
+    return alone
 
 
 def _agrees(got: Array, number: int, alone: list[Array], tolerance: float) -> bool:

@@ -17,11 +17,11 @@ from camloom.graph.walk import tensors_in
 _FLOAT_RANGES = ((0.0, 32.0), (0.0, 1.0), (-2.0, 2.0))
 _BYTE_RANGES = ((96, 255), (0, 255), (0, 96))
 SAMPLE_COUNT = len(_FLOAT_RANGES)
-SHARED_SAMPLE = 1
+_SHARED_SAMPLE = 1
 _PATCHES_PER_AXIS = 8
 
 # For free heights and widths. Most networks need multiples of their stride, and some a square.
-_FREE_SIZES = ((64, 96), (128, 128), (224, 224), (256, 256), (640, 640), (3, 3))
+_FREE_SIZES = ((64, 96), (128, 128), (224, 224), (256, 256), (416, 416), (640, 640), (32, 32), (16, 16), (3, 3))
 # An integer input may be an index, and is kept off 0 as it may be a divisor.
 _LARGEST_INTEGERS = (100, 2, 1)
 _LARGEST_GUESSED_BATCH = 256
@@ -48,7 +48,7 @@ class Samples:
 
     def whole(self) -> Feeds:
         """Inputs for the original model, made without knowing which of them hold a batch."""
-        return {spec.name: self._values(spec, self.shape(spec), SHARED_SAMPLE) for spec in self.specs}
+        return {spec.name: self._values(spec, self.shape(spec), _SHARED_SAMPLE) for spec in self.specs}
 
     def feeds(self, order: Sequence[int], layouts: Layouts) -> Feeds:
         """A batch of the numbered samples. An input with no batch axis is the same whatever the order."""
@@ -60,7 +60,7 @@ class Samples:
                 made = {number: self._values(spec, shape, number) for number in set(order)}
                 feeds[spec.name] = layout.join([made[number] for number in order])
             else:
-                feeds[spec.name] = self._values(spec, shape, SHARED_SAMPLE)
+                feeds[spec.name] = self._values(spec, shape, _SHARED_SAMPLE)
         return feeds
 
     def resized(self) -> Iterator["Samples"]:
