@@ -1,5 +1,7 @@
 """Small models written as text, and a check of make_dynamic that shares no code with its own proof."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -30,6 +32,15 @@ def session(model):
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def newest_opset():
+    """ONNX Runtime lags behind the onnx package."""
+    for opset in range(onnx.defs.onnx_opset_version(), 21, -1):
+        with contextlib.suppress(Exception):
+            session(parse("(float[1] x) => (float[] y) { y = Unsqueeze(x, axes) }", opset, axes=[0]))
+            return opset
+    return 21
 
 
 def run(model, **feeds):

@@ -97,6 +97,12 @@ def test_an_operator_that_onnx_runtime_lacks(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_an_opset_that_onnx_runtime_lacks():
+    message = refusal(parse("(float[1,4] x) => (float[1,4] y) { y = Relu(x) }", 99))
+    assert "Opset 99" in message
+    assert "onnxruntime::" not in message
+
+
 def test_no_input_with_an_axis():
     assert "no input has an axis" in refusal(parse("(float x) => (float y) { y = Relu(x) }"))
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from camloom.graph import make_dynamic
-from tests.graph.models import converted, dims, noise, op_types, parse, run, tiled
+from tests.graph.models import converted, dims, newest_opset, noise, op_types, parse, run, tiled
 
 # 4 is also the size of other axes in most of these models.
 batches = pytest.mark.parametrize("n", [1, 4, 10])
@@ -57,7 +57,7 @@ def test_resize_to_any_size(n, opset, side):
 
 
 @batches
-@pytest.mark.parametrize("opset", [9, 10, 11, 13, 18, 21, 25])
+@pytest.mark.parametrize("opset", [9, 10, 11, 13, 18, 21, newest_opset()])
 def test_every_opset_with_constant_nodes(n, opset):
     def listed(name, values, since):
         if opset < since:
@@ -214,6 +214,7 @@ def test_squeeze_with_no_axes(batch, n, opset):
         "y = Reshape(s, cube)",
         "y = Expand(s, deep)",
         "y = Trilu(s)",
+        "y = CumSum(s, one)",
     ],
 )
 def test_work_goes_on_after_the_batch_axis_was_squeezed_away(rest):

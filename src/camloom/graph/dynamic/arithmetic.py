@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from camloom.graph.dynamic.layout import ADDED, Layout
 from camloom.graph.dynamic.probe import probe
 from camloom.graph.dynamic.step import Step
@@ -86,6 +88,16 @@ def along_axis(step: Step) -> Layout:
         raise step.mixing()
     if source.added:
         step.set_attribute("axis", axis + 1)
+    return source
+
+
+def cumulative(step: Step) -> Layout:
+    source = step.data_layout()
+    axis = step.trace.value(step.input(1)).item() % len(step.shape(0))
+    if source.axis == axis:
+        raise step.mixing()
+    if source.added:
+        step.set_input(1, step.constant(np.array(axis + 1, np.int64)))
     return source
 
 

@@ -29,6 +29,7 @@ _OPERATORS: dict[Rule, str] = {
     arithmetic.reduce: """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare""",
     arithmetic.along_axis: "Hardmax LayerNormalization LogSoftmax RMSNormalization Softmax TopK",
+    arithmetic.cumulative: "CumSum",
     arithmetic.recurrent: "GRU LSTM RNN",
     arithmetic.matmul: "MatMul",
     arithmetic.gemm: "Gemm",

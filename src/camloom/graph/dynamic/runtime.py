@@ -1,6 +1,7 @@
 """Running a model, or a part of one, on the CPU without a word on stderr."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
@@ -14,6 +15,8 @@ Feeds = dict[str, Array]
 _ONLY_FATAL = 4
 # More threads take longer to start than these few short runs gain from them.
 _MOST_THREADS = 4
+# A status code, or a C++ file and function, which would push the reason off the end of a one-line message.
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ [^(]*\([^()]*\)(?: const)? ")
 
 
 class RunFailure(Exception):
@@ -43,13 +46,13 @@ class Session:
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # ONNX Runtime's exceptions share no base class.
-            raise RunFailure(one_line(error)) from None
+            raise RunFailure(_without_source_location(error)) from None
 
     def run(self, feeds: Mapping[str, Array]) -> Feeds:
         try:
             results = self._session.run(self._outputs, {name: feeds[name] for name in self._inputs}, self._run_options)
         except Exception as error:
-            raise RunFailure(one_line(error)) from None
+            raise RunFailure(_without_source_location(error)) from None
         return dict(zip(self._outputs, results, strict=True))
 
 
@@ -71,6 +74,10 @@ def part_of(
     part.graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name in used)
     part.graph.sparse_initializer.extend(model.graph.sparse_initializer)
     return part
+
+
+def _without_source_location(error: Exception) -> str:
+    return one_line(RunFailure(_NOISE.sub("", str(error))))
 
 
 def _usable_cores() -> int:
