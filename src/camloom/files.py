@@ -1,0 +1,60 @@
+"""Reading users' text files, writing files whole, and where the cache lives."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from camloom.errors import ArgumentError, one_line
+
+MAX_TEXT_BYTES = 1 << 20
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def cache_dir() -> Path:
+    """Where downloads and compiled kernels are kept. It may not exist yet."""
+    if named := os.environ.get("CAMLOOM_CACHE"):
+        return Path(named).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "camloom"
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a temporary neighbour of `path`, which replaces it only if the block succeeds."""
+    partial = partial_name(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def partial_name(path: Path) -> Path:
+    """A hidden name beside `path`, with the same suffix, for a file that is still being written."""
+    return path.with_name(f".{path.stem[:48]}.{secrets.token_hex(4)}.part{path.suffix}")
+
+
+def read_text(path: Path, what: str) -> str:
+    """A small text file as editors save it: any Unicode form or Windows-1252, and any line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f'{what} "{path}" cannot be read: {one_line(error)}; check the path') from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise ArgumentError(f'{what} "{path}" is over the limit of {MAX_TEXT_BYTES >> 20} MiB; is it the right file?')
+    marked = [encoding for marks, encoding in _MARKS if data.startswith(marks)]
+    for encoding in marked or ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise ArgumentError(f'{what} "{path}" is not text in a known encoding; save it as UTF-8')

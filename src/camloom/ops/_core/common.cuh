@@ -1,0 +1,41 @@
+// Element types and small helpers. No CUDA header is included, so NVRTC needs no toolkit beside it.
+#pragma once
+
+#define CAMLOOM_KERNEL extern "C" __global__
+#define CAMLOOM_INLINE __device__ __forceinline__
+
+namespace camloom {
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+struct f16 {
+  unsigned short bits;
+};
+
+constexpr u32 kWholeWarp = 0xffffffffu;
+
+CAMLOOM_INLINE i64 global_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+CAMLOOM_INLINE float infinity() { return __int_as_float(0x7f800000); }
+CAMLOOM_INLINE bool is_finite(float value) { return fabsf(value) < infinity(); }
+
+CAMLOOM_INLINE float widen(f32 value) { return value; }
+CAMLOOM_INLINE float widen(u8 value) { return value; }
+CAMLOOM_INLINE float widen(f16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+// Rounds to nearest even.
+CAMLOOM_INLINE void store(f32& target, float value) { target = value; }
+CAMLOOM_INLINE void store(u8& target, float value) { target = u8(fminf(fmaxf(rintf(value), 0.f), 255.f)); }
+CAMLOOM_INLINE void store(f16& target, float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  target.bits = bits;
+}
+
+}  // namespace camloom

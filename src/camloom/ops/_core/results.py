@@ -1,0 +1,62 @@
+"""Results of fixed capacity, new or reused through `out=`."""
+
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from camloom.errors import ArgumentError
+from camloom.ops._core.arrays import Place, Tensor, borrow
+
+Spec = tuple[tuple[int, ...], str]
+R = TypeVar("R", bound="Result")
+
+
+@dataclass(eq=False, repr=False)
+class Result:
+    """Arrays that the caller owns.
+
+    A result also holds its call's working memory. That is what lets `out=` allocate nothing, and what keeps
+    the memory valid for as long as a CUDA graph that captured the call has somewhere to write.
+    """
+
+    def __post_init__(self) -> None:
+        self._scratch: Tensor | None = None
+
+    def __repr__(self) -> str:
+        arrays = ", ".join(f"{field.name}={borrow(field.name, getattr(self, field.name))}" for field in fields(self))
+        return f"{type(self).__name__}({arrays})"
+
+
+def output(place: Place, name: str, out: Any, shape: tuple[int, ...], dtype: str) -> Tensor:
+    """A new array, or `out` once it is known to fit."""
+    if out is None:
+        return place.empty(shape, dtype)
+    tensor = place.borrow(name, out)
+    if tensor.shape != shape or tensor.dtype != dtype:
+        raise ArgumentError(f"{name} is {tensor}; it must be {dtype}{list(shape)}")
+    frozen = tensor.library == "numpy" and not tensor.native.flags.writeable
+    copied = isinstance(out, type(tensor.native)) and tensor.native is not out
+    if frozen or copied or not tensor.contiguous:
+        raise ArgumentError(f"{name} is strided, unaligned or read-only; it must be contiguous and writable")
+    return tensor
+
+
+def result(place: Place, kind: type[R], out: R | None, **specs: Spec) -> tuple[R, dict[str, int]]:
+    """A result with these arrays, and their addresses."""
+    if out is not None and not isinstance(out, kind):
+        raise ArgumentError(f"out is a {type(out).__name__}; it must be the {kind.__name__} of an earlier call")
+    tensors = {name: output(place, f"out.{name}", getattr(out, name, None), *spec) for name, spec in specs.items()}
+    if out is None:
+        out = kind(**{name: tensor.native for name, tensor in tensors.items()})
+    return out, {name: tensor.address for name, tensor in tensors.items()}
+
+
+def scratch(place: Place, owner: Result, **sizes: int) -> dict[str, int]:
+    """The addresses of working areas of these sizes in bytes, each aligned for any vector load."""
+    offsets, total = {}, 0
+    for name, size in sizes.items():
+        offsets[name] = total
+        total += -(-size // 256) * 256
+    held = owner._scratch
+    if held is None or held.shape[0] < total or held.gpu != place.gpu:
+        held = owner._scratch = place.empty((total,), "uint8")
+    return {name: held.address + offset for name, offset in offsets.items()}

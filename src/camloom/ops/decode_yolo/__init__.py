@@ -1,0 +1,100 @@
+"""From a YOLO model's raw output to boxes, for a whole batch."""
+
+import math
+from array import array
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from camloom.errors import ArgumentError
+from camloom.ops._core import checks
+from camloom.ops._core.arrays import Place
+from camloom.ops._core.results import Result, result, scratch
+from camloom.ops.decode_yolo.layouts import describe
+from camloom.ops.nms import suppression_areas, suppression_limits
+
+MAX_CLASS_ID = 65535
+
+
+@dataclass(eq=False, repr=False)
+class Detections(Result):
+    """Each image's objects, best score first. Unused slots hold 0, and -1 as class and index."""
+
+    boxes: Any  # float32 [B, max_detections, 4]: x1, y1, x2, y2 in the network's pixels
+    scores: Any  # float32 [B, max_detections]
+    class_ids: Any  # int32 [B, max_detections]
+    indices: Any  # int32 [B, max_detections]: rows of the output, to gather masks or keypoints with
+    counts: Any  # int32 [B]
+
+
+def decode_yolo(
+    output: Any,
+    layout: str,
+    *,
+    input_size: int | tuple[int, int] | None = None,
+    score_threshold: float = 0.25,
+    iou_threshold: float = 0.45,
+    max_detections: int = 300,
+    class_thresholds: Mapping[int, float] | None = None,
+    classes: Iterable[int] | None = None,
+    agnostic: bool = False,
+    num_classes: int | None = None,
+    out: Detections | None = None,
+    stream: Any = None,
+) -> Detections:
+    """Score, decode and suppress every row of `output`, by the rules of `nms`.
+
+    A row takes its best class, the first of equals. Where it has an objectness, its score is the product, and
+    both must reach the threshold. `class_thresholds` overrides `score_threshold` for some classes, `classes`
+    keeps only those, and `agnostic` lets different classes suppress each other. `num_classes` is for outputs
+    with mask or keypoint columns after the classes. Only `yolox` needs `input_size`, as (height, width).
+    The caller owns the result, and may pass it as `out` to a later call of the same sizes.
+    """
+    first, rows = describe(output, layout, input_size, num_classes)
+    place = Place(first, stream)
+    batch = first.shape[0]
+    limits = suppression_limits(rows.rows, iou_threshold, max_detections, agnostic)
+    table, other = _thresholds(score_threshold, class_thresholds, classes)
+    slots = (batch, limits["capacity"])
+    detections, outputs = result(
+        place,
+        Detections,
+        out,
+        boxes=((*slots, 4), "float32"),
+        scores=(slots, "float32"),
+        class_ids=(slots, "int32"),
+        indices=(slots, "int32"),
+        counts=((batch,), "int32"),
+    )
+    areas = scratch(place, detections, **suppression_areas(batch, rows.rows, slots[1]), thresholds=4 * len(table))
+    arguments = {**limits, **areas, **outputs, "batch": batch}
+    arguments.update(listed=len(table), other_threshold=other, lowest_threshold=min((other, *table)))
+    if place.gpu is None:
+        from camloom.ops.decode_yolo import cpu
+
+        cpu.decode_yolo(rows, first.dtype, table.tobytes(), arguments)
+    else:
+        from camloom.ops.decode_yolo import cuda
+
+        cuda.decode_yolo(place.gpu, place.stream, rows, first.dtype, table.tobytes(), arguments)
+    return detections
+
+
+def _thresholds(score_threshold: Any, by_class: Any, classes: Any) -> "tuple[array[float], float]":
+    """A threshold for each of the first classes, and one for all others. An unwanted class gets infinity."""
+    usual = checks.number("score_threshold", score_threshold)
+    if by_class is None and classes is None:
+        return array("f"), usual
+    if not isinstance(by_class, Mapping | None):
+        raise ArgumentError(f"class_thresholds is {by_class!r}; it must map class ids to thresholds, as in {{0: 0.5}}")
+    if not isinstance(classes, Iterable | None):
+        raise ArgumentError(f"classes is {classes!r}; it must be a list of class ids")
+    values = {
+        checks.integer("a key of class_thresholds", key, 0, MAX_CLASS_ID): checks.number(f"class_thresholds[{key}]", x)
+        for key, x in (by_class or {}).items()
+    }
+    other = usual
+    if classes is not None:
+        wanted = [checks.integer("an entry of classes", key, 0, MAX_CLASS_ID) for key in classes]
+        values, other = {key: values.get(key, usual) for key in wanted}, math.inf
+    return array("f", [values.get(key, other) for key in range(max(values, default=-1) + 1)]), other

@@ -1,0 +1,1 @@
+"""Colour conversion, resizing, padding, normalising and casting, in one pass over the output."""

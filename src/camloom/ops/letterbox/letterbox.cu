@@ -1,0 +1,79 @@
+// Colour conversion, bilinear resizing, padding, normalising and casting, for many pictures in one launch.
+#pragma once
+#include "../_core/common.cuh"
+
+namespace camloom {
+
+struct Picture {
+  const u8* planes[3];
+  i64 x_strides[3], y_strides[3];
+  int left, top, width, height;  // its place in the output
+  int source_width, source_height, shift_x, shift_y;
+  float matrix[12];  // from the planes' values and a 1 to each output channel
+};
+
+struct LetterboxArgs {
+  const Picture* pictures;
+  void* data;
+  i64 image_step, channel_step, row_step, column_step;
+  int first, channels, height, width;
+  float levels[7];  // three gains, three biases, and the padding's pixel value
+};
+
+// The two source pixels around an output pixel's centre, and the second one's weight.
+struct Taps {
+  int first, second;
+  float weight;
+
+  // Whole numbers keep the weight exact far from the origin. Sides are at most 32768, so nothing overflows.
+  CAMLOOM_INLINE Taps(int position, int size, int source_size) {
+    const u32 centre = max(u32(2 * position + 1) * source_size, u32(size)) - size;  // in units of 1 / (2 * size)
+    first = centre / (2 * size);
+    second = min(first + 1, source_size - 1);
+    weight = __fdividef(centre - u32(first) * 2 * size, 2 * size);
+  }
+};
+
+CAMLOOM_INLINE float interpolate(const Picture& picture, int plane, const Taps& x, const Taps& y) {
+  const int shift_x = plane ? picture.shift_x : 0, shift_y = plane ? picture.shift_y : 0;
+  const u8* upper = picture.planes[plane] + (y.first >> shift_y) * picture.y_strides[plane];
+  const u8* lower = picture.planes[plane] + (y.second >> shift_y) * picture.y_strides[plane];
+  const i64 left = (x.first >> shift_x) * picture.x_strides[plane], right = (x.second >> shift_x) * picture.x_strides[plane];
+  const float a = __ldg(upper + left), b = __ldg(upper + right), c = __ldg(lower + left), d = __ldg(lower + right);
+  const float above = a + (b - a) * x.weight, below = c + (d - c) * x.weight;
+  return above + (below - above) * y.weight;
+}
+
+// A block of 32 x 4 threads writes a tile of 32 x 32 pixels, so that a thread's set-up serves eight of them.
+template <class T>
+CAMLOOM_INLINE void letterbox(const LetterboxArgs& a) {
+  const int x = blockIdx.x * 32 + threadIdx.x;
+  if (x >= a.width) return;
+  const Picture picture = a.pictures[blockIdx.z];
+  const bool in_columns = u32(x - picture.left) < u32(picture.width);
+  const Taps across(in_columns ? x - picture.left : 0, picture.width, picture.source_width);
+  T* column = (T*)a.data + (a.first + i64(blockIdx.z)) * a.image_step + x * a.column_step;
+  for (int y = blockIdx.y * 32 + threadIdx.y; y < min(int(blockIdx.y + 1) * 32, a.height); y += 4) {
+    float pixel[3] = {a.levels[6], a.levels[6], a.levels[6]};
+    if (in_columns && u32(y - picture.top) < u32(picture.height)) {
+      const Taps down(y - picture.top, picture.height, picture.source_height);
+      const float p = interpolate(picture, 0, across, down), q = interpolate(picture, 1, across, down);
+      const float r = interpolate(picture, 2, across, down);
+#pragma unroll
+      for (int channel = 0; channel < 3; ++channel) {
+        const float* m = picture.matrix + 4 * channel;
+        pixel[channel] = fminf(fmaxf(m[0] * p + m[1] * q + m[2] * r + m[3], 0.f), 255.f);
+      }
+    }
+#pragma unroll
+    for (int channel = 0; channel < 3; ++channel)
+      if (channel < a.channels)
+        store(column[y * a.row_step + channel * a.channel_step], pixel[channel] * a.levels[channel] + a.levels[3 + channel]);
+  }
+}
+
+CAMLOOM_KERNEL void camloom_letterbox_f32(const LetterboxArgs a) { letterbox<f32>(a); }
+CAMLOOM_KERNEL void camloom_letterbox_f16(const LetterboxArgs a) { letterbox<f16>(a); }
+CAMLOOM_KERNEL void camloom_letterbox_u8(const LetterboxArgs a) { letterbox<u8>(a); }
+
+}  // namespace camloom

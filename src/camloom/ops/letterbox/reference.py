@@ -1,0 +1,53 @@
+"""Letterboxing, slow and obvious."""
+
+from typing import Any
+
+import numpy as np
+
+# Red from V, green from U and V, blue from U, as the standards print them.
+_CHROMA = {
+    "bt601": (1.402, 0.344136, 0.714136, 1.772),
+    "bt709": (1.5748, 0.187324, 0.468124, 1.8556),
+    "bt2020": (1.4746, 0.164553, 0.571353, 1.8814),
+}
+
+
+def yuv_to_rgb(y: Any, u: Any, v: Any, matrix: str, full_range: bool) -> Any:
+    """Unclipped float RGB [H,W,3]. Chroma planes of half the size are repeated."""
+    for axis in (0, 1):
+        if u.shape[axis] < y.shape[axis]:
+            u, v = (plane.repeat(2, axis).take(range(y.shape[axis]), axis) for plane in (u, v))
+    y, u, v = y.astype(float), u - 128.0, v - 128.0
+    if not full_range:
+        y, u, v = (y - 16) * 255 / 219, u * 255 / 224, v * 255 / 224
+    red_v, green_u, green_v, blue_u = _CHROMA[matrix]
+    return np.stack([y + red_v * v, y - green_u * u - green_v * v, y + blue_u * u], axis=2)
+
+
+def letterbox(
+    image: Any,
+    size: tuple[int, int],
+    *,
+    color: str = "rgb",
+    fit: str = "center",
+    pad: float = 114,
+    scale: float = 1,
+    mean: Any = 0,
+    std: Any = 1,
+) -> Any:
+    """One RGB image [H,W,3] as float64 [C,height,width]."""
+    height, width = down, across = size
+    if fit != "stretch":
+        ratio = min(height / image.shape[0], width / image.shape[1])
+        down, across = (max(round(side * ratio), 1) for side in image.shape[:2])
+    top, left = ((height - down) // 2, (width - across) // 2) if fit == "center" else (0, 0)
+    resized = image.astype(float)
+    for axis, count in enumerate((down, across)):
+        known = np.arange(resized.shape[axis])
+        wanted = (np.arange(count) + 0.5) * len(known) / count - 0.5
+        weights = np.stack([np.interp(wanted, known, known == index) for index in known], axis=1)
+        resized = np.moveaxis(np.tensordot(weights, resized, (1, axis)), 0, axis)
+    channels = {"rgb": resized, "bgr": resized[..., ::-1], "gray": resized @ [[0.299], [0.587], [0.114]]}[color]
+    canvas = np.full((height, width, channels.shape[2]), float(pad))
+    canvas[top : top + down, left : left + across] = channels.clip(0, 255)
+    return ((canvas * scale - mean) / std).transpose(2, 0, 1)
