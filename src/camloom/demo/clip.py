@@ -3,13 +3,13 @@
 import os
 from fractions import Fraction
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import av
 from av.video.reformatter import VideoReformatter
 
 from camloom.demo.scene import Scene
 from camloom.errors import ArgumentError, OutputError, one_line
+from camloom.files import written_whole
 
 _CODECS = ("libx264", "libx265")
 # FFmpeg's numbers: BT.709 as matrix, primaries and transfer, and the limited range of 16 to 235.
@@ -40,11 +40,9 @@ def write_clip(
         raise ArgumentError(f"clip: crf is {crf}; use 1 to 51")
     target = Path(path)
     try:
-        with TemporaryDirectory(dir=target.parent, prefix=".clip-") as folder:
-            # Absolute, or FFmpeg would take what comes before a colon for a protocol.
-            draft = Path(folder).resolve() / target.name
+        # Absolute, or FFmpeg would take what comes before a colon for a protocol.
+        with written_whole(target.absolute()) as draft:
             _encode(scene, draft, range(start, start + frames), codec, _options(codec, gop, crf))
-            draft.replace(target)
     except (OSError, av.FFmpegError) as error:
         raise OutputError(f'clip "{target}" cannot be written: {one_line(error)}') from error
 
@@ -64,7 +62,7 @@ def _encode(scene: Scene, path: Path, frames: range, codec: str, options: dict[s
         container = av.open(str(path), "w")
         stream = container.add_stream(codec, rate=rate, options=options)
     except ValueError as error:
-        raise ArgumentError(f'clip "{path.name}": the suffix names no container for {codec}; use .mp4') from error
+        raise ArgumentError(f'clip: the suffix "{path.suffix}" names no container for {codec}; use .mp4') from error
     with container:
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height, stream.pix_fmt = scene.width, scene.height, "yuv420p"

@@ -65,7 +65,10 @@ class Scene:
         return np.array(picture)
 
     def truth(self, frame: int) -> list[Truth]:
-        """Every object with some part inside the frame, hidden ones too, nearest first."""
+        """Every object with some part inside the frame, hidden ones too, nearest first.
+
+        A walker at the very edge can be absent for a moment, while a hand or foot swings out of the frame.
+        """
         uncovered = np.ones((self.height, self.width), np.float32)
         objects = []
         for actor, body, _ in reversed(list(self._figures(frame))):
