@@ -29,7 +29,7 @@ def cuda_problem(gpu: int) -> str | None:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
-        return f"CUDA does not start ({one_line(error)}); check nvidia-smi"
+        return f"CUDA does not start ({one_line(error).partition(':')[0]}); check nvidia-smi"
     return None if gpu < count else f"this machine has {count} GPU(s), numbered from 0"
 
 

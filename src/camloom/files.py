@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from camloom.errors import ArgumentError, one_line
+from camloom.errors import ArgumentError, OutputError, one_line
 
 MAX_TEXT_BYTES = 1 << 20
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
@@ -58,3 +58,19 @@ def read_text(path: Path, what: str) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise ArgumentError(f'{what} "{path}" is not text in a known encoding; save it as UTF-8')
+
+
+def check_writable(path: Path, subject: str) -> None:
+    """Refuse a target that cannot work before any slow work is done, and without touching it."""
+    try:
+        if path.is_dir():
+            problem = "it is a folder; name a file"
+        elif not path.parent.is_dir():
+            problem = "its folder does not exist; create that first"
+        elif not os.access(path if path.exists() else path.parent, os.W_OK):
+            problem = "permission is denied"
+        else:
+            return
+    except OSError as error:
+        problem = one_line(error)
+    raise OutputError(f"{subject}: {problem}")

@@ -1,0 +1,1 @@
+"""Measurements behind docs/performance.md. Run each from the repository's root, as `python -m benchmarks.NAME`."""

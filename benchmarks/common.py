@@ -1,0 +1,42 @@
+"""What the benchmarks share: the data, the models, and how a rate is taken."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from camloom.devices import cpu_count
+
+DATA = Path(os.environ.get("CAMLOOM_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+CLIP = DATA / "video" / "street_720p.mp4"
+
+
+class Detector(NamedTuple):
+    path: Path
+    head: str
+    side: int
+
+
+DETECTORS = {
+    "yolox-nano": Detector(DATA / "models" / "yolox_nano.onnx", "yolox", 416),
+    "yolov5n": Detector(DATA / "models" / "yolov5n_fp16.onnx", "yolov5", 640),
+    "yolov8n": Detector(DATA / "models" / "yolov8n.onnx", "yolov8", 640),
+}
+
+
+def hardware(gpu: bool) -> str:
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = next((line.split(":")[1].strip() for line in info.splitlines() if "model name" in line), platform.machine())
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    card = subprocess.check_output(query, text=True).splitlines()[0] + ", " if gpu else ""
+    return f"{card}{cpu_count()} cores of {name}"
+
+
+def steady_rate(times: list[float]) -> float:
+    """Frames a second over the middle three fifths of a run, from the time at which each frame was done."""
+    ordered = np.sort(times)
+    start, end = ordered[len(ordered) // 5], ordered[4 * len(ordered) // 5]
+    return float(((ordered > start) & (ordered <= end)).sum() / (end - start))

@@ -1,0 +1,140 @@
+"""Sixty 720p cameras on one GPU, every frame inferred and written, beside the two limits and the usual way."""
+
+import argparse
+import json
+import resource
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import av
+import cupy
+import numpy as np
+
+from benchmarks import plain
+from benchmarks.common import CLIP, DETECTORS, Detector, hardware, steady_rate
+from camloom import Engine, Pipeline
+
+CAMERAS = 60
+MIB = 1 << 20
+
+
+def repeated(clip: Path, times: int, target: Path) -> Path:
+    """The same packets several times over, since the clip alone is through in three seconds."""
+    with av.open(str(target), "w") as output:
+        stream = None
+        for turn in range(times):
+            with av.open(str(clip)) as source:
+                video = source.streams.video[0]
+                stream = stream or output.add_stream_from_template(video)
+                for packet in source.demux(video):
+                    if packet.size:
+                        packet.pts, packet.dts = packet.pts + turn * video.duration, packet.dts + turn * video.duration
+                        packet.stream = stream
+                        output.mux(packet)
+    return target
+
+
+def nvdec_rate(threads: int) -> float:
+    """NVDEC alone: packets in memory, and no one looks at the frames."""
+    import PyNvVideoCodec as nvc
+
+    with av.open(str(CLIP)) as source:
+        converter = av.BitStreamFilterContext("h264_mp4toannexb", source.streams.video[0])
+        packets = [x for packet in source.demux(video=0) if packet.size for x in converter.filter(packet)]
+
+    def decode(cameras: int) -> list[float]:
+        cupy.cuda.Device(0).use()
+        stream, data, times = cupy.cuda.Stream(non_blocking=True), nvc.PacketData(), []
+        where = {"cudacontext": cupy.cuda.driver.ctxGetCurrent(), "cudastream": stream.ptr, "usedevicememory": True}
+        decoders = [nvc.CreateDecoder(gpuid=0, codec=nvc.cudaVideoCodec.H264, **where) for _ in range(cameras)]
+        for packet in packets:
+            data.bsl_data, data.bsl = packet.buffer_ptr, packet.size
+            for decoder in decoders:
+                times += [time.time()] * len(decoder.Decode(data))
+        stream.synchronize()
+        return times
+
+    with ThreadPoolExecutor(threads) as pool:
+        return steady_rate([moment for times in pool.map(decode, [CAMERAS // threads] * threads) for moment in times])
+
+
+def network_rate(engine: Engine, seconds: float = 1.5) -> float:
+    """The network alone: its CUDA graph replayed on the real frames that the pipeline left in its input."""
+    with engine.staged() as stage:
+        start, frames = time.perf_counter(), 0
+        while time.perf_counter() - start < seconds:
+            for _ in range(20):
+                stage.run(engine.batch.max)
+            cupy.cuda.Device().synchronize()
+            frames += 20 * engine.batch.max
+        return frames / (time.perf_counter() - start)
+
+
+def usual_rate(detector: Detector, out: Path, frames: int = 300) -> float:
+    import torch
+
+    from camloom.engine.lowering import lower
+    from camloom.graph import load_model
+
+    module = lower(load_model(detector.path), torch.device("cuda"), half=True)
+
+    def infer(image: Any) -> Any:
+        x = torch.from_numpy(image).cuda().permute(2, 0, 1)[None].half()
+        return module(x if detector.head == "yolox" else x / 255)[0][0].cpu().numpy()
+
+    times = []
+    with torch.inference_mode(), out.open("w") as file:
+        for bgr in plain.frames_in_turn([CLIP] * 4, frames // 4):
+            file.write(json.dumps({"objects": plain.detect(bgr, detector, infer)}) + "\n")
+            times.append(time.time())
+    return steady_rate(times)
+
+
+def gpu_used() -> int:
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return total - free
+
+
+def measure(detector: Detector, folder: Path, repeats: int, **settings: Any) -> dict[str, float]:
+    clip, events = repeated(CLIP, repeats, folder / "clip.mp4"), folder / "events.jsonl"
+    start = time.perf_counter()
+    with Pipeline(detector.path, detector.head, device="cuda", out=events, overwrite=True, **settings) as pipeline:
+        figures = {"start, s": time.perf_counter() - start}
+        idle = gpu_used()
+        for index in range(CAMERAS):
+            pipeline.add_camera(f"camera{index}", clip)
+        times = [frame.time for frame in islice(pipeline, 300 * repeats * CAMERAS)]
+        figures["GPU memory without cameras, MiB"] = idle / MIB
+        figures["GPU memory a camera, MiB"] = (gpu_used() - idle) / CAMERAS / MIB
+        times += [frame.time for frame in pipeline]
+        figures["peak host memory, MiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        figures["camloom, frames/s"] = steady_rate(times)
+        figures["network alone, frames/s"] = network_rate(pipeline.engine)
+    with events.open("rb") as file:
+        np.testing.assert_equal(sum(1 for _ in file), 600 * repeats * CAMERAS)
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
+    parser.add_argument("--repeats", type=int, default=3, help="how many times each camera plays the clip")
+    arguments = parser.parse_args()
+    detector = DETECTORS[arguments.model]
+    with tempfile.TemporaryDirectory() as folder:
+        figures = measure(detector, Path(folder), arguments.repeats)
+        figures["NVDEC alone, frames/s"] = max(nvdec_rate(threads) for threads in (6, 12))
+        figures["the usual way, frames/s"] = usual_rate(detector, Path(folder) / "usual.jsonl")
+    limit = min(figures["NVDEC alone, frames/s"], figures["network alone, frames/s"])
+    figures["share of the lower limit, %"] = 100 * figures["camloom, frames/s"] / limit
+    print(f"{arguments.model} on {hardware(gpu=True)}")
+    for name, value in figures.items():
+        print(f"  {name:34}{value:10,.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from camloom.cli import main
+
+main()

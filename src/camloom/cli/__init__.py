@@ -1,0 +1,42 @@
+"""The `camloom` command. Commands import the library when they run, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from camloom import CamloomError, __version__
+from camloom.cli.demo import demo
+from camloom.cli.run import run
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
+app.command()(demo)
+app.command()(run)
+
+
+@app.callback()
+def _top(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """Vision models on hundreds of cameras from one GPU."""
+    if version or context.invoked_subcommand is None:
+        print(f"camloom {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="camloom", standalone_mode=False))
+    except CamloomError as error:
+        _fail(str(error), 1)
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer keeps its usage errors' class private
+            raise
+        _fail(f"{error.format_message().rstrip('.')}; see --help", 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print("camloom: error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,67 @@
+"""`camloom run`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from camloom.errors import ArgumentError
+
+_MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
+
+
+def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+# Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
+def run(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Videos, pictures, folders, globs, URLs or webcam numbers; or one pipeline.yaml.",
+            show_default=False,
+        ),
+    ],
+    model: Annotated[str | None, _option(_MODEL, "FILE", "An ONNX file, or yolox-nano.")] = None,
+    head: Annotated[str | None, _option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
+    labels: Annotated[str | None, _option(_MODEL, "FILE", "Class names, one a line.")] = None,
+    score: Annotated[str | None, _option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
+    iou: Annotated[str | None, _option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
+    max_detections: Annotated[str | None, _option(_MODEL, "N", "The most objects in a frame (300).")] = None,
+    input_size: Annotated[str | None, _option(_PREPROCESS, "H,W", "For a model whose size is free.")] = None,
+    color: Annotated[str | None, _option(_PREPROCESS, "ORDER", "rgb or bgr.")] = None,
+    fit: Annotated[str | None, _option(_PREPROCESS, "HOW", "center, corner or stretch.")] = None,
+    pad: Annotated[str | None, _option(_PREPROCESS, "X", "The padding's pixel value.")] = None,
+    scale: Annotated[str | None, _option(_PREPROCESS, "X", "input = (pixel * scale - mean) / std")] = None,
+    mean: Annotated[str | None, _option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
+    std: Annotated[str | None, _option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
+    device: Annotated[str | None, _option(_SPEED, "NAME", "auto, cpu, cuda or cuda:N.")] = None,
+    backend: Annotated[str | None, _option(_SPEED, "NAME", "auto, onnxruntime or torch.")] = None,
+    precision: Annotated[str | None, _option(_SPEED, "NAME", "auto, fp32 or fp16.")] = None,
+    compile: Annotated[bool | None, _option(_SPEED, None, "torch.compile on a GPU.", "--compile/--no-compile")] = None,
+    batch: Annotated[str | None, _option(_SPEED, "N", "The largest batch (64 on a GPU, 2 on the CPU).")] = None,
+    batch_wait_ms: Annotated[str | None, _option(_SPEED, "MS", "How long a frame waits for a full batch (5).")] = None,
+    decode_threads: Annotated[str | None, _option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
+    max_frames: Annotated[str | None, _option(_OUTPUT, "N", "Stop each camera after this many frames.")] = None,
+    duration: Annotated[str | None, _option(_OUTPUT, "TIME", "Stop after 60s, 10m, 2h, ...")] = None,
+    out: Annotated[str | None, _option(_OUTPUT, "FILE", "Events as JSON Lines; - for standard output.")] = None,
+    overwrite: Annotated[bool | None, _option(_OUTPUT, None, "Replace existing output files.", "--overwrite")] = None,
+    append: Annotated[bool | None, _option(_OUTPUT, None, "Add to an existing events file.", "--append")] = None,
+    video: Annotated[str | None, _option(_OUTPUT, "FILE", "An annotated mosaic of the cameras.")] = None,
+) -> None:
+    """Run a model on videos, pictures and cameras."""
+    settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}
+    configs = [source for source in sources if source.lower().endswith((".yaml", ".yml")) and "://" not in source]
+    if configs and len(sources) > 1:
+        raise ArgumentError(f'"{configs[0]}" is given beside other sources; list them under its cameras key instead')
+    if not configs and model is None:
+        raise ArgumentError("--model is missing; give an ONNX file, or yolox-nano")
+
+    from camloom.cli.session import Session
+
+    with Session() as session:
+        from camloom import Pipeline
+
+        pipeline = Pipeline.from_yaml(configs[0], **settings) if configs else Pipeline(cameras=sources, **settings)
+        session.run(pipeline)

@@ -1,0 +1,66 @@
+"""One run in a terminal or a service: logging, signals, and the display from start to summary."""
+
+import logging
+import signal
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from camloom.cli.display import progress, summarise
+from camloom.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from camloom import Pipeline
+
+
+class _Lines(logging.Handler):
+    """Through the console, so that a line lands above a live display. Its text is never read as markup."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        serious = record.levelno >= logging.WARNING
+        line = f"camloom: {'warning: ' if serious else ''}{record.getMessage()}"
+        self._console.print(line, style="yellow" if serious else "dim", soft_wrap=True)
+
+
+class Session:
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self.stopped = False
+        self._pipeline: Pipeline | None = None
+        self._undo = ExitStack()
+
+    def __enter__(self) -> "Session":
+        log, handler = logging.getLogger("camloom"), _Lines(self.console)
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
+        self._undo.callback(log.removeHandler, handler)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._undo.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _interrupt(self, *_: Any) -> None:
+        """The first signal lets a running pipeline finish what is under way. Any other ends the command at once."""
+        if self._pipeline is None or self.stopped:
+            raise KeyboardInterrupt
+        self.stopped = True
+        self._pipeline.stop()
+
+    def run(self, pipeline: "Pipeline") -> None:
+        """Run the pipeline to its end, and close it."""
+        self._pipeline, started = pipeline, time.monotonic()
+        try:
+            with pipeline, progress(self.console, pipeline.stats):
+                if not pipeline.stats():
+                    raise ArgumentError("there are no cameras; list them under the cameras key, as NAME: SOURCE lines")
+                pipeline.run()
+        finally:
+            summarise(self.console, pipeline.stats(), time.monotonic() - started)

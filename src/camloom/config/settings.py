@@ -1,0 +1,113 @@
+"""Every setting, its type and its default. A description says what is allowed, and ends up in error messages."""
+
+import math
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_type_hints
+
+import msgspec
+from msgspec import Meta
+
+from camloom.errors import ArgumentError, suggest
+
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+_Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
+_Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
+_Side = Annotated[int, Meta(ge=1, le=8192)]
+_Text = Annotated[str, Meta(pattern="^[^\0]+$")]
+_Switch = Annotated[bool, "true or false"]
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    head: Annotated[_Text | None, "a head's name"] = None
+    labels: Annotated[_Text | list[str] | None, "a file's path, or a list of names"] = None
+    score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
+    iou: Annotated[_Fraction, "a number from 0 to 1"] = 0.45
+    max_detections: Annotated[int, Meta(ge=1, le=10_000), "a whole number from 1 to 10000"] = 300
+    # Preprocessing. None leaves the choice to the head.
+    input_size: Annotated[tuple[_Side, _Side] | None, "a size up to 8192, or [height, width]"] = None
+    color: Annotated[Literal["rgb", "bgr"] | None, "rgb or bgr"] = None
+    fit: Annotated[Literal["center", "corner", "stretch"] | None, "center, corner or stretch"] = None
+    pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "a pixel value from 0 to 255"] = None
+    scale: Annotated[_Positive | None, "a number above 0, or a fraction such as 1/255"] = None
+    mean: Annotated[tuple[_Finite, _Finite, _Finite] | None, "one number, or three"] = None
+    std: Annotated[tuple[_Positive, _Positive, _Positive] | None, "one number above 0, or three"] = None
+
+    device: Annotated[_Text, "auto, cpu, cuda or cuda:N"] = "auto"
+    backend: Annotated[_Text, "auto or a back end's name"] = "auto"
+    precision: Annotated[Literal["auto", "fp32", "fp16"], "auto, fp32 or fp16"] = "auto"
+    compile: _Switch = True
+    batch: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, "a whole number from 1 to 1024"] = None
+    batch_wait_ms: Annotated[float, Meta(ge=0, le=1000), "a number from 0 to 1000"] = 5.0
+    decode_threads: Annotated[Annotated[int, Meta(ge=1, le=64)] | None, "a whole number from 1 to 64"] = None
+
+    max_frames: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number, 1 or more"] = None
+    duration: Annotated[_Positive | None, "seconds above 0, or a time such as 90s, 10m, 2h or 7d"] = None
+    out: Annotated[_Text | None, "a file's path, or - for standard output"] = None
+    overwrite: _Switch = False
+    append: _Switch = False
+    video: Annotated[_Text | None, "a file's path"] = None
+
+
+KEYS = ("model", "cameras", *Settings.__struct_fields__)
+_TYPES = get_type_hints(Settings, include_extras=True)
+
+
+def check_key(key: str) -> None:
+    if key not in KEYS:
+        raise ArgumentError(f"the key {key!r:.60} is unknown; {suggest(key[:60].lower().replace('-', '_'), KEYS)}")
+
+
+def make_settings(values: Mapping[str, Any]) -> Settings:
+    """Settings from Python values, or from text as flags and YAML give it. None means the default."""
+    for key in values:
+        check_key(key)
+    settings = Settings(**{key: convert(key, value) for key, value in values.items() if value is not None})
+    if settings.overwrite and settings.append:
+        raise ArgumentError("overwrite and append are both set; choose one")
+    return settings
+
+
+def convert(key: str, value: Any) -> Any:
+    kind = _TYPES[key]
+    try:
+        return msgspec.convert(_spelled_out(key, value), kind, strict=False)
+    except (msgspec.ValidationError, OverflowError, TypeError, ValueError):
+        raise ArgumentError(f"{key} is {reprlib.repr(value)}; use {kind.__metadata__[-1]}") from None
+
+
+def _spelled_out(key: str, value: Any) -> Any:
+    """The ways in which people write a value, as the one way that msgspec takes."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers
+        value = value.tolist()
+    if key in ("mean", "std", "input_size"):
+        parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
+        parts = [_number(part) for part in (parts if isinstance(parts, list | tuple) else [parts])]
+        return parts * (2 if key == "input_size" else 3) if len(parts) == 1 else parts
+    if not isinstance(value, str) or key in ("labels", "out", "video"):
+        return value
+    word = value.strip().lower()
+    if key in ("head", "device", "backend", "precision", "color", "fit"):
+        return word.replace("centre", "center") if key == "fit" else word
+    if _TYPES[key] == _Switch:
+        return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)
+    if key == "duration" and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
+        return float(match[1]) * _UNIT_S[match[2]]
+    return _number(word)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, str):
+        top, slash, bottom = value.partition("/")
+        with suppress(ValueError):
+            return int(value)
+        with suppress(ValueError, ZeroDivisionError):
+            number = float(top) / float(bottom) if slash else float(top)
+            return number if math.isfinite(number) else value
+    return value

@@ -1,0 +1,75 @@
+"""What a back end must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from camloom.devices import Device
+from camloom.engine.profile import BatchProfile
+from camloom.graph import TensorSpec
+from camloom.ops._core.arrays import Tensor, borrow
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is settled before a back end opens."""
+
+    model: onnx.ModelProto
+    inputs: list[TensorSpec]
+    batched: list[bool]  # for each input, whether its first axis is the batch
+    batch: BatchProfile
+    device: Device
+    precision: str
+    threads: int | None
+    compile: bool
+
+    def shape(self, index: int, batch: int) -> tuple[Any, ...]:
+        shape = self.inputs[index].shape
+        return (batch, *shape[1:]) if self.batched[index] else shape
+
+
+class Stage(NamedTuple):
+    """A one-input model's own input buffer, lent so that preprocessing can write straight into it.
+
+    `run(count)` gives the outputs for at least the first `count` images. They are the back end's memory: work
+    that reads them must be queued on `stream` before the loan ends.
+    """
+
+    input: Tensor
+    stream: int
+    run: Callable[[int], list[Any]]
+
+
+class Backend(ABC):
+    """Opens in its constructor. `run` and `staged` may be called from several threads at once."""
+
+    precision: str
+
+    def __init__(self, plan: Plan) -> None:
+        self._inputs, self._batch = plan.inputs, plan.batch
+        self.notices: list[str] = []
+
+    @abstractmethod
+    def run(self, inputs: list[Tensor], batch: int) -> list[Any]:
+        """Outputs that the caller owns, of any library on any device. The inputs have been checked."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @contextmanager
+    def staged(self) -> Iterator[Stage]:
+        """This version serves the CPU, where each caller has its own buffer and runs beside the others."""
+        spec = self._inputs[0]
+        images = np.empty((self._batch.max, *filter(None, spec.shape[1:])), spec.dtype)
+
+        def run(count: int) -> list[Any]:
+            size = max(count, self._batch.min)
+            images[count:size] = 0
+            return self.run([borrow(spec.name, images[:size])], size)
+
+        yield Stage(borrow(spec.name, images), 0, run)

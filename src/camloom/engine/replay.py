@@ -1,0 +1,156 @@
+"""A lowered model compiled once for all batch sizes, and captured in one CUDA graph for each bucket of them."""
+
+import logging
+import os
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+
+from camloom.engine.backend import Plan
+from camloom.errors import ModelError, one_line
+from camloom.files import cache_dir
+from camloom.graph import TensorSpec
+
+log = logging.getLogger("camloom")
+Forward = Callable[..., tuple[torch.Tensor, ...]]
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+class Replayer:
+    """Owns the input buffers, the graphs and their stream. One caller at a time."""
+
+    def __init__(self, module: torch.fx.GraphModule, plan: Plan, device: torch.device, half: bool) -> None:
+        self.notices: list[str] = []
+        self.stream = torch.cuda.Stream(device)
+        self._batched, self._sizes = plan.batched, plan.batch.buckets()
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
+        self._forward: Forward = module.forward
+        self._code = module.forward.__code__ if plan.compile else None
+        self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
+        with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32():
+            self.inputs = [
+                _buffer(spec, plan.shape(index, plan.batch.max), device, half) for index, spec in enumerate(plan.inputs)
+            ]
+            if plan.compile:
+                self._compile(plan.batch.opt)
+            pool = torch.cuda.graph_pool_handle()
+            for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
+                self._capture(size, pool)
+        self.stream.synchronize()
+        torch.cuda.empty_cache()
+
+    def _arguments(self, size: int) -> list[torch.Tensor]:
+        # Detached, or Dynamo would guard on the buffer behind each view.
+        return [x[:size].detach() if batched else x for x, batched in zip(self.inputs, self._batched, strict=True)]
+
+    def _compile(self, usual_size: int) -> None:
+        # Dynamo compiles a size of 1 apart from all others. Running it as 2 halves the time to start.
+        sizes = [size for size in self._sizes if size > 1] or [1]
+        arguments = self._arguments(max(usual_size, sizes[0]))
+        log.info("compiling the model; only the first start on a machine takes long")
+        try:
+            with _inductor():
+                for argument, batched in zip(arguments, self._batched, strict=True):
+                    if batched and len(sizes) > 1:
+                        torch._dynamo.maybe_mark_dynamic(argument, 0)
+                compiled = torch.compile(self._forward, fullgraph=True)
+                compiled(*arguments)
+                for size in sizes:  # a size that breaks one of Inductor's assumptions compiles again
+                    compiled(*self._arguments(size))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
+            self.notices.append(f"torch.compile failed, so the model runs more slowly without it: {one_line(error)}")
+        else:
+            self._forward, self._sizes = compiled, sizes
+
+    def _capture(self, size: int, pool: Any) -> None:
+        arguments = self._arguments(size)
+        self._forward(*arguments)  # cuDNN plans a shape when it first sees it, which a capture forbids
+        self.stream.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        try:
+            outputs = self._forward(*arguments)
+        finally:
+            graph.capture_end()
+        self._graphs[size] = graph, list(outputs)
+
+    def replay(self, count: int) -> list[torch.Tensor]:
+        """Run the bucket that holds `count` on the current stream. The next replay of any bucket reuses the outputs."""
+        graph, outputs = self._graphs[self._sizes[bisect_left(self._sizes, count)]]
+        graph.replay()
+        return outputs
+
+    def run(self, tensors: list[torch.Tensor], batch: int) -> list[torch.Tensor]:
+        """Copy in, replay and copy out on the caller's stream, in order with every other use of the buffers."""
+        caller = torch.cuda.current_stream(self.stream.device)
+        caller.wait_stream(self.stream)
+        try:
+            for buffer, tensor, batched in zip(self.inputs, tensors, self._batched, strict=True):
+                (buffer[:batch] if batched else buffer).copy_(tensor)
+            with torch.cuda.stream(caller):
+                return [self._trim(index, output, batch).clone() for index, output in enumerate(self.replay(batch))]
+        finally:
+            self.stream.wait_stream(caller)
+
+    def _trim(self, index: int, output: torch.Tensor, batch: int) -> torch.Tensor:
+        """Cut off what the padding of a bucket gave, along whichever axis grows with the batch."""
+        size = self._sizes[bisect_left(self._sizes, batch)]
+        if size == batch:
+            return output
+        if len(self._sizes) == 1:
+            return output[:batch] if output.ndim and len(output) == size else output
+        other = self._graphs[self._sizes[0] if size != self._sizes[0] else self._sizes[1]][1][index]
+        axes = [axis for axis in range(output.ndim) if output.shape[axis] != other.shape[axis]]
+        if not axes:
+            return output
+        if len(axes) > 1 or output.shape[axes[0]] % size:
+            raise ModelError(f"output {index} has no batch axis to cut at; use the onnxruntime back end")
+        return output.narrow(axes[0], 0, output.shape[axes[0]] // size * batch)
+
+    def close(self) -> None:
+        self.stream.synchronize()
+        self._graphs.clear()
+        if self._code:
+            torch._dynamo.eval_frame.remove_from_cache(self._code)  # its cache would keep the weights alive
+
+
+def _buffer(spec: TensorSpec, shape: tuple[int, ...], device: torch.device, half: bool) -> torch.Tensor:
+    """An input in the form that the first convolution wants, so that no pass is spent on converting it."""
+    dtype = getattr(torch, spec.dtype.name)
+    picture = len(shape) == 4 and dtype.is_floating_point and min(shape[1], shape[3]) <= 4
+    if picture:
+        dtype = torch.float16 if half else torch.float32
+    layout = torch.channels_last if picture and shape[1] <= 4 else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype, device=device, memory_format=layout).zero_()
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """cuDNN would otherwise round float32 convolutions to TF32's ten bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+@contextmanager
+def _inductor() -> Iterator[None]:
+    """Keep Inductor's work in camloom's cache, since its default folder is lost at a reboot, and end its workers."""
+    from torch._inductor.async_compile import shutdown_compile_workers
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    # PyTorch writes its default into the variable when imported, so being set does not mean that the user set it.
+    if os.environ.get(_CACHE_VARIABLE) in (None, default_cache_dir()):
+        with suppress(OSError):
+            (cache_dir() / "inductor").mkdir(parents=True, exist_ok=True)
+            os.environ[_CACHE_VARIABLE] = str(cache_dir() / "inductor")
+    try:
+        yield
+    finally:
+        shutdown_compile_workers()

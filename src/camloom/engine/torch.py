@@ -1,0 +1,80 @@
+"""The PyTorch back end: the lowered graph, and on a GPU, compiled and replayed from CUDA graphs."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from camloom.engine.backend import Backend, Plan, Stage
+from camloom.engine.lowering import lower
+from camloom.engine.replay import Replayer, exact_float32
+from camloom.engine.transport import deliver
+from camloom.errors import DeviceError, ModelError, one_line
+from camloom.ops._core.arrays import Tensor, borrow
+
+
+def problem(gpu: int | None) -> str | None:
+    """Why this back end cannot use the device, or None."""
+    if gpu is None or torch.cuda.is_available():
+        return None
+    return f"PyTorch {torch.__version__} cannot use CUDA here; install a build of it that fits the driver"
+
+
+class Torch(Backend):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._gpu = plan.device.gpu
+        automatic = "fp32" if self._gpu is None else "fp16"
+        self.precision = automatic if plan.precision == "auto" else plan.precision
+        device = torch.device("cpu") if self._gpu is None else torch.device("cuda", self._gpu)
+        self._lock = threading.Lock()
+        self._replayer: Replayer | None = None
+        with _explained(f"batch {plan.batch.max}"):
+            self._module: Any = lower(plan.model, device, self.precision == "fp16")
+            if self._gpu is None:
+                return
+            if any(None in plan.shape(index, 1) for index in range(len(plan.inputs))):
+                self.notices.append("the model's input size is not fixed, so it runs without CUDA graphs")
+                return
+            self._replayer = Replayer(self._module, plan, device, self.precision == "fp16")
+            self.notices += self._replayer.notices
+
+    def run(self, inputs: list[Tensor], batch: int) -> list[Any]:
+        with _explained(f"batch {batch}"), torch.no_grad():
+            tensors = [deliver(tensor, "torch", self._gpu) for tensor in inputs]
+            if self._gpu is None:
+                return [output.clone() for output in self._module(*tensors)]
+            with self._lock:
+                if self._replayer:
+                    return self._replayer.run(tensors, batch)
+                with exact_float32():
+                    return [output.clone() for output in self._module(*tensors)]
+
+    @contextmanager
+    def staged(self) -> Iterator[Stage]:
+        if (replayer := self._replayer) is None:
+            with super().staged() as stage:
+                yield stage
+            return
+        with self._lock, torch.cuda.stream(replayer.stream):
+            yield Stage(borrow("input", replayer.inputs[0]), replayer.stream.cuda_stream, replayer.replay)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._replayer:
+                self._replayer.close()
+            self._module = self._replayer = None
+        if self._gpu is not None:
+            torch.cuda.empty_cache()
+
+
+@contextmanager
+def _explained(when: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise DeviceError(f"the GPU is out of memory at {when}; use a smaller batch") from None
+    except (IndexError, RuntimeError) as error:
+        raise ModelError(f"PyTorch failed at {when}: {one_line(error)}") from error

@@ -1,0 +1,35 @@
+"""What a model expects, and what its outputs mean."""
+
+from camloom.errors import ArgumentError, ModelError, suggest
+from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.yolo import Yolov5, Yolov8, Yolox
+
+HEADS: dict[str, type[Head]] = {head.name: head for head in (Yolov5, Yolov8, Yolox)}
+_SAME_AS = {"yolov9": "yolov8", "yolo11": "yolov8", "yolov11": "yolov8", "yolo12": "yolov8", "yolov12": "yolov8"}
+
+__all__ = ["HEADS", "Head", "Limits", "Sample", "choose_head", "head_named"]
+
+
+def head_named(name: str) -> type[Head]:
+    if (head := HEADS.get(_SAME_AS.get(name, name))) is None:
+        raise ArgumentError(f"head is {name!r:.60}; {suggest(name, HEADS)}")
+    return head
+
+
+def choose_head(name: str | None, sample: Sample) -> type[Head]:
+    """The named head if it fits the model, or else the one head that recognises the model's outputs."""
+    possible = [head for head in HEADS.values() if head.misfit(sample) is None]
+    recognised = [head for head in possible if head.recognises(sample)]
+    if name is not None:
+        head = head_named(name)
+        misfit = head.misfit(sample)
+        if misfit is None and (head in recognised or not recognised):
+            return head
+        advice = f"use head {recognised[0].name}" if recognised else "check the model and its export"
+        raise ModelError(f"head {name} does not fit the model, which gives {sample}: {misfit or head.needs}; {advice}")
+    if len(recognised) == 1:
+        return recognised[0]
+    if not possible:
+        raise ModelError(f"no head fits the model, which gives {sample}; the heads are {', '.join(HEADS)}")
+    names = ", ".join(head.name for head in recognised or possible)
+    raise ModelError(f"the head cannot be told from the model, which gives {sample}; name one of {names} with --head")

@@ -1,0 +1,56 @@
+"""Names for class ids: from the user, from the model, or COCO's."""
+
+import ast
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from camloom.errors import ArgumentError
+from camloom.files import MAX_TEXT_BYTES, read_text
+
+log = logging.getLogger("camloom")
+COCO = (
+    "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,stop sign,parking meter,"
+    "bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,backpack,umbrella,handbag,tie,suitcase,frisbee,"
+    "skis,snowboard,sports ball,kite,baseball bat,baseball glove,skateboard,surfboard,tennis racket,bottle,wine glass,"
+    "cup,fork,knife,spoon,bowl,banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,chair,couch,"
+    "potted plant,bed,dining table,toilet,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,"
+    "refrigerator,book,clock,vase,scissors,teddy bear,hair drier,toothbrush"
+)
+
+
+class Labels(dict[int, str]):
+    """A class without a name is called by its id."""
+
+    def __missing__(self, class_id: int) -> str:
+        return str(class_id)
+
+
+def read_labels(path: Path) -> list[str]:
+    """One name a line. Blank lines at the end are left out."""
+    names = [line.strip() for line in read_text(path, "the label file").rstrip().split("\n")]
+    if names == [""]:
+        raise ArgumentError(f'the label file "{path}" is empty; write one class name a line')
+    return names
+
+
+def names_in(metadata: Mapping[str, str]) -> list[str]:
+    """The class names that Ultralytics' exporters store in a model, as a Python literal."""
+    try:
+        names = ast.literal_eval(metadata.get("names", "")[:MAX_TEXT_BYTES])
+        return [str(names[index]) for index in range(len(names))] if isinstance(names, dict | list) else []
+    except (LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        return []
+
+
+def choose_labels(given: Sequence[str] | None, metadata: Mapping[str, str], class_count: int | None) -> Labels:
+    names = list(given or names_in(metadata))
+    if not names and class_count == COCO.count(",") + 1:
+        log.info("the model has %d classes and no names for them, so COCO's are used; --labels overrides", class_count)
+        names = COCO.split(",")
+    # A blank line holds a class's place, unless the count shows that it is only spacing.
+    if len(names) != class_count and sum(map(bool, names)) == class_count:
+        names = list(filter(None, names))
+    if names and class_count is not None and len(names) != class_count:
+        log.warning("there are %d labels for the model's %d classes; check --labels", len(names), class_count)
+    return Labels({index: name for index, name in enumerate(names) if name})

@@ -1,0 +1,177 @@
+"""The pipeline: cameras in, frames with their objects out."""
+
+import atexit
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from camloom.config import Settings, make_settings, named_sources, read_yaml
+from camloom.errors import ArgumentError, OutputError, SourceError
+from camloom.graph.loading import ModelSource
+from camloom.pipeline.loading import load
+from camloom.pipeline.results import Frame
+from camloom.pipeline.sinks import Sink
+from camloom.pipeline.sinks.events import EventWriter
+from camloom.pipeline.sinks.mosaic import MosaicWriter
+from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.workers import Batch, Workers
+from camloom.video.inbox import Inbox
+from camloom.video.intake import Intake, check_count, default_lanes
+from camloom.video.messages import Source
+
+_POLL_S = 0.05  # how soon a stop, the end of the duration or the end of the files is noticed
+
+
+class Pipeline:
+    """Runs a model on many cameras. Iterate over it for the results, or call `run`.
+
+    The keyword arguments are the settings of docs/configuration.md. The model is loaded and warm when the
+    constructor returns. One thread iterates; any may add and remove cameras, read `stats` and call `stop`.
+    """
+
+    def __init__(self, model: ModelSource, head: str | None = None, *, cameras: Any = None, **settings: Any) -> None:
+        self._settings = chosen = make_settings({"head": head, **settings})
+        sources = {} if cameras is None else named_sources(cameras)
+        _protect_inputs(chosen, [model, chosen.labels], sources.values())
+        events = EventWriter(chosen.out, chosen.overwrite, chosen.append) if chosen.out else None
+        mosaic = MosaicWriter(chosen.video, chosen.overwrite) if chosen.video else None
+        self._sinks: list[Sink] = [sink for sink in (events, mosaic) if sink]
+        self._ready: deque[Frame] = deque()
+        self._started_s: float | None = None
+        self._stopping = self._closed = False
+        with ExitStack() as resources:
+            loaded = load(model, chosen)
+            self.engine = resources.enter_context(loaded.engine)
+            for sink in self._sinks:
+                resources.callback(sink.close)
+            gpu = self.engine.gpu
+            self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
+            self._workers = Workers(loaded, self._inbox)
+            lanes = chosen.decode_threads or default_lanes(gpu)
+            self._intake = Intake(self._inbox, gpu, lanes, chosen.max_frames, self._workers.fail)
+            resources.callback(self._close_accounts)
+            resources.callback(self._intake.close)
+            resources.callback(self._workers.close)
+            if mosaic:
+                mosaic.attach(lambda: self._intake.cameras, gpu)
+            for name, source in sources.items():
+                self._intake.add(name, source)
+            self._resources = resources.pop_all()
+        atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
+
+    @classmethod
+    def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> "Pipeline":
+        """A pipeline from a config file. Overrides that are not None replace the file's values."""
+        values = read_yaml(Path(path))
+        given = {key: value for key, value in overrides.items() if value is not None}
+        if given.get("overwrite") or given.get("append"):
+            values.update(overwrite=None, append=None)
+        values.update(given)
+        if values.get("model") is None:
+            raise ArgumentError(f'"{path}" names no model; add a line such as model: yolox-nano')
+        return cls(**values)
+
+    def add_camera(self, name: str, source: str | int | os.PathLike[str]) -> None:
+        """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO."""
+        sources = named_sources({name: source})
+        check_count(len(self._intake.cameras) + len(sources))
+        _protect_inputs(self._settings, [], sources.values())
+        for each, origin in sources.items():
+            self._intake.add(each, origin)
+
+    def remove_camera(self, name: str) -> None:
+        """Stop reading a camera and forget it. Its frames that are already decoded still come out."""
+        self._intake.remove(name)
+
+    def stats(self) -> dict[str, CameraStats]:
+        return {camera.name: CameraStats.of(camera) for camera in self._intake.cameras}
+
+    def __iter__(self) -> Iterator[Frame]:
+        """Frames, in order for each camera, until all files end, the duration passes or `stop` is called.
+
+        A file that fails does not end the others. It raises SourceError once they are through.
+        """
+        while self._ready or self._advance():
+            while self._ready:
+                yield self._ready.popleft()
+
+    def run(self) -> None:
+        """Like iterating, for when the results only go to `out` or `video`."""
+        while self._advance():
+            self._ready.clear()
+
+    def stop(self) -> None:
+        """Take no more frames, and end the iteration after those under way. Safe in a signal handler."""
+        self._stopping = True
+
+    def _advance(self) -> bool:
+        """Wait for the next batch and publish it. False at the end."""
+        if self._closed:
+            return False
+        if self._started_s is None:
+            self._started_s = time.monotonic()
+            self._workers.start()
+        duration = self._settings.duration
+        while not self._closed:
+            if self._stopping or (duration and time.monotonic() - self._started_s >= duration):
+                self._inbox.close()
+            if self._workers.drained:
+                self._raise_failures()
+                break
+            if batch := self._workers.next(_POLL_S):
+                self._publish(batch)
+                return True
+        return False
+
+    def _publish(self, batch: Batch) -> None:
+        decoded, objects = batch
+        now = round(time.time(), 6)
+        frames = [
+            Frame(camera.name, number, pts_s, now, picture.format.width, picture.format.height, found, file)
+            for (camera, number, pts_s, picture, file), found in zip(decoded, objects, strict=True)
+        ]
+        for sink in self._sinks:
+            sink.write(frames, decoded)
+        for frame in decoded:
+            frame.camera.processed += 1
+        self._ready += frames
+
+    def _raise_failures(self) -> None:
+        failed = [camera for camera in self._intake.cameras if camera.state == "failed"]
+        if failed:
+            first = failed[0]
+            origin = f' ("{os.fsdecode(first.source.locations[0])}")' if first.source.kind == "video" else ""
+            others = f"; {len(failed) - 1} more failed too" if len(failed) > 1 else ""
+            raise SourceError(f'camera "{first.name}"{origin} failed: {first.problem}{others}')
+
+    def _close_accounts(self) -> None:
+        for camera in self._intake.cameras:
+            camera.skipped += CameraStats.of(camera).in_flight
+
+    def close(self) -> None:
+        """End the readers and threads, and complete the output files. `stats` still works afterwards."""
+        self._closed = True
+        atexit.unregister(self.close)
+        self._resources.close()
+
+    def __enter__(self) -> "Pipeline":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _protect_inputs(settings: Settings, files: list[Any], sources: Iterable[Source]) -> None:
+    """Refuse an output that would replace something the run reads, or the other output."""
+    outputs = [Path(target) for target in (settings.out, settings.video) if target and target != "-"]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise OutputError(f'out and video are both "{outputs[0]}"; give each its own file')
+    inputs = [Path(file) for file in files if isinstance(file, str | os.PathLike)]
+    for output in filter(os.path.isfile, outputs):
+        read = (Path(os.fsdecode(place)) for source in sources if not source.live for place in source.locations)
+        if any(os.path.isfile(path) and path.samefile(output) for path in (*inputs, *read)):  # noqa: PTH113
+            raise OutputError(f'the output "{output}" is also an input of this run; name another file')

@@ -1,0 +1,98 @@
+"""Events as JSON Lines. A file always ends with a whole event."""
+
+import fcntl
+import os
+import select
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from camloom.errors import OutputError, one_line
+from camloom.files import check_writable
+from camloom.pipeline.results import Frame
+from camloom.video.camera import DecodedFrame
+
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
+
+
+class EventWriter:
+    """One write for each batch, with no buffer between it and the file."""
+
+    def __init__(self, target: str, overwrite: bool, append: bool) -> None:
+        self._path = None if target in _STANDARD_OUTPUT else Path(target).absolute()
+        self._subject = (
+            f'events cannot be written to "{target}"' if self._path else "events cannot be written to stdout"
+        )
+        self._overwrite, self._append = overwrite, append
+        self._encoder = msgspec.json.Encoder()
+        self._descriptor: int | None = None
+        if self._path:
+            check_writable(self._path, self._subject)
+            self._check_contents(self._path.stat().st_size if self._path.is_file() else 0)
+
+    def _check_contents(self, size: int) -> None:
+        if size and not (self._overwrite or self._append):
+            raise OutputError(f"{self._subject}: it is not empty; pass --overwrite or --append, or name another file")
+
+    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+        try:
+            if self._descriptor is None:
+                self._descriptor = self._open(self._path) if self._path else os.dup(1)
+            _write_lines(self._descriptor, self._encoder.encode_lines(frames))
+        except BrokenPipeError:
+            raise OutputError(f"{self._subject}: the program that read them closed the pipe") from None
+        except OSError as error:
+            raise OutputError(f"{self._subject}: {one_line(error)}; those written so far are whole") from None
+
+    def _open(self, path: Path) -> int:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC, 0o666)
+        try:
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._claim(path, descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def _claim(self, path: Path, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OutputError(f"{self._subject}: another run is writing to it; name another file") from None
+        except OSError:
+            pass  # a file system without locks
+        size = os.fstat(descriptor).st_size
+        self._check_contents(size)
+        if self._overwrite:
+            os.ftruncate(descriptor, 0)
+        elif size:
+            with path.open("rb") as file:
+                file.seek(size - 1)
+                if file.read(1) != b"\n":  # a power cut tore its last line; ours must not join it
+                    os.write(descriptor, b"\n")
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            try:
+                os.close(descriptor)
+            except OSError as error:  # network file systems report a full disk only now
+                raise OutputError(f"{self._subject}: {one_line(error)}") from None
+
+
+def _write_lines(descriptor: int, lines: bytes) -> None:
+    written = 0
+    try:
+        while written < len(lines):
+            try:
+                written += os.write(descriptor, memoryview(lines)[written:])
+            except BlockingIOError:  # a pipe that its reader made non-blocking
+                select.select([], [descriptor], [])
+    except BaseException:
+        if torn := written - lines.rfind(b"\n", 0, written) - 1:
+            with suppress(OSError):
+                os.ftruncate(descriptor, os.lseek(descriptor, -torn, os.SEEK_CUR))
+        raise

@@ -1,0 +1,95 @@
+"""The threads that run batches, and the order in which their results leave."""
+
+import threading
+
+from camloom.devices import cpu_count
+from camloom.pipeline.detector import Detector, Model
+from camloom.pipeline.results import Detection
+from camloom.video.camera import DecodedFrame
+from camloom.video.inbox import Inbox
+
+Batch = tuple[list[DecodedFrame], list[list[Detection]]]
+_GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects
+_MAX_CPU_WORKERS = 64
+
+
+class Workers:
+    """Only a few finished batches may wait for the consumer, so a slow one holds cameras back and costs no memory."""
+
+    def __init__(self, model: Model, inbox: Inbox) -> None:
+        self._inbox, self._gpu = inbox, model.engine.gpu
+        count = _GPU_WORKERS
+        if self._gpu is None:  # PyTorch spreads one run over all cores by itself
+            count = min(cpu_count(), _MAX_CPU_WORKERS) if model.engine.backend == "onnxruntime" else 1
+        detectors = [Detector(model) for _ in range(count)]
+        detectors[0].warm_up()
+        self._room = threading.Semaphore(count + 1)
+        self._taking = threading.Lock()
+        self._finished = threading.Condition()
+        self._batches: dict[int, Batch] = {}
+        self._fault: BaseException | None = None
+        self._delivered = 0
+        self._threads = [
+            threading.Thread(target=self._work, args=(detector,), name="camloom-infer", daemon=True)
+            for detector in detectors
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def drained(self) -> bool:
+        return self._fault is None and self._inbox.is_drained(self._delivered)
+
+    def next(self, timeout_s: float) -> Batch | None:
+        """The next batch in order, or None after the timeout. Raises what went wrong in any other thread."""
+        with self._finished:
+            self._finished.wait_for(lambda: self._delivered in self._batches or self._fault, timeout_s)
+            batch = self._batches.pop(self._delivered, None)
+        if batch is None:
+            if self._fault:
+                raise self._fault
+            return None
+        self._delivered += 1
+        self._room.release()
+        return batch
+
+    def fail(self, error: BaseException) -> None:
+        with self._finished:
+            self._fault = self._fault or error
+            self._finished.notify()
+        self._inbox.close()
+
+    def _work(self, detector: Detector) -> None:
+        try:
+            if self._gpu is not None:
+                import cupy
+
+                cupy.cuda.Device(self._gpu).use()
+            while self._run_one(detector):
+                pass
+        except BaseException as error:
+            self.fail(error)
+
+    def _run_one(self, detector: Detector) -> bool:
+        self._room.acquire()
+        with self._taking:
+            taken = self._inbox.take()
+        if taken is None:
+            return False
+        number, frames = taken
+        objects = detector.detect([frame.picture for frame in frames])
+        with self._finished:
+            self._batches[number] = frames, objects
+            self._finished.notify()
+        return True
+
+    def close(self) -> None:
+        self._inbox.close()
+        self._room.release(len(self._threads) or 1)
+        for thread in self._threads:
+            if thread.ident:
+                thread.join()
+        self._threads.clear()
+        self._batches.clear()

@@ -1,0 +1,40 @@
+"""A camera's state and its account of frames."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from camloom.ops.letterbox.pictures import Picture
+from camloom.video.messages import Source
+
+State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+
+
+@dataclass(eq=False, slots=True)
+class Camera:
+    """Each counter has one thread that writes it, so none needs a lock."""
+
+    id: int
+    name: str
+    source: Source
+    live: bool
+    state: State = "connecting"
+    problem: str | None = None  # why it is reconnecting, or why it failed
+    video: str = ""  # codec and size
+    fps: float | None = None
+    total: int | None = None  # frames expected
+    received: int = 0
+    skipped: int = 0  # never decoded or never wanted: damaged, or left over at a stop
+    dropped: int = 0  # lost by a live camera to stay current
+    processed: int = 0
+    errors: int = 0
+    reconnects: int = 0
+    waiting: "deque[DecodedFrame]" = field(default_factory=deque)  # the inbox's
+
+
+class DecodedFrame(NamedTuple):
+    camera: Camera
+    number: int
+    pts_s: float | None
+    picture: Picture
+    file: str | None

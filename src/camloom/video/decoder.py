@@ -1,0 +1,30 @@
+"""What a decoder does, and how FFmpeg's colour tags are read."""
+
+from typing import Protocol
+
+from camloom.ops.letterbox.pictures import Picture
+from camloom.video.messages import Packet
+
+Decoded = tuple[int | None, Picture]  # with its pts_us
+_MATRICES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
+_FULL_RANGE = 2
+
+
+class DamagedError(Exception):
+    """A packet gave no frame. The decoder can go on."""
+
+
+class Decoder(Protocol):
+    concealed: int  # frames that were patched up from damaged data, and not yet counted
+
+    def decode(self, packet: Packet) -> list[Decoded]:
+        """The frames that are now due, in display order."""
+
+    def flush(self) -> list[Decoded]:
+        """The frames held back. The next packet must be a keyframe."""
+
+
+def colour(pixel_format: str, colorspace: int, color_range: int) -> tuple[str, bool]:
+    """The matrix, and whether the range is full. Untagged video is BT.601, as FFmpeg and OpenCV take it."""
+    full = color_range == _FULL_RANGE or pixel_format.startswith("yuvj")
+    return _MATRICES.get(colorspace, "bt601"), full

@@ -1,0 +1,177 @@
+"""One camera inside a decode thread: its packets, its decoder and its frame numbers."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.decoder import DamagedError, Decoded, Decoder
+from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Packet, Report
+
+log = logging.getLogger("camloom")
+# A live packet waits this long for room, which absorbs network jitter. Then it is decoded and an old frame dropped.
+JITTER_S = 0.2
+# If decoding itself falls this far behind, packets are dropped up to the newest keyframe.
+LATE_S = 1.0
+_MAX_HELD = 64  # more than any decoder holds back; the rest gave no frame
+
+
+class Feed:
+    def __init__(
+        self, camera: Camera, open_decoder: Callable[[Camera, Opened], Decoder], max_frames: int | None
+    ) -> None:
+        self.camera = camera
+        self.reports: deque[Report] = deque()
+        self.delivered = 0  # reports from the reader, so that its replacement can resume a file
+        self.owed = 0  # credit to give back
+        self.readers_lost = 0
+        self.ending: Ended | None = None
+        self._open_decoder, self._max_frames = open_decoder, max_frames
+        self._decoder: Decoder | None = None
+        self._file: str | None = None
+        self._needs_flush = False
+        self._held = 0  # packets whose frames have not come out
+        self._hidden: deque[int | None] = deque(maxlen=_MAX_HELD)
+        self._number = 0
+        self._given = 0
+        self._dropped_undecoded = 0
+
+    def receive(self, report: Report) -> None:
+        self.delivered += 1
+        if isinstance(report, Packet):
+            self.camera.received += not report.hidden
+        elif isinstance(report, Gap | Damaged):
+            self.camera.received += getattr(report, "count", 1)
+        self.reports.append(report)
+
+    def step(self, quota: int, now: float, frames: list[DecodedFrame]) -> bool:
+        """Call the decoder at most once, since a second call would overwrite its frames. False if nothing is due."""
+        camera, reports = self.camera, self.reports
+        if self._max_frames is not None and self._wanted() <= 0:
+            self.ending = Ended(camera.id, None)
+            return True
+        if not reports:
+            return False
+        report = reports[0]
+        if isinstance(report, Packet):
+            age = now - report.arrived_s if camera.live else 0
+            if age > LATE_S and self._catch_up():
+                return True
+            if len(camera.waiting) >= quota and age < JITTER_S:
+                return False
+            reports.popleft()
+            self._decode(report, frames)
+        elif self._needs_flush and self._decoder and not isinstance(report, Damaged):
+            self._needs_flush = False
+            self._give(self._decoder.flush(), frames)
+            self._forget_held(0)
+        else:
+            self._handle(reports.popleft())
+        return True
+
+    def _wanted(self) -> int:
+        pushed_out = self.camera.dropped - self._dropped_undecoded
+        return (self._max_frames or 0) - (self._given - pushed_out)
+
+    def _decode(self, packet: Packet, frames: list[DecodedFrame]) -> None:
+        self.owed += packet.charge
+        if packet.hidden:
+            self._hidden.append(packet.pts_us)
+        self._needs_flush = True
+        try:
+            if self._decoder is None:
+                raise DamagedError
+            decoded = self._decoder.decode(packet)
+        except DamagedError:
+            if not packet.hidden:
+                self._count_damage()
+            return
+        self._held += not packet.hidden
+        self._give(decoded, frames)
+        if self._held > _MAX_HELD:
+            self._forget_held(_MAX_HELD)
+
+    def _give(self, decoded: list[Decoded], frames: list[DecodedFrame]) -> None:
+        camera = self.camera
+        for pts_us, picture in decoded:
+            if self._hidden and pts_us in self._hidden:
+                self._hidden.remove(pts_us)
+                continue
+            if self._held:
+                self._held -= 1
+            else:  # some packets hold two frames
+                camera.received += 1
+            if self._max_frames is not None and self._wanted() <= 0:
+                camera.skipped += 1
+                continue
+            frames.append(
+                DecodedFrame(camera, self._number, None if pts_us is None else pts_us / 1e6, picture, self._file)
+            )
+            self._number += 1
+            self._given += 1
+        if self._decoder and self._decoder.concealed:
+            camera.errors += self._decoder.concealed
+            self._decoder.concealed = 0
+
+    def _forget_held(self, keep: int) -> None:
+        self.camera.skipped += self._held - keep
+        self._held = keep
+
+    def _count_damage(self) -> None:
+        self.camera.errors += 1
+        self.camera.skipped += 1
+        self._number += 1
+
+    def _catch_up(self) -> bool:
+        """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
+        newest = 0
+        for index, report in enumerate(self.reports):
+            if not isinstance(report, Packet | Gap | Damaged):
+                break
+            if isinstance(report, Packet) and report.key:
+                newest = index
+        if newest:
+            late = [self.reports.popleft() for _ in range(newest)]
+            self.owed += sum(report.charge for report in late if isinstance(report, Packet))
+            self.reports.appendleft(Gap(self.camera.id, sum(getattr(report, "count", 1) for report in late)))
+        return bool(newest)
+
+    def _handle(self, report: Report) -> None:
+        camera = self.camera
+        if isinstance(report, Opened):
+            self._open(report)
+        elif isinstance(report, Gap):
+            camera.dropped += report.count
+            self._dropped_undecoded += report.count
+            self._number += report.count
+        elif isinstance(report, Damaged):
+            self._count_damage()
+        elif isinstance(report, Down):
+            if camera.state != "reconnecting":  # once for each outage, however long it lasts
+                log.warning('camera "%s" is down: %s; retrying', camera.name, report.reason)
+            camera.state, camera.problem, self._decoder = "reconnecting", report.reason, None
+        elif isinstance(report, Ended):
+            nothing = not self._given and "it has no frame that can be decoded"
+            self.ending = Ended(camera.id, report.error or nothing or None)
+
+    def _open(self, stream: Opened) -> None:
+        camera = self.camera
+        if camera.state == "reconnecting":
+            camera.reconnects += 1
+            log.info('camera "%s" is back', camera.name)
+        self._decoder = None  # its memory goes before its successor's comes
+        self._decoder, self._file = self._open_decoder(camera, stream), stream.file
+        camera.state, camera.problem, camera.live, camera.fps = "running", None, stream.live, stream.fps
+        camera.total = min(filter(None, (stream.frames, self._max_frames)), default=None)
+        camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"
+
+    def close(self) -> None:
+        """Count what will now never be decoded."""
+        self._forget_held(0)
+        for report in self.reports:
+            if isinstance(report, Gap):
+                self.camera.dropped += report.count
+            elif isinstance(report, Damaged) or (isinstance(report, Packet) and not report.hidden):
+                self.camera.skipped += 1
+        self.reports.clear()
+        self._decoder = None

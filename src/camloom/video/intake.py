@@ -1,0 +1,127 @@
+"""All of a pipeline's cameras, spread over lanes."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from camloom.devices import cpu_count
+from camloom.errors import ArgumentError, DeviceError, SourceError, one_line
+from camloom.video.camera import Camera
+from camloom.video.inbox import Inbox
+from camloom.video.lane import Lane
+from camloom.video.messages import Source
+
+log = logging.getLogger("camloom")
+MAX_CAMERAS = 1024
+MAX_NAME_LENGTH = 256
+_GPU_LANES = 6  # fewer leave NVDEC idle, and more fight over the GIL
+_MAX_NOTICES = 32
+
+
+def default_lanes(gpu: int | None) -> int:
+    return max(2, min(cpu_count() // 4, 16) if gpu is None else min(cpu_count(), _GPU_LANES))
+
+
+class Intake:
+    def __init__(
+        self,
+        inbox: Inbox,
+        gpu: int | None,
+        lanes: int,
+        max_frames: int | None,
+        on_fault: Callable[[BaseException], None],
+    ) -> None:
+        self._inbox, self._gpu, self._max_lanes, self._max_frames = inbox, gpu, lanes, max_frames
+        self._on_fault = on_fault
+        self._lock = threading.RLock()
+        self._ids = itertools.count()
+        self._cameras: dict[str, Camera] = {}
+        self._lanes: dict[Lane, set[Camera]] = {}
+        self._noticed: set[str] = set()
+        self._closed = False
+        self._pool: Any = None
+        if gpu is not None:
+            import cupy
+
+            self._pool = cupy.cuda.MemoryPool()
+
+    @property
+    def cameras(self) -> list[Camera]:
+        with self._lock:
+            return list(self._cameras.values())
+
+    def add(self, name: str, source: Source) -> None:
+        with self._lock:
+            if self._closed:
+                raise ArgumentError(f'camera "{name}" cannot be added, because the pipeline is closed')
+            check_name(name)
+            if name in self._cameras:
+                raise ArgumentError(f'camera "{name}" already exists; remove it first, or use another name')
+            check_count(len(self._cameras) + 1)
+            if len(self._lanes) < self._max_lanes and all(self._lanes.values()):
+                self._open_lane()
+            camera = self._cameras[name] = Camera(next(self._ids), name, source, source.live)
+            lane = min(self._lanes, key=lambda lane: len(self._lanes[lane]))
+            self._lanes[lane].add(camera)
+            self._inbox.count_cameras(+1)
+            lane.add(camera)
+
+    def remove(self, name: str) -> None:
+        with self._lock:
+            if (camera := self._cameras.pop(name, None)) is None:
+                raise ArgumentError(f"camera {name!r} does not exist; stats() lists those that do")
+            for lane, cameras in self._lanes.items():
+                if camera in cameras:
+                    lane.remove(camera)
+
+    def _open_lane(self) -> None:
+        try:
+            lane = Lane(self._inbox, self._gpu, self._pool, self._max_frames, self._software, self._ended, self._fault)
+        except OSError as error:
+            raise SourceError(f"a reader process cannot be started: {one_line(error)}") from error
+        self._lanes[lane] = set()
+
+    def _software(self, camera: Camera, reason: str) -> None:
+        with self._lock:
+            if reason in self._noticed or len(self._noticed) >= _MAX_NOTICES:
+                return
+            self._noticed.add(reason)
+        log.warning('camera "%s", like any other of its kind, is decoded in software: %s', camera.name, reason)
+
+    def _ended(self, camera: Camera) -> None:
+        with self._lock:
+            for cameras in self._lanes.values():
+                cameras.discard(camera)
+            if camera.state == "failed" and any(other.live for other in self._cameras.values()):
+                log.warning('camera "%s" failed: %s', camera.name, camera.problem)  # the run may not end for weeks
+        self._inbox.count_cameras(-1)
+
+    def _fault(self, error: BaseException) -> None:
+        if isinstance(error, MemoryError):
+            error = DeviceError(f"there is no memory left for decoded frames ({one_line(error)}); use fewer cameras")
+        self._on_fault(error)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            lanes, self._lanes = list(self._lanes), {}
+        for lane in lanes:
+            lane.stop()
+        for lane in lanes:
+            lane.close()
+        self._inbox.clear()
+        self._pool = None
+
+
+def check_name(name: Any) -> None:
+    if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise ArgumentError(f"a camera's name is {name!r:.80}; use 1 to {MAX_NAME_LENGTH} printable characters")
+    if "://" in name:  # the arguments were swapped, and the URL may hold a password
+        raise ArgumentError("a camera's name is a URL; give a name first and the source second")
+
+
+def check_count(cameras: int) -> None:
+    if cameras > MAX_CAMERAS:
+        raise ArgumentError(f"there are {cameras} cameras, over the limit of {MAX_CAMERAS}; split them among pipelines")

@@ -1,0 +1,168 @@
+"""A lane: one reader process, and one thread that decodes its cameras in rounds."""
+
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.decoder import Decoder
+from camloom.video.feed import JITTER_S, Feed
+from camloom.video.inbox import Inbox
+from camloom.video.link import Link, ReaderLostError
+from camloom.video.messages import WINDOW_BYTES, Command, Credit, Down, Ended, Opened, Packet, Start, Stop
+from camloom.video.software import SoftwareDecoder, keep_on_host
+
+_RESTARTS = 3  # in a row without progress, after which a file is taken to be what kills the reader
+_RESTART_PAUSE_S = 0.2
+
+
+class Lane:
+    """`add`, `remove` and `close` are for other threads; all else runs in the lane's own."""
+
+    def __init__(
+        self,
+        inbox: Inbox,
+        gpu: int | None,
+        pool: Any,
+        max_frames: int | None,
+        on_software: Callable[[Camera, str], None],
+        on_end: Callable[[Camera], None],
+        on_fault: Callable[[BaseException], None],
+    ) -> None:
+        self._inbox, self._gpu, self._pool, self._max_frames = inbox, gpu, pool, max_frames
+        self._on_software, self._on_end, self._on_fault = on_software, on_end, on_fault
+        self._feeds: dict[int, Feed] = {}
+        self._requests: deque[Callable[[], None]] = deque()
+        self._commands: list[Command] = []
+        self._surfaces: Any = None
+        self._closing = False
+        self._link = Link()
+        self._bell, self._ringer = socket.socketpair()
+        self._ringer.setblocking(False)
+        self._thread = threading.Thread(target=self._run, name="camloom-decode", daemon=True)
+        self._thread.start()
+
+    def add(self, camera: Camera) -> None:
+        self._requests.append(partial(self._add, camera))
+        self._wake()
+
+    def remove(self, camera: Camera) -> None:
+        self._requests.append(partial(self._end, camera, None))
+        self._wake()
+
+    def stop(self) -> None:
+        self._closing = True
+        self._wake()
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
+        self._bell.close()
+        self._ringer.close()
+
+    def _wake(self) -> None:
+        with suppress(OSError):  # already ringing, or closed
+            self._ringer.send(b"\0")
+
+    def _run(self) -> None:
+        try:
+            if self._gpu is not None:
+                from camloom.video.surfaces import Surfaces
+
+                self._surfaces = Surfaces(self._gpu, self._pool)
+            while not self._closing:
+                taken = self._inbox.taken
+                while self._requests:
+                    self._requests.popleft()()
+                self._talk()
+                if not self._decode_round():
+                    self._sleep(taken)
+        except BaseException as error:
+            self._on_fault(error)
+        finally:
+            self._link.close()
+            for feed in self._feeds.values():
+                feed.close()
+            self._feeds.clear()
+
+    def _add(self, camera: Camera) -> None:
+        self._feeds[camera.id] = Feed(camera, self._open_decoder, self._max_frames)
+        self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES, 0))
+
+    def _end(self, camera: Camera, error: str | None) -> None:
+        if feed := self._feeds.pop(camera.id, None):
+            feed.close()
+            self._commands.append(Stop(camera.id))
+            camera.state, camera.problem = "failed" if error else "finished", error
+            self._on_end(camera)
+
+    def _open_decoder(self, camera: Camera, stream: Opened) -> Decoder:
+        if self._surfaces is None:
+            return SoftwareDecoder(stream, keep_on_host)
+        from camloom.video.nvdec import open_decoder
+
+        return open_decoder(stream, self._surfaces, partial(self._on_software, camera))
+
+    def _talk(self) -> None:
+        commands, self._commands = self._commands, []
+        try:
+            reports = self._link.exchange(commands)
+        except ReaderLostError as lost:
+            self._replace_reader(f"its reader process {lost}")
+            return
+        for report in reports:
+            if feed := self._feeds.get(report.camera):
+                feed.receive(report)
+                feed.readers_lost = 0
+
+    def _replace_reader(self, reason: str) -> None:
+        """Live cameras reconnect. Files go on from the very packet at which they were."""
+        self._link.close()
+        time.sleep(_RESTART_PAUSE_S)
+        self._link = Link()
+        for feed in self._feeds.values():
+            camera = feed.camera
+            feed.readers_lost += 1
+            if feed.reports and isinstance(feed.reports[-1], Ended):
+                continue
+            if camera.live:
+                feed.reports.append(Down(camera.id, reason))
+            elif feed.readers_lost > _RESTARTS:
+                feed.reports.append(Ended(camera.id, f"{reason} {feed.readers_lost} times in a row"))
+                continue
+            queued, feed.owed = sum(report.charge for report in feed.reports if isinstance(report, Packet)), 0
+            skip = 0 if camera.live else feed.delivered
+            self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES - queued, skip))
+
+    def _decode_round(self) -> bool:
+        """One step for each camera, then one hand-over for all. False if no camera had anything to do."""
+        frames: list[DecodedFrame] = []
+        quota, now = self._inbox.quota, time.monotonic()
+        stepped = [feed for feed in self._feeds.values() if feed.step(quota, now, frames)]
+        if self._surfaces:
+            self._surfaces.finish()
+        if frames:
+            self._inbox.put(frames)
+        for feed in stepped:
+            if feed.ending:
+                self._end(feed.camera, feed.ending.error)
+            elif feed.owed >= WINDOW_BYTES // 4:
+                self._commands.append(Credit(feed.camera.id, feed.owed))
+                feed.owed = 0
+        return bool(stepped)
+
+    def _sleep(self, taken: int) -> None:
+        waiting = any(feed.reports for feed in self._feeds.values())
+        if self._commands or (waiting and not self._inbox.wake_on_room(self._wake, taken)):
+            return
+        poller = select.poll()
+        poller.register(self._bell, select.POLLIN)
+        poller.register(self._link, select.POLLIN | (select.POLLOUT if self._link.sending else 0))
+        if self._bell.fileno() in dict(poller.poll(1000 * (JITTER_S / 4 if waiting else 1))):
+            self._bell.recv(4096)

@@ -1,0 +1,141 @@
+"""What a reader process and its parent say to each other: lists of messages, each list behind its length."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+MAX_SIDE = 16384
+MAX_PIXELS = 8192 * 8192
+MAX_PACKET_BYTES = 3 * MAX_PIXELS
+# A camera may have this much on its way to the decoder. Each packet is charged extra, which bounds their number.
+WINDOW_BYTES = 4 << 20
+PACKET_CHARGE_BYTES = 16 << 10
+_MAX_LIST_BYTES = 2 * MAX_PACKET_BYTES
+_ENCODER = msgspec.msgpack.Encoder()
+
+
+class Source(msgspec.Struct, frozen=True):
+    """One camera's origin. A URL may hold a password, so it is never printed."""
+
+    kind: Literal["video", "pictures", "url", "webcam"]
+    locations: tuple[bytes, ...]  # absolute paths, or the URL
+    name: str  # a default for the camera; safe to show
+
+    @property
+    def live(self) -> bool:
+        return self.kind in ("url", "webcam")
+
+    def __repr__(self) -> str:
+        return f"Source({self.kind}, {self.name!r})"
+
+
+class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
+    camera: int
+
+
+class Start(Message):
+    source: Source
+    credit: int
+    skip: int  # messages that an earlier reader of this file has delivered
+
+
+class Credit(Message):
+    amount: int
+
+
+class Stop(Message):
+    pass
+
+
+class Opened(Message):
+    """The packets that follow are a new stream, which begins with a keyframe."""
+
+    codec: str
+    width: int
+    height: int
+    pixel_format: str | None
+    headers: bytes = b""  # Annex B for H.264 and H.265, like their packets
+    colorspace: int = 2  # FFmpeg's numbers; these two mean "unspecified"
+    color_range: int = 0
+    codec_tag: str = ""
+    coded_bits: int = 0
+    reordered: bool = False
+    live: bool = False
+    fps: float | None = None
+    frames: int | None = None  # in the whole source, if that is known
+    file: str | None = None  # a picture's name
+
+
+class Packet(Message):
+    data: bytes
+    pts_us: int | None = None
+    key: bool = True
+    hidden: bool = False  # later frames need it, but the file's edit list does not show it
+    arrived_s: float = 0  # on the monotonic clock
+
+    @property
+    def charge(self) -> int:
+        return len(self.data) + PACKET_CHARGE_BYTES
+
+
+class Gap(Message):
+    """Packets were dropped. The next one is a keyframe."""
+
+    count: int
+
+
+class Damaged(Message):
+    """A packet or picture could not be used."""
+
+
+class Down(Message):
+    """A live camera failed, and will be tried again."""
+
+    reason: str
+
+
+class Ended(Message):
+    error: str | None
+
+
+Command = Start | Credit | Stop
+Report = Opened | Packet | Gap | Damaged | Down | Ended
+
+
+def size_problem(width: int, height: int) -> str | None:
+    if max(width, height) <= MAX_SIDE and width * height <= MAX_PIXELS:
+        return None
+    return f"its frames are {width}x{height}, over the limit of {MAX_SIDE} a side and {MAX_PIXELS:,} pixels"
+
+
+def pack(messages: Sequence[Message]) -> bytearray:
+    data = bytearray(4)
+    _ENCODER.encode_into(messages, data, 4)
+    data[:4] = (len(data) - 4).to_bytes(4, "little")
+    return data
+
+
+class Unpacker:
+    """Turns a byte stream, cut anywhere, back into messages. Raises ValueError at anything else."""
+
+    def __init__(self, kinds: Any) -> None:
+        self._decoder = msgspec.msgpack.Decoder(list[kinds])
+        self._pending = bytearray()
+
+    def feed(self, data: bytes | memoryview) -> list[Any]:
+        pending, messages = self._pending, []
+        pending += data
+        while len(pending) >= 4:
+            end = 4 + int.from_bytes(pending[:4], "little")
+            if end > _MAX_LIST_BYTES:
+                raise ValueError(f"a list of messages claims {end} bytes")
+            if len(pending) < end:
+                break
+            try:
+                with memoryview(pending) as view:
+                    messages += self._decoder.decode(view[4:end])
+            except msgspec.MsgspecError as error:
+                raise ValueError(str(error)) from None
+            del pending[:end]
+        return messages

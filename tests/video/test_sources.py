@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from camloom import CamloomError
+from camloom.video.messages import Gap, Packet, Report, Unpacker, pack
+from camloom.video.sources import resolve
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("b.mp4", "a [1].MKV", "a 1.MKV", "2.png", "1.jpg", "notes.txt", "._b.mp4"):
+        (tmp_path / name).write_bytes(b"x")
+    return tmp_path
+
+
+def test_a_folder_gives_its_videos_and_one_camera_of_pictures(folder):
+    sources = resolve(folder)
+    assert [(source.kind, source.name) for source in sources] == [
+        ("video", "a 1"),
+        ("video", "a [1]"),
+        ("video", "b"),
+        ("pictures", folder.name),
+    ]
+    assert sources[-1].locations == (bytes(folder / "1.jpg"), bytes(folder / "2.png"))
+
+
+def test_brackets_name_a_file_before_they_make_a_glob(folder):
+    assert [source.name for source in resolve("a [1].MKV", folder)] == ["a [1]"]
+    assert [source.name for source in resolve("[ab]*.mp4", folder)] == ["b"]
+
+
+@pytest.mark.parametrize("source", [0, "0", "/dev/video0"])
+def test_webcams(source):
+    assert [(x.kind, x.locations) for x in resolve(source)] == [("webcam", (b"/dev/video0",))]
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("rtsp://admin:hunter2@cam.example:554/live/1", "cam.example:554/live/1"),
+        ("RTSP://admin:hun/t@er#2@cam.example/", "cam.example"),
+        ("http://cam.example/video?user=admin&pwd=hunter2", "cam.example/video"),
+        ("rtsp://cam.example/user=admin_password=hunter2_channel=1.sdp", "cam.example"),
+        ("http://cam.example/video?pwd=x@hunter2", "camera"),
+    ],
+)
+def test_a_name_made_from_a_url_holds_no_password(url, name):
+    (source,) = resolve(url)
+    assert source.name == name
+    assert "hun" not in repr(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("gone.mp4", 'source "gone.mp4" does not exist'),
+        ("*.avi", "holds no video or picture"),
+        ("rstp://admin:hunter2@cam.example", '"rstp://"; use one of rtsp, '),
+        ("rtsp:/admin:hunter2@cam.example", r'"rtsp:\*\*\*@cam.example" does not exist'),
+        ("", "is not a name"),
+        ("x" * 5000, "cannot be read: File name too long|does not exist"),
+    ],
+)
+def test_bad_sources_are_named(source, message, folder):
+    with pytest.raises(CamloomError, match=message) as caught:
+        resolve(source, folder)
+    assert "hunter2" not in str(caught.value)
+
+
+@given(st.integers(1, 40))
+def test_messages_survive_any_cut(step):
+    sent = [Packet(1, b"abc" * 9, -5), Gap(2, 7)]
+    data, unpacker = bytes(pack(sent) + pack([]) + pack(sent)), Unpacker(Report)
+    assert [x for at in range(0, len(data), step) for x in unpacker.feed(data[at : at + step])] == sent * 2
+
+
+@pytest.mark.parametrize("data", [b"\xff\xff\xff\xff", b"\2\0\0\0\x91\x01"])
+def test_nonsense_is_refused(data):
+    with pytest.raises(ValueError, match=r"claims|Expected"):
+        Unpacker(Report).feed(data)
