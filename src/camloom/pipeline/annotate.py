@@ -25,6 +25,8 @@ def annotate(rgb: Any, placement: Placement, frame: Frame) -> Image.Image:
         colour = _class_colour(detection.class_id)
         draw.rectangle((x1, y1, x2, y2), outline=colour, width=max(1, size // 6))
         tag = _tag(f"{detection.label[:_MAX_TEXT]} {detection.score:.2f}", size, _INK, colour)
+        if tag.width > x2 - x1:  # a crowd of small objects would vanish under its tags
+            tag = _tag(detection.label[:_MAX_TEXT], size - 2, _INK, colour)
         image.paste(tag, (min(x1, image.width - tag.width), max(y1 - tag.height, 0)))
     image.paste(_tag(frame.camera[:_MAX_TEXT], size + 3, _PAPER, _INK), (0, 0))
     return image

@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import islice
 
 from camloom.errors import one_line
-from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Packet, Report, Start
+from camloom.video.messages import Down, Ended, Gap, Opened, Packet, Report, Start
 from camloom.video.reader.demux import demux
 from camloom.video.reader.pictures import read_pictures
 
