@@ -119,21 +119,26 @@ def measure(detector: Detector, folder: Path, repeats: int, **settings: Any) -> 
     return figures
 
 
+def show(name: str, value: float) -> None:
+    print(f"  {name:34}{value:10,.1f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
     parser.add_argument("--repeats", type=int, default=3, help="how many times each camera plays the clip")
     arguments = parser.parse_args()
     detector = DETECTORS[arguments.model]
+    print(f"{arguments.model} on {hardware(gpu=True)}")
     with tempfile.TemporaryDirectory() as folder:
         figures = measure(detector, Path(folder), arguments.repeats)
-        figures["NVDEC alone, frames/s"] = max(nvdec_rate(threads) for threads in (6, 12))
-        figures["the usual way, frames/s"] = usual_rate(detector, Path(folder) / "usual.jsonl")
-    limit = min(figures["NVDEC alone, frames/s"], figures["network alone, frames/s"])
-    figures["share of the lower limit, %"] = 100 * figures["camloom, frames/s"] / limit
-    print(f"{arguments.model} on {hardware(gpu=True)}")
-    for name, value in figures.items():
-        print(f"  {name:34}{value:10,.1f}")
+        for name, value in figures.items():
+            show(name, value)
+        nvdec = max(nvdec_rate(threads) for threads in (6, 12))
+        show("NVDEC alone, frames/s", nvdec)
+        limit = min(nvdec, figures["network alone, frames/s"])
+        show("share of the lower limit, %", 100 * figures["camloom, frames/s"] / limit)
+        show("the usual way, frames/s", usual_rate(detector, Path(folder) / "usual.jsonl"))
 
 
 if __name__ == "__main__":
