@@ -90,8 +90,7 @@ def write_video(
         frames = [av.VideoFrame.from_ndarray(picture(index, size), "rgb24") for index in range(frames)]
     with av.open(f"file:{path}", "w", container_options=muxer) as container:
         stream = container.add_stream(codec, 25, options)
-        stream.width, stream.height, stream.pix_fmt = *size, pix_fmt
-        for name, value in more.items():
+        for name, value in {"width": size[0], "height": size[1], "pix_fmt": pix_fmt, **more}.items():
             setattr(stream.codec_context, name, value)
         for index, frame in enumerate(frames):
             frame.pts, frame.time_base = index, Fraction(1, 25)

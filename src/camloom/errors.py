@@ -1,11 +1,15 @@
 """The project's exceptions. Each message is one line: the thing, its value, what is allowed, the next step."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
 class CamloomError(Exception):
     """The root of every error that camloom raises on purpose."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class ArgumentError(CamloomError, ValueError):
@@ -43,3 +47,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f'did you mean "{nearest[0]}"?' if nearest else f"use one of {', '.join(choices)}"
+
+
+def without_secrets(text: str) -> str:
+    """Text in which a camera's URL may have landed by mistake, with its password masked."""
+    text = re.sub(r"(:/{1,2}[^\s:/]{0,256}:)\S+@", r"\1***@", text)
+    return re.sub(r"(?i)((?:pass(?:word|wd)?|pw|pwd|token|key|secret|auth)=)[^\s\"']+", r"\1***", text)
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's value for a message. It is masked before it is shortened, which could hide that it is a URL."""
+    text = without_secrets(repr(value))
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,6 +1,7 @@
 """Reading users' text files, writing files whole, and where the cache lives."""
 
 import codecs
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from camloom.errors import ArgumentError, OutputError, one_line
 
+log = logging.getLogger("camloom")
 MAX_TEXT_BYTES = 1 << 20
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -56,6 +58,8 @@ def read_text(path: Path, what: str) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
+            if encoding == "cp1252":
+                log.info('%s "%s" is not UTF-8, so it is read as Windows-1252', what, path)
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise ArgumentError(f'{what} "{path}" is not text in a known encoding; save it as UTF-8')
 

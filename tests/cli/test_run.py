@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -155,7 +156,7 @@ def test_a_closed_pipe(camera):
         assert_fails(process.wait(60), process.stderr.read(), "closed the pipe")
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_signals(blow, camera, folder):
     command = [*CAMLOOM, "run", camera, *SPOT, "--out", "e.jsonl", "--video", "v.mp4"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
@@ -169,6 +170,33 @@ def test_signals(blow, camera, folder):
         assert f"{count} frames" in stderr
         with av.open("v.mp4") as video:
             assert video.streams.video[0].frames == count
+
+
+def test_a_signal_ends_a_run_whose_output_is_stalled():
+    script = "import camloom.cli.session as s; s.STOP_S = 1; import camloom.cli; camloom.cli.main()"
+    command = [sys.executable, "-c", script, "run", *["clip.mp4"] * 40, *SPOT, "--out", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
+        wait_for(lambda: select.select([process.stdout], [], [], 0)[0])
+        time.sleep(2)  # for the pipe to fill
+        process.terminate()
+        assert_fails(process.wait(60), process.stderr.read(), "output is being read")
+
+
+@pytest.mark.parametrize("place", ["command", "model", "score", "key", "repeated key"])
+def test_a_url_in_the_wrong_place_keeps_its_password(place):
+    url = f"rtsp://admin:hunter2{'x' * 60}@cam.example/live"
+    Path("key.yaml").write_text(f"{url}: 1")
+    Path("twice.yaml").write_text(f"cameras:\n  {url}: a\n  {url}: b")
+    arguments = {
+        "command": [url],
+        "model": ["run", "clip.mp4", "--model", url],
+        "score": ["run", "clip.mp4", *SPOT, "--score", url],
+        "key": ["run", "key.yaml"],
+        "repeated key": ["run", "twice.yaml"],
+    }
+    result = camloom(*arguments[place])
+    assert_fails(result.returncode, result.stderr, "***")
+    assert "hunter" not in result.stderr
 
 
 def test_an_unreachable_camera_is_reported_and_is_no_failure():

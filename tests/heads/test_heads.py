@@ -126,3 +126,9 @@ def test_an_input_size_that_the_model_cannot_take():
         CamloomError, match=r"input_size is \[32, 32\], but the model takes images float32\[1,3,64,64\]"
     ):
         Pipeline(spot_model(), input_size=32, device="cpu")
+
+
+@pytest.mark.parametrize("head", ["yolov5", "yolov8", "yolox"])
+def test_a_plate_reader_is_no_detector(head):
+    with pytest.raises(CamloomError, match=f"head {head} does not fit"):
+        Pipeline(data("models/lprnet_batch4.onnx"), head, device="cpu")

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import time
 
 import av
@@ -39,6 +40,7 @@ def test_cameras_of_every_size_and_codec_lose_no_frame(device, tmp_path, caplog)
         "open.mkv": {"params": OPEN_GOP},
         "cropped.ts": {"size": (322, 182)},
         "bare.h264": {"params": B_FRAMES},
+        "reordered.avi": {"params": B_FRAMES},
         "hevc.mp4": {"codec": "libx265", "params": OPEN_GOP},
         "deep.mp4": {"codec": "libx265", "pix_fmt": "yuv420p10le"},
         "full_chroma.mp4": {"pix_fmt": "yuv444p", "size": (321, 241)},
@@ -58,7 +60,7 @@ def test_cameras_of_every_size_and_codec_lose_no_frame(device, tmp_path, caplog)
             assert_shows(frame, frame.frame, kind.get("size", (320, 240)))
             assert frame.pts_s == (None if name == "bare.h264" else pytest.approx(frame.frame / 25))
     in_software = {name for name in kinds if f'"{name}"' in caplog.text}
-    assert in_software == (set(list(kinds)[7:]) if device == "cuda" else set()), caplog.text
+    assert in_software == (set(list(kinds)[8:]) if device == "cuda" else set()), caplog.text
 
 
 @on_devices
@@ -122,6 +124,28 @@ def test_a_bad_packet_spoils_only_its_own_gop(device, tmp_path):
 
 
 @on_devices
+@pytest.mark.parametrize("params", ["bframes=0", B_FRAMES])
+@pytest.mark.parametrize("spoiled", [0, 10, 14])
+def test_damage_shifts_no_frame_number(device, params, spoiled, tmp_path):
+    clip = write_video(tmp_path / "clip.mp4", 40, params=params)
+    with av.open(str(clip)) as container:
+        start = [packet.pos for packet in container.demux()][spoiled]
+    with clip.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 4)  # its length
+    frames, stats = run(device, [clip])
+    numbers, gop = [frame.frame for frame in frames], spoiled // 10 * 10
+    assert numbers == sorted(set(numbers)) == [round(frame.pts_s * 25) for frame in frames]
+    held_back = 2 if params == B_FRAMES else 0  # what the decoder still has of the GOP before
+    assert {*range(40)} - {*numbers} <= {*range(gop - held_back, gop + 10)}
+    for frame in frames:
+        if not gop <= frame.frame < gop + 10:
+            assert_shows(frame, frame.frame)
+    assert stats["clip"].received == 40
+    assert stats["clip"].errors >= 1
+
+
+@on_devices
 @pytest.mark.parametrize(("codec", "params"), [("libx264", "bframes=0"), ("libx264", OPEN_GOP), ("libx265", OPEN_GOP)])
 def test_joining_in_mid_gop_with_headers_only_out_of_band(device, codec, params, tmp_path):
     whole = write_video(tmp_path / "whole.mkv", codec=codec, params=params)
@@ -130,8 +154,9 @@ def test_joining_in_mid_gop_with_headers_only_out_of_band(device, codec, params,
         for packet in [packet for packet in source.demux() if packet.size][4:]:
             packet.stream, packet.dts = stream, None
             target.mux(packet)
-    frames, _ = run(device, [tmp_path / "late.mkv"])
-    assert len(frames) == 20
+    frames, stats = run(device, [tmp_path / "late.mkv"])
+    assert [frame.frame for frame in frames] == list(range(20))
+    assert (stats["late"].received, stats["late"].skipped) == (26, 6)
     for index, frame in enumerate(frames, 10):
         assert_shows(frame, index)
 
@@ -174,7 +199,7 @@ def test_max_frames_counts_for_each_camera(device, count, tmp_path):
     assert stats["clip"].dropped == 0
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "ts"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "ts", "m2ts", "flv", "asf"])
 def test_a_cut_file_gives_what_it_has_and_then_an_error(suffix, tmp_path):
     whole = write_video(tmp_path / f"whole.{suffix}", 200, muxer={"movflags": "faststart"} if suffix == "mp4" else None)
     (cut := tmp_path / f"cut.{suffix}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 3 // 4 | 1])
@@ -182,7 +207,27 @@ def test_a_cut_file_gives_what_it_has_and_then_an_error(suffix, tmp_path):
         with pytest.raises(CamloomError, match=rf'camera "cut" \(".*cut.{suffix}"\) failed: it is cut short'):
             pipeline.run()
         assert 50 < pipeline.stats()["cut"].processed < 200
-        assert pipeline.stats()["whole"].processed == 200
+        assert (pipeline.stats()["whole"].processed, pipeline.stats()["whole"].state) == (200, "finished")
+        pipeline.run()  # a failure is raised once
+
+
+def test_an_empty_video_in_a_folder_fails_alone(tmp_path):
+    write_video(tmp_path / "a.mp4")
+    (tmp_path / "b.mp4").touch()
+    with spot_pipeline(cameras=[tmp_path]) as pipeline, pytest.raises(CamloomError, match=r'camera "b" .* not a video'):
+        pipeline.run()
+    assert pipeline.stats()["a"].processed == 30
+
+
+def test_a_title_that_is_not_utf8(tmp_path):
+    with av.open(str(write_video(tmp_path / "a.mkv"))) as source, av.open(str(tmp_path / "b.mkv"), "w") as target:
+        target.metadata["title"] = "Entrxe"
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in [packet for packet in source.demux() if packet.size]:
+            packet.stream = stream
+            target.mux(packet)
+    (tmp_path / "b.mkv").write_bytes((tmp_path / "b.mkv").read_bytes().replace(b"Entrxe", b"Entr\xe9e"))
+    assert len(run("cpu", [tmp_path / "b.mkv"])[0]) == 30
 
 
 def test_a_bad_picture_does_not_hide_the_rest(tmp_path):
@@ -244,3 +289,13 @@ def test_cameras_come_and_go_and_nothing_is_left(device, tmp_path, caplog):
     assert 6 <= camera.processed < 700
     assert not readers()
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_keep_open_waits_for_the_next_camera(tmp_path):
+    clip = write_video(tmp_path / "clip.mp4")
+    with spot_pipeline(keep_open=True) as pipeline:
+        threading.Timer(0.5, pipeline.add_camera, ("late", clip)).start()
+        for frame in pipeline:
+            if frame.frame == 29:
+                threading.Timer(0.5, pipeline.stop).start()
+    assert pipeline.stats()["late"].processed == 30

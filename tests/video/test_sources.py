@@ -58,6 +58,8 @@ def test_a_name_made_from_a_url_holds_no_password(url, name):
         ("*.avi", "holds no video or picture"),
         ("rstp://admin:hunter2@cam.example", '"rstp://"; use one of rtsp, '),
         ("rtsp:/admin:hunter2@cam.example", r'"rtsp:\*\*\*@cam.example" does not exist'),
+        ("cam.example/video?user=admin&pwd=hunter2", r"pwd=\*\*\*.* holds no video"),
+        ("/dev/stdin", "use a named pipe"),
         ("", "is not a name"),
         ("x" * 5000, "cannot be read: File name too long|does not exist"),
     ],

@@ -8,6 +8,7 @@ import typer
 from camloom import CamloomError, __version__
 from camloom.cli.demo import demo
 from camloom.cli.run import run
+from camloom.errors import without_secrets
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
 app.command()(demo)
@@ -38,5 +39,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print("camloom: error:", " ".join(message.splitlines()), file=sys.stderr)
+    print("camloom: error:", without_secrets(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(status)

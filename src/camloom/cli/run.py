@@ -45,6 +45,7 @@ def run(
     decode_threads: Annotated[str | None, _option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
     max_frames: Annotated[str | None, _option(_OUTPUT, "N", "Stop each camera after this many frames.")] = None,
     duration: Annotated[str | None, _option(_OUTPUT, "TIME", "Stop after 60s, 10m, 2h, ...")] = None,
+    keep_open: Annotated[bool | None, _option(_OUTPUT, None, "Go on when no camera is left.", "--keep-open")] = None,
     out: Annotated[str | None, _option(_OUTPUT, "FILE", "Events as JSON Lines; - for standard output.")] = None,
     overwrite: Annotated[bool | None, _option(_OUTPUT, None, "Replace existing output files.", "--overwrite")] = None,
     append: Annotated[bool | None, _option(_OUTPUT, None, "Add to an existing events file.", "--append")] = None,

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from camloom.cli.display import progress, summarise
-from camloom.errors import ArgumentError
+from camloom.errors import ArgumentError, OutputError
 
 if TYPE_CHECKING:
     from camloom import Pipeline
+
+STOP_S = 20  # from a signal to the end of the run
 
 
 class _Lines(logging.Handler):
@@ -40,8 +42,9 @@ class Session:
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         self._undo.callback(log.removeHandler, handler)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            self._undo.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                self._undo.callback(signal.signal, number, signal.signal(number, self._interrupt))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -53,6 +56,9 @@ class Session:
             raise KeyboardInterrupt
         self.stopped = True
         self._pipeline.stop()
+        self._undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, _give_up))
+        self._undo.callback(signal.alarm, 0)
+        signal.alarm(STOP_S)
 
     def run(self, pipeline: "Pipeline") -> None:
         """Run the pipeline to its end, and close it."""
@@ -64,3 +70,7 @@ class Session:
                 pipeline.run()
         finally:
             summarise(self.console, pipeline.stats(), time.monotonic() - started)
+
+
+def _give_up(*_: Any) -> None:
+    raise OutputError(f"the run had not ended {STOP_S} s after the signal; check that its output is being read")

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, get_type_hints
@@ -11,7 +10,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta
 
-from camloom.errors import ArgumentError, suggest
+from camloom.errors import ArgumentError, quoted, suggest
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
@@ -47,6 +46,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     max_frames: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number, 1 or more"] = None
     duration: Annotated[_Positive | None, "seconds above 0, or a time such as 90s, 10m, 2h or 7d"] = None
+    keep_open: _Switch = False
     out: Annotated[_Text | None, "a file's path, or - for standard output"] = None
     overwrite: _Switch = False
     append: _Switch = False
@@ -59,7 +59,7 @@ _TYPES = get_type_hints(Settings, include_extras=True)
 
 def check_key(key: str) -> None:
     if key not in KEYS:
-        raise ArgumentError(f"the key {key!r:.60} is unknown; {suggest(key[:60].lower().replace('-', '_'), KEYS)}")
+        raise ArgumentError(f"the key {quoted(key)} is unknown; {suggest(key[:60].lower().replace('-', '_'), KEYS)}")
 
 
 def make_settings(values: Mapping[str, Any]) -> Settings:
@@ -77,7 +77,7 @@ def convert(key: str, value: Any) -> Any:
     try:
         return msgspec.convert(_spelled_out(key, value), kind, strict=False)
     except (msgspec.ValidationError, OverflowError, TypeError, ValueError):
-        raise ArgumentError(f"{key} is {reprlib.repr(value)}; use {kind.__metadata__[-1]}") from None
+        raise ArgumentError(f"{key} is {quoted(value)}; use {kind.__metadata__[-1]}") from None
 
 
 def _spelled_out(key: str, value: Any) -> Any:

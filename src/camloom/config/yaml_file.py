@@ -8,7 +8,7 @@ import yaml
 
 from camloom.config.cameras import named_sources
 from camloom.config.settings import check_key, convert
-from camloom.errors import ArgumentError, CamloomError
+from camloom.errors import ArgumentError, CamloomError, quoted
 from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
 
@@ -51,7 +51,7 @@ def _new_key(node: yaml.Node, seen: dict[str, Any]) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise ArgumentError("a key is a list or a mapping; use plain names")
     if node.value in seen:
-        raise ArgumentError(f"the key {node.value!r:.60} is given twice; keep one")
+        raise ArgumentError(f"the key {quoted(node.value)} is given twice; keep one")
     return node.value
 
 

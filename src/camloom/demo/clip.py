@@ -65,8 +65,8 @@ def _encode(scene: Scene, path: Path, frames: range, codec: str, options: dict[s
         raise ArgumentError(f'clip: the suffix "{path.suffix}" names no container for {codec}; use .mp4') from error
     with container:
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = scene.width, scene.height, "yuv420p"
         context = stream.codec_context
+        context.width, context.height, context.pix_fmt = scene.width, scene.height, "yuv420p"
         context.colorspace = context.color_primaries = context.color_trc = _BT709
         context.color_range = _LIMITED_RANGE
         # One converter for the whole clip: setting it up costs more than converting a frame.

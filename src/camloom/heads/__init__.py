@@ -1,6 +1,6 @@
 """What a model expects, and what its outputs mean."""
 
-from camloom.errors import ArgumentError, ModelError, suggest
+from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.head import Head, Limits, Sample
 from camloom.heads.yolo import Yolov5, Yolov8, Yolox
 
@@ -12,7 +12,7 @@ __all__ = ["HEADS", "Head", "Limits", "Sample", "choose_head", "head_named"]
 
 def head_named(name: str) -> type[Head]:
     if (head := HEADS.get(_SAME_AS.get(name, name))) is None:
-        raise ArgumentError(f"head is {name!r:.60}; {suggest(name, HEADS)}")
+        raise ArgumentError(f"head is {quoted(name)}; {suggest(name, HEADS)}")
     return head
 
 

@@ -39,7 +39,13 @@ class _Yolo(Head):
     def misfit(cls, sample: Sample) -> str | None:
         if sample.metadata.get("task") == "obb":
             return "it reads upright boxes, and this model's are rotated"
-        return cls.needs if cls._position(sample) < 0 or cls._rows(sample).shape[1] <= cls.leading else None
+        if cls._position(sample) < 0 or cls._rows(sample).shape[1] <= cls.leading:
+            return cls.needs
+        # An unusual number of rows may be an unusual export, but then its first score must be a probability.
+        scores = cls._rows(sample)[:, 4]
+        if not cls.recognises(sample) and (scores < -0.01).any():
+            return f"{cls.needs}, and these scores are negative"
+        return None
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

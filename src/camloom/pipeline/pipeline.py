@@ -50,7 +50,8 @@ class Pipeline:
                 resources.callback(sink.close)
             gpu = self.engine.gpu
             self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
-            self._workers = Workers(loaded, self._inbox)
+            # A frame that a camera has counted towards max_frames must come out.
+            self._workers = Workers(loaded, self._inbox, may_thin=chosen.max_frames is None)
             lanes = chosen.decode_threads or default_lanes(gpu)
             self._intake = Intake(self._inbox, gpu, lanes, chosen.max_frames, self._workers.fail)
             resources.callback(self._close_accounts)
@@ -91,7 +92,7 @@ class Pipeline:
         return {camera.name: CameraStats.of(camera) for camera in self._intake.cameras}
 
     def __iter__(self) -> Iterator[Frame]:
-        """Frames, in order for each camera, until all files end, the duration passes or `stop` is called.
+        """Frames, in order for each camera, until no camera is left, the duration passes or `stop` is called.
 
         A file that fails does not end the others. It raises SourceError once they are through.
         """
@@ -117,9 +118,10 @@ class Pipeline:
             self._workers.start()
         duration = self._settings.duration
         while not self._closed:
-            if self._stopping or (duration and time.monotonic() - self._started_s >= duration):
+            ending = self._stopping or (duration and time.monotonic() - self._started_s >= duration)
+            if ending:
                 self._inbox.close()
-            if self._workers.drained:
+            if self._workers.drained and (ending or not self._settings.keep_open):
                 self._raise_failures()
                 break
             if batch := self._workers.next(_POLL_S):
@@ -141,7 +143,9 @@ class Pipeline:
         self._ready += frames
 
     def _raise_failures(self) -> None:
-        failed = [camera for camera in self._intake.cameras if camera.state == "failed"]
+        failed = [camera for camera in self._intake.cameras if camera.state == "failed" and not camera.reported]
+        for camera in failed:
+            camera.reported = True
         if failed:
             first = failed[0]
             origin = f' ("{os.fsdecode(first.source.locations[0])}")' if first.source.kind == "video" else ""

@@ -25,7 +25,7 @@ class CameraStats:
     @classmethod
     def of(cls, camera: Camera) -> "CameraStats":
         # `received` is read last, so that a frame that moves on meanwhile cannot make `in_flight` negative.
-        outcomes = camera.processed, camera.skipped, camera.dropped
+        outcomes = camera.processed, camera.skipped, camera.dropped + camera.superseded
         received = camera.received
         account = received, *outcomes, received - sum(outcomes)
         identity = camera.state, camera.problem, camera.live, camera.video, camera.total

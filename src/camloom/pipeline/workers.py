@@ -1,6 +1,7 @@
 """The threads that run batches, and the order in which their results leave."""
 
 import threading
+import time
 
 from camloom.devices import cpu_count
 from camloom.pipeline.detector import Detector, Model
@@ -11,12 +12,14 @@ from camloom.video.inbox import Inbox
 Batch = tuple[list[DecodedFrame], list[list[Detection]]]
 _GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects
 _MAX_CPU_WORKERS = 64
+_STALE_S = 0.5  # a batch that waits longer for the consumer shows that the consumer is too slow
 
 
 class Workers:
     """Only a few finished batches may wait for the consumer, so a slow one holds cameras back and costs no memory."""
 
-    def __init__(self, model: Model, inbox: Inbox) -> None:
+    def __init__(self, model: Model, inbox: Inbox, may_thin: bool) -> None:
+        self._may_thin = may_thin
         self._inbox, self._gpu = inbox, model.engine.gpu
         count = _GPU_WORKERS
         if self._gpu is None:  # PyTorch spreads one run over all cores by itself
@@ -26,7 +29,7 @@ class Workers:
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
         self._finished = threading.Condition()
-        self._batches: dict[int, Batch] = {}
+        self._batches: dict[int, tuple[float, Batch]] = {}
         self._fault: BaseException | None = None
         self._delivered = 0
         self._threads = [
@@ -46,14 +49,22 @@ class Workers:
         """The next batch in order, or None after the timeout. Raises what went wrong in any other thread."""
         with self._finished:
             self._finished.wait_for(lambda: self._delivered in self._batches or self._fault, timeout_s)
-            batch = self._batches.pop(self._delivered, None)
-        if batch is None:
-            if self._fault:
-                raise self._fault
-            return None
+            if self._delivered not in self._batches:
+                if self._fault:
+                    raise self._fault
+                return None
+            finished_s, batch = self._pop()
+            if self._may_thin and time.monotonic() - finished_s > _STALE_S and any(x.camera.live for x in batch[0]):
+                batches = [batch]
+                while self._delivered in self._batches:
+                    batches.append(self._pop()[1])
+                return _newest(batches)
+            return batch
+
+    def _pop(self) -> tuple[float, Batch]:
         self._delivered += 1
         self._room.release()
-        return batch
+        return self._batches.pop(self._delivered - 1)
 
     def fail(self, error: BaseException) -> None:
         with self._finished:
@@ -81,7 +92,7 @@ class Workers:
         number, frames = taken
         objects = detector.detect([frame.picture for frame in frames])
         with self._finished:
-            self._batches[number] = frames, objects
+            self._batches[number] = time.monotonic(), (frames, objects)
             self._finished.notify()
         return True
 
@@ -93,3 +104,17 @@ class Workers:
                 thread.join()
         self._threads.clear()
         self._batches.clear()
+
+
+def _newest(batches: list[Batch]) -> Batch:
+    """One batch with every frame of the files, but only the last of each live camera."""
+    results = [result for batch in batches for result in zip(*batch, strict=True)]
+    last = {frame.camera: frame for frame, _ in results}
+    kept: Batch = [], []
+    for frame, objects in results:
+        if frame.camera.live and frame is not last[frame.camera]:
+            frame.camera.superseded += 1
+        else:
+            kept[0].append(frame)
+            kept[1].append(objects)
+    return kept

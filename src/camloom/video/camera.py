@@ -20,12 +20,14 @@ class Camera:
     live: bool
     state: State = "connecting"
     problem: str | None = None  # why it is reconnecting, or why it failed
+    reported: bool = False  # its failure has been raised
     video: str = ""  # codec and size
     fps: float | None = None
     total: int | None = None  # frames expected
     received: int = 0
     skipped: int = 0  # never decoded or never wanted: damaged, or left over at a stop
     dropped: int = 0  # lost by a live camera to stay current
+    superseded: int = 0  # likewise, but after the model
     processed: int = 0
     errors: int = 0
     reconnects: int = 0

@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.decoder import DamagedError, Decoded, Decoder
-from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Packet, Report
+from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report
+from camloom.video.numbering import Numbering
 
 log = logging.getLogger("camloom")
 # A live packet waits this long for room, which absorbs network jitter. Then it is decoded and an old frame dropped.
 JITTER_S = 0.2
 # If decoding itself falls this far behind, packets are dropped up to the newest keyframe.
 LATE_S = 1.0
-_MAX_HELD = 64  # more than any decoder holds back; the rest gave no frame
+_MAX_HIDDEN = 64  # more than any decoder holds back
 
 
 class Feed:
@@ -30,9 +31,8 @@ class Feed:
         self._decoder: Decoder | None = None
         self._file: str | None = None
         self._needs_flush = False
-        self._held = 0  # packets whose frames have not come out
-        self._hidden: deque[int | None] = deque(maxlen=_MAX_HELD)
-        self._number = 0
+        self._hidden: deque[int | None] = deque(maxlen=_MAX_HIDDEN)
+        self._numbering = Numbering(camera)
         self._given = 0
         self._dropped_undecoded = 0
 
@@ -40,7 +40,7 @@ class Feed:
         self.delivered += 1
         if isinstance(report, Packet):
             self.camera.received += not report.hidden
-        elif isinstance(report, Gap | Damaged):
+        elif isinstance(report, Gap | Orphans | Damaged):
             self.camera.received += getattr(report, "count", 1)
         self.reports.append(report)
 
@@ -64,7 +64,7 @@ class Feed:
         elif self._needs_flush and self._decoder and not isinstance(report, Damaged):
             self._needs_flush = False
             self._give(self._decoder.flush(), frames)
-            self._forget_held(0)
+            self._numbering.flushed()
         else:
             self._handle(reports.popleft())
         return True
@@ -84,12 +84,11 @@ class Feed:
             decoded = self._decoder.decode(packet)
         except DamagedError:
             if not packet.hidden:
-                self._count_damage()
+                self._numbering.damaged(packet.pts_us)
             return
-        self._held += not packet.hidden
+        if not packet.hidden:
+            self._numbering.hold(packet)
         self._give(decoded, frames)
-        if self._held > _MAX_HELD:
-            self._forget_held(_MAX_HELD)
 
     def _give(self, decoded: list[Decoded], frames: list[DecodedFrame]) -> None:
         camera = self.camera
@@ -97,30 +96,17 @@ class Feed:
             if self._hidden and pts_us in self._hidden:
                 self._hidden.remove(pts_us)
                 continue
-            if self._held:
-                self._held -= 1
-            else:  # some packets hold two frames
-                camera.received += 1
+            if (position := self._numbering.take(pts_us)) is None:
+                continue
+            number, pts_us = position
             if self._max_frames is not None and self._wanted() <= 0:
                 camera.skipped += 1
                 continue
-            frames.append(
-                DecodedFrame(camera, self._number, None if pts_us is None else pts_us / 1e6, picture, self._file)
-            )
-            self._number += 1
+            frames.append(DecodedFrame(camera, number, None if pts_us is None else pts_us / 1e6, picture, self._file))
             self._given += 1
         if self._decoder and self._decoder.concealed:
             camera.errors += self._decoder.concealed
             self._decoder.concealed = 0
-
-    def _forget_held(self, keep: int) -> None:
-        self.camera.skipped += self._held - keep
-        self._held = keep
-
-    def _count_damage(self) -> None:
-        self.camera.errors += 1
-        self.camera.skipped += 1
-        self._number += 1
 
     def _catch_up(self) -> bool:
         """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
@@ -143,9 +129,11 @@ class Feed:
         elif isinstance(report, Gap):
             camera.dropped += report.count
             self._dropped_undecoded += report.count
-            self._number += report.count
+            self._numbering.gap(report.count)
         elif isinstance(report, Damaged):
-            self._count_damage()
+            self._numbering.damaged(report.pts_us)
+        elif isinstance(report, Orphans):
+            self._numbering.orphans(report.count)
         elif isinstance(report, Down):
             if camera.state != "reconnecting":  # once for each outage, however long it lasts
                 log.warning('camera "%s" is down: %s; retrying', camera.name, report.reason)
@@ -161,17 +149,18 @@ class Feed:
             log.info('camera "%s" is back', camera.name)
         self._decoder = None  # its memory goes before its successor's comes
         self._decoder, self._file = self._open_decoder(camera, stream), stream.file
+        self._numbering.in_decode_order = stream.decode_times
         camera.state, camera.problem, camera.live, camera.fps = "running", None, stream.live, stream.fps
         camera.total = min(filter(None, (stream.frames, self._max_frames)), default=None)
         camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"
 
     def close(self) -> None:
         """Count what will now never be decoded."""
-        self._forget_held(0)
+        self._numbering.flushed()
         for report in self.reports:
             if isinstance(report, Gap):
                 self.camera.dropped += report.count
-            elif isinstance(report, Damaged) or (isinstance(report, Packet) and not report.hidden):
-                self.camera.skipped += 1
+            elif isinstance(report, Damaged | Orphans) or (isinstance(report, Packet) and not report.hidden):
+                self.camera.skipped += getattr(report, "count", 1)
         self.reports.clear()
         self._decoder = None

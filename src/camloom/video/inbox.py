@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 
 from camloom.video.camera import Camera, DecodedFrame
 
+_LIVE_QUOTA = 4  # more frames of one camera in a batch would only be delay
+
 
 class Inbox:
     """First come, first served, with a quota for each camera.
@@ -22,15 +24,19 @@ class Inbox:
         self._sleepers: set[Callable[[], None]] = set()
         self._cameras = 0
         self._closed = False
-        self.quota = 2 * batch
+        self._crowded = False
+        self._quota = 2 * batch
         self.taken = 0  # batches so far
 
     def count_cameras(self, change: int) -> None:
         """Cameras that may still deliver have come or gone."""
         with self._changed:
             self._cameras += change
-            self.quota = max(2, -(-2 * self._batch // max(self._cameras, 1)))
+            self._quota = max(2, -(-2 * self._batch // max(self._cameras, 1)))
             self._changed.notify()
+
+    def quota(self, camera: Camera) -> int:
+        return min(self._quota, _LIVE_QUOTA) if camera.live else self._quota
 
     def put(self, frames: Iterable[DecodedFrame]) -> None:
         with self._changed:
@@ -38,12 +44,14 @@ class Inbox:
             for frame in frames:
                 camera = frame.camera
                 camera.waiting.append(frame)
-                if camera.live and len(camera.waiting) > self.quota:
+                over = len(camera.waiting) - self.quota(camera) if camera.live else -1
+                self._crowded |= over >= 0  # waiting any longer for a full batch would cost frames
+                if over > 0:
                     camera.waiting.popleft()
                     camera.dropped += 1
                 else:
                     self._line.append((camera, now))
-            if not before or len(self._line) >= self._batch:
+            if not before or len(self._line) >= self._batch or self._crowded:
                 self._changed.notify()
 
     def take(self) -> tuple[int, list[DecodedFrame]] | None:
@@ -53,13 +61,14 @@ class Inbox:
                 timeout = None
                 if self._line:
                     timeout = self._line[0][1] + self._wait_s - time.monotonic()
-                    if len(self._line) >= self._batch or timeout <= 0 or not self._cameras:
+                    if len(self._line) >= self._batch or timeout <= 0 or self._crowded or not self._cameras:
                         break
                 self._changed.wait(timeout)
             else:
                 return None
             frames = [self._line.popleft()[0].waiting.popleft() for _ in range(min(len(self._line), self._batch))]
             number, self.taken = self.taken, self.taken + 1
+            self._crowded = False
             sleepers, self._sleepers = self._sleepers, set()
         for wake in sleepers:
             wake()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from camloom.devices import cpu_count
-from camloom.errors import ArgumentError, DeviceError, SourceError, one_line
+from camloom.errors import ArgumentError, DeviceError, SourceError, one_line, quoted
 from camloom.video.camera import Camera
 from camloom.video.inbox import Inbox
 from camloom.video.lane import Lane
@@ -117,7 +117,7 @@ class Intake:
 
 def check_name(name: Any) -> None:
     if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise ArgumentError(f"a camera's name is {name!r:.80}; use 1 to {MAX_NAME_LENGTH} printable characters")
+        raise ArgumentError(f"a camera's name is {quoted(name)}; use 1 to {MAX_NAME_LENGTH} printable characters")
     if "://" in name:  # the arguments were swapped, and the URL may hold a password
         raise ArgumentError("a camera's name is a URL; give a name first and the source second")
 

@@ -144,7 +144,7 @@ class Lane:
         """One step for each camera, then one hand-over for all. False if no camera had anything to do."""
         frames: list[DecodedFrame] = []
         quota, now = self._inbox.quota, time.monotonic()
-        stepped = [feed for feed in self._feeds.values() if feed.step(quota, now, frames)]
+        stepped = [feed for feed in self._feeds.values() if feed.step(quota(feed.camera), now, frames)]
         if self._surfaces:
             self._surfaces.finish()
         if frames:

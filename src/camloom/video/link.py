@@ -22,7 +22,8 @@ class Link:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "camloom.video.reader", str(theirs.fileno()), str(os.getpid())],
+                # PyAV warns of each option that a container has no use for.
+                [sys.executable, "-Wignore", "-m", "camloom.video.reader", str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

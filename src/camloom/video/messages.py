@@ -61,6 +61,7 @@ class Opened(Message):
     codec_tag: str = ""
     coded_bits: int = 0
     reordered: bool = False
+    decode_times: bool = False  # the packets' times are in decoding order, as in AVI
     live: bool = False
     fps: float | None = None
     frames: int | None = None  # in the whole source, if that is known
@@ -88,6 +89,14 @@ class Gap(Message):
 class Damaged(Message):
     """A packet or picture could not be used."""
 
+    pts_us: int | None = None
+
+
+class Orphans(Message):
+    """Packets that cannot be decoded for want of a keyframe. The next one is a keyframe."""
+
+    count: int
+
 
 class Down(Message):
     """A live camera failed, and will be tried again."""
@@ -100,7 +109,7 @@ class Ended(Message):
 
 
 Command = Start | Credit | Stop
-Report = Opened | Packet | Gap | Damaged | Down | Ended
+Report = Opened | Packet | Gap | Damaged | Orphans | Down | Ended
 
 
 def size_problem(width: int, height: int) -> str | None:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -52,6 +53,7 @@ class Nvdec:
         self._software: SoftwareDecoder | None = None
         self._unproven: list[Packet] | None = []  # kept until the first frame, for software to start over with
         self._fresh = True
+        self._broken = False
         self._first_pts_us: int | None = None
         self._timed = True
         # NVDEC holds four frames back unless told that none is reordered. Files gain from that overlap.
@@ -70,7 +72,9 @@ class Nvdec:
     def decode(self, packet: Packet) -> list[Decoded]:
         if self._software:
             return self._software.decode(packet)
-        data = packet.data
+        if self._broken and not packet.key:
+            raise DamagedError
+        data, self._broken = packet.data, False
         if self._fresh:
             # Frames shown before an open GOP's keyframe refer to one that we never had.
             self._first_pts_us = None if annexb.is_idr(self._stream.codec, data) else packet.pts_us
@@ -91,7 +95,8 @@ class Nvdec:
         frames = []
         if self._decoder:
             self._fresh = True
-            frames = self._run(self._nvc.PacketData())
+            with suppress(DamagedError):
+                frames = self._run(self._nvc.PacketData())
             if self._unproven:
                 frames = self._fall_back("it gives no frame")
         return frames + self._software.flush() if self._software else frames
@@ -101,7 +106,11 @@ class Nvdec:
             self._decoder = self._decoder or self._create()
             frames = self._decoder.Decode(packet)
         except Exception as error:  # its exceptions share no narrower base
-            return self._fall_back(one_line(error, 160))
+            if self._unproven is not None:
+                return self._fall_back(one_line(error, 160))
+            # It has worked, so the fault is in the data. A new decoder starts at the next keyframe.
+            self._decoder, self._unproven, self._fresh, self._broken = None, [], True, True
+            raise DamagedError from error
         if frames and self._unproven is not None:
             if frames[0].framesize() != self._size:
                 return self._fall_back("its frames have an unexpected size")
@@ -128,13 +137,11 @@ class Nvdec:
         )
 
     def _fall_back(self, reason: str) -> list[Decoded]:
-        """Software takes over: from the start if no frame has come out yet, or else from its next keyframe."""
+        """Software takes over, from the first packet that NVDEC was given."""
         self._notice(f"NVDEC refused it ({reason})")
         self._software = SoftwareDecoder(self._stream, self._surfaces.keep_host)
         self._decoder = None
         packets, self._unproven = self._unproven, None
-        if packets is None:
-            self.concealed += 1
         frames = []
         for packet in packets or ():
             try:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from camloom.errors import SourceError, one_line
+from camloom.errors import SourceError, one_line, without_secrets
 from camloom.video.messages import Source
 
 MAX_FOLDER_FILES = 1_000_000
@@ -31,6 +31,8 @@ def resolve(source: str | int | os.PathLike[str], base: Path | None = None) -> l
         if scheme not in SCHEMES:
             raise SourceError(f'a source begins with "{scheme}://"; use one of {", ".join(SCHEMES)}')
         return [Source("url", (os.fsencode(f"{scheme}://{rest}"),), _url_name(rest))]
+    if re.match(r"-$|/dev/(stdin|fd/)|/proc/self/", text):  # a reader process has descriptors of its own
+        raise SourceError(f'source "{_shown(text)}" is a pipe of this process; use a named pipe, made with mkfifo')
     folder = (base or Path()).absolute()
     path = folder / os.path.expanduser(text)  # noqa: PTH111 - pathlib's raises at "~name" of no user
     try:
@@ -54,6 +56,10 @@ def _file(text: str, path: Path) -> Source:
         with path.open("rb") as file:
             if not file.read(1):
                 raise SourceError(f'source "{_shown(text)}" is empty; record or copy it again')
+    return _source(path)
+
+
+def _source(path: Path) -> Source:
     return Source("pictures" if path.suffix.lower() in _PICTURES else "video", (bytes(path),), printable(path.stem))
 
 
@@ -63,7 +69,7 @@ def _group(text: str, entries: Iterable[Path], name: str | None) -> list[Source]
         raise SourceError(f'source "{_shown(text)}" has over {MAX_FOLDER_FILES:,} files, the limit; split it')
     paths = [path for path in paths if not path.name.startswith(".") and path.is_file()]
     pictures = [path for path in paths if path.suffix.lower() in _PICTURES]
-    sources = [_file(str(path), path) for path in paths if path.suffix.lower() in _VIDEOS]
+    sources = [_source(path) for path in paths if path.suffix.lower() in _VIDEOS]  # a bad one fails alone
     if pictures:
         name = printable(name or pictures[0].parent.name or "pictures")
         sources.append(Source("pictures", tuple(map(bytes, pictures)), name))
@@ -83,7 +89,7 @@ def _url_name(rest: str) -> str:
 
 def _shown(text: str) -> str:
     """A source for a message. A mistyped URL counts as a path, and may still hold a password."""
-    return printable(re.sub(r":[^@]+@(?:.*@)?", ":***@", text))
+    return printable(without_secrets(re.sub(r":[^@]+@(?:.*@)?", ":***@", text)))
 
 
 def printable(name: str) -> str:

@@ -71,8 +71,9 @@ class MosaicWriter:
         self._container = av.open(f"file:{self._partial}", "w")
         rate = Fraction(min(max(camera.fps or 2, 1), 240)).limit_denominator(1001)
         self._stream = self._container.add_stream("libx264", rate, {"preset": "superfast", "crf": "23"})
-        self._stream.width, self._stream.height, self._stream.pix_fmt = *self._canvas.size, "yuv420p"
-        self._stream.codec_context.colorspace, self._stream.codec_context.color_range = _BT709, _LIMITED_RANGE
+        context = self._stream.codec_context
+        context.width, context.height, context.pix_fmt = *self._canvas.size, "yuv420p"
+        context.colorspace, context.color_range = _BT709, _LIMITED_RANGE
         self._reformatter = av.video.reformatter.VideoReformatter()
 
     def _is_due(self) -> bool:

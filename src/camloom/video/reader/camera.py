@@ -9,7 +9,7 @@ from itertools import islice
 
 from camloom.errors import one_line
 from camloom.video.messages import Down, Ended, Gap, Opened, Packet, Report, Start
-from camloom.video.reader.demux import demux
+from camloom.video.reader.demux import RecordingError, demux
 from camloom.video.reader.pictures import read_pictures
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 3.0
@@ -43,6 +43,7 @@ class CameraReader:
                 self._relay()
             except Exception as fault:  # whatever one camera's data provokes must not end the others
                 error = one_line(fault)
+                self._live = self._live and not isinstance(fault, RecordingError)
             if not self._live:
                 self._post([*self._unsent, Ended(self._camera, error)])
                 return

@@ -12,7 +12,17 @@ from msgspec.structs import replace
 
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
-from camloom.video.messages import MAX_PACKET_BYTES, MAX_PIXELS, Damaged, Opened, Packet, Report, Source, size_problem
+from camloom.video.messages import (
+    MAX_PACKET_BYTES,
+    MAX_PIXELS,
+    Damaged,
+    Opened,
+    Orphans,
+    Packet,
+    Report,
+    Source,
+    size_problem,
+)
 from camloom.video.padding import padded_packet
 from camloom.video.reader.truncation import missing_bytes
 
@@ -21,6 +31,12 @@ TIMEOUT_S = 5.0  # to connect, and between packets
 _LIVE_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "fpsprobesize": "0", "overrun_nonfatal": "1"}
 _RECORDINGS = ("mov", "matroska", "avi")
 _UNSPECIFIED = 2
+# Before version 19, PyAV raises at a title that is not UTF-8 unless told otherwise. Since then it has no such argument.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+
+
+class RecordingError(SourceError):
+    """A URL turned out to be a file, and that file failed. Trying again would not help."""
 
 
 def demux(camera: int, source: Source) -> Generator[Report, None, None]:
@@ -29,11 +45,14 @@ def demux(camera: int, source: Source) -> Generator[Report, None, None]:
     cut = source.kind == "video" and missing_bytes(Path(location))
     try:
         with _open(source.kind, location) as container:
-            # A recording served over HTTP is a file like any other.
-            recording = container.duration and container.format.name.startswith(_RECORDINGS)
-            yield from _reports(camera, container, source.live and not (location.startswith("http") and recording))
+            if location.startswith("http") and container.duration and container.format.name.startswith(_RECORDINGS):
+                yield from _recording(camera, container)
+            else:
+                yield from _reports(camera, container, source.live)
     except av.ExitError:
         raise SourceError(f"nothing arrived for {TIMEOUT_S:g} s") from None
+    except RecordingError:
+        raise
     except (av.FFmpegError, SourceError) as error:
         if not cut:
             unreadable = source.kind == "video" and isinstance(error, av.FFmpegError)
@@ -46,11 +65,26 @@ def demux(camera: int, source: Source) -> Generator[Report, None, None]:
 
 def _open(kind: str, location: str) -> InputContainer:
     if kind == "video":  # the prefix keeps a colon in the name from being read as a protocol
-        return av.open(f"file:{location}", metadata_errors="replace", container_options={"pattern_type": "none"})
+        return av.open(f"file:{location}", container_options={"pattern_type": "none"}, **_LENIENT)
     device = "v4l2" if kind == "webcam" else None
-    return av.open(
-        location, format=device, container_options=_LIVE_OPTIONS, timeout=TIMEOUT_S, metadata_errors="replace"
-    )
+    return av.open(location, format=device, container_options=_LIVE_OPTIONS, timeout=TIMEOUT_S, **_LENIENT)
+
+
+def _recording(camera: int, container: InputContainer) -> Iterator[Report]:
+    """A file over HTTP. Its bytes cannot be counted beforehand, so its last frame is held against its duration."""
+    last_s = 0.0
+    try:
+        for report in _reports(camera, container, live=False):
+            last_s = max(last_s, (getattr(report, "pts_us", 0) or 0) / 1e6)
+            yield report
+    except (av.FFmpegError, SourceError) as error:
+        advice = "its server may not allow seeking; download it first"
+        raise RecordingError(f"the recording cannot be read ({one_line(error)}); {advice}") from None
+    stream: Any = container.streams.best("video")
+    whole_s = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+    promised_s = float(stream.duration * stream.time_base) if stream.duration else whole_s
+    if promised_s - last_s > 1 + 2 / (stream.average_rate or 1):
+        raise RecordingError(f"it is cut short, at {last_s:.1f} s of {promised_s:.1f}; record or copy it again")
 
 
 def _reports(camera: int, container: InputContainer, live: bool) -> Iterator[Report]:
@@ -60,30 +94,57 @@ def _reports(camera: int, container: InputContainer, live: bool) -> Iterator[Rep
     if stream.codec_context is None:
         raise SourceError("its video codec is one that FFmpeg cannot decode")
     described = _describe(camera, container, stream, live)
-    codec, opened = described.codec, None
+    opened, keyed, orphans = None, described.codec not in annexb.CODECS, 0
+    for packet in _packets(container, stream, described):
+        current = opened
+        if packet.data and (packet.key or keyed):
+            current = _stream_at(packet, described, opened)
+            packet.data = packet.data if current else b""
+        keyed = bool(packet.data) if packet.key else keyed
+        if keyed and orphans:
+            yield Orphans(camera, orphans)
+            orphans = 0
+        if current and current is not opened:
+            yield (opened := current)
+        if live and not opened:  # joining between keyframes is no loss
+            continue
+        if not packet.data:
+            yield Damaged(camera, packet.pts_us)
+        elif keyed:
+            yield packet
+        else:
+            orphans += not packet.hidden
+    if orphans:
+        yield Orphans(camera, orphans)
+    if not opened:
+        raise SourceError("it has no frame that can be decoded")
+
+
+def _packets(container: InputContainer, stream: Any, described: Opened) -> Iterator[Packet]:
+    codec = described.codec
     length_prefixed = codec in annexb.CODECS and (stream.codec_context.extradata or b"")[:1] == b"\1"
     converter = BitStreamFilterContext(f"{codec}_mp4toannexb", stream) if length_prefixed else None
     origin, tick_us = stream.start_time or 0, float(stream.time_base or 0) * 1e6
     for raw in container.demux(stream):
-        if not raw.size:
-            continue
-        pts_us = None if raw.pts is None else round((raw.pts - origin) * tick_us)
-        packet = Packet(camera, b"", pts_us, raw.is_keyframe, raw.is_discard)
-        packet.data = _payload(raw, converter)
-        if packet.data and codec in annexb.CODECS and packet.key:
-            current = opened or described
-            header = annexb.sequence_header(codec, packet.data)
-            if not opened or header not in (b"", annexb.sequence_header(codec, current.headers)):
-                if measured := _measure(described, current.headers, packet.data):
-                    yield (opened := measured)
-                else:
-                    packet.data = b""
-        elif not opened and codec not in annexb.CODECS:
-            yield (opened := _within_limits(described))
-        if opened:  # what comes before the first keyframe cannot be decoded
-            yield packet if packet.data else Damaged(camera)
-    if not opened:
-        raise SourceError("it has no frame that can be decoded")
+        if raw.size:
+            ticks = raw.dts if described.decode_times else raw.pts
+            pts_us = None if ticks is None else round((ticks - origin) * tick_us)
+            packet = Packet(described.camera, b"", pts_us, raw.is_keyframe, raw.is_discard)
+            packet.data = _payload(raw, converter)
+            yield packet
+
+
+def _stream_at(packet: Packet, described: Opened, opened: Opened | None) -> Opened | None:
+    """The stream that a packet belongs to: `opened`, a new one, or None if its headers are of no use."""
+    codec = described.codec
+    if codec not in annexb.CODECS:
+        return opened or _within_limits(described)
+    if not packet.key:
+        return opened
+    headers = (opened or described).headers
+    if opened and annexb.sequence_header(codec, packet.data) in (b"", annexb.sequence_header(codec, headers)):
+        return opened
+    return _measure(described, headers, packet.data)
 
 
 def _payload(packet: Any, converter: BitStreamFilterContext | None) -> bytes:
@@ -117,6 +178,7 @@ def _describe(camera: int, container: InputContainer, stream: Any, live: bool) -
         codec_tag="" if codec in annexb.CODECS else tag,
         coded_bits=context.bits_per_coded_sample,
         reordered=context.has_b_frames,
+        decode_times=container.format.name == "avi",
         live=live,
         fps=float(rate) if rate else None,
         frames=None if live else stream.frames or estimate,

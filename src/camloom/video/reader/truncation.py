@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import BinaryIO
 
-_TS_PACKET = 188
+_TS_PACKETS = ((0, 188), (4, 192))  # the sync byte's place, and the size; the second is M2TS
+_ASF_HEADER, _ASF_PROPERTIES = bytes.fromhex("3026b2758e66cf11"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MAX_PARTS = 1_000_000
 
 
@@ -13,16 +14,38 @@ def missing_bytes(path: Path) -> int:
         return 0
     size = path.stat().st_size
     with path.open("rb") as file:
-        head = file.read(2 * _TS_PACKET)
+        head = file.read(4096)
         if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
             promised = _mp4_end(file, size)
         elif head[:4] == b"RIFF":
             promised = _avi_end(file, size)
         elif head[:4] == b"\x1a\x45\xdf\xa3":
             promised = _matroska_end(head)
+        elif head[:8] == _ASF_HEADER:
+            promised = _asf_end(head)
+        elif head[:3] == b"FLV":
+            promised = _flv_end(file, size, int.from_bytes(head[5:9], "big"))
         else:
-            promised = size + -size % _TS_PACKET if head[::_TS_PACKET] == b"GG" else size
+            packet = next((step for at, step in _TS_PACKETS if head[at::step][:3] == b"GGG"), 1)
+            promised = size + -size % packet
     return max(promised - size, 0)
+
+
+def _asf_end(head: bytes) -> int:
+    at = head.find(_ASF_PROPERTIES)
+    broadcast = at < 0 or int.from_bytes(head[at + 88 : at + 89], "little") & 1  # then the size is not filled in
+    return 0 if broadcast else int.from_bytes(head[at + 40 : at + 48], "little")
+
+
+def _flv_end(file: BinaryIO, size: int, header_size: int) -> int:
+    end = header_size + 4
+    for _ in range(_MAX_PARTS):
+        file.seek(min(end, size))
+        tag = file.read(4)
+        if not tag or tag[0] & 0x1F not in (8, 9, 18):  # audio, video, script
+            break
+        end += 11 + int.from_bytes(tag[1:], "big") + 4
+    return end
 
 
 def _mp4_end(file: BinaryIO, size: int) -> int:
