@@ -20,7 +20,7 @@ def test_it_jumps_to_the_newest_keyframe(device, params, tmp_path):
     if device == "cuda":
         import cupy
 
-        from camloom.video.nvdec import open_decoder
+        from camloom.video.nvdec import decode_round, open_decoder
         from camloom.video.surfaces import Surfaces
 
         surfaces = Surfaces(0, cupy.cuda.MemoryPool())
@@ -36,10 +36,11 @@ def test_it_jumps_to_the_newest_keyframe(device, params, tmp_path):
             report.live = True
         feed.receive(report)
     steps = 0
-    while feed.step(100, 0 if steps <= 10 else 2 * LATE_S, frames):  # on time for the opening and one GOP
+    while feed.step(100, 0 if steps <= 10 else 2 * LATE_S):  # on time for the opening and one GOP
         steps += 1
         if surfaces:
-            surfaces.finish()
+            decode_round(surfaces)
+        feed.collect(frames)
     numbers = [frame.number for frame in frames]
     assert numbers == [*range(10), *range(30, 40)][: len(numbers)]
     assert len(numbers) >= (20 if params == "bframes=0" else 12)

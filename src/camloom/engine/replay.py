@@ -28,6 +28,7 @@ class Replayer:
         self._batched, self._sizes = plan.batched, plan.batch.buckets()
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
         self._forward: Forward = module.forward
+        self._tuned = {plan.batch.opt, plan.batch.max} if plan.compile else set()
         self._code = module.forward.__code__ if plan.compile else None
         self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
         with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32():
@@ -49,7 +50,7 @@ class Replayer:
     def _compile(self, usual_size: int) -> None:
         # Dynamo compiles a size of 1 apart from all others. Running it as 2 halves the time to start.
         sizes = [size for size in self._sizes if size > 1] or [1]
-        arguments = self._arguments(max(usual_size, sizes[0]))
+        arguments = self._arguments(first := max(usual_size, sizes[0]))
         log.info("compiling the model; only the first start on a machine takes long")
         try:
             with _inductor():
@@ -57,9 +58,9 @@ class Replayer:
                     if batched and len(sizes) > 1:
                         torch._dynamo.maybe_mark_dynamic(argument, 0)
                 compiled = torch.compile(self._forward, fullgraph=True)
-                compiled(*arguments)
+                self._first_run(compiled, arguments, first)
                 for size in sizes:  # a size that breaks one of Inductor's assumptions compiles again
-                    compiled(*self._arguments(size))
+                    self._first_run(compiled, self._arguments(size), size)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
@@ -67,9 +68,17 @@ class Replayer:
         else:
             self._forward, self._sizes = compiled, sizes
 
+    def _first_run(self, forward: Forward, arguments: list[torch.Tensor], size: int) -> None:
+        """cuDNN plans a shape when it first sees it. Timing its kernels takes seconds, so only some sizes get that."""
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, size in self._tuned
+        try:
+            forward(*arguments)
+        finally:
+            torch.backends.cudnn.benchmark = before
+
     def _capture(self, size: int, pool: Any) -> None:
         arguments = self._arguments(size)
-        self._forward(*arguments)  # cuDNN plans a shape when it first sees it, which a capture forbids
+        self._first_run(self._forward, arguments, size)  # a capture forbids planning
         self.stream.synchronize()
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(pool, capture_error_mode="thread_local")

@@ -1,4 +1,4 @@
-"""The little that camloom reads of H.264 and H.265 streams: parameter sets, and whether a keyframe is an IDR."""
+"""The little that camloom reads of H.264 and H.265 streams: their parameter sets."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,6 @@ CODECS = ("h264", "hevc")
 _START = b"\0\0\1"
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
 _SPS = {"h264": 7, "hevc": 33}
-_IDR = {"h264": (5,), "hevc": (19, 20)}
 _SLICES = {"h264": range(1, 6), "hevc": range(32)}
 
 
@@ -30,10 +29,6 @@ def parameter_sets(codec: str, data: bytes) -> bytes:
 def sequence_header(codec: str, data: bytes) -> bytes:
     """The last SPS, which fixes the frames' size and format. Empty if there is none."""
     return ([b""] + [unit for kind, unit in _units(codec, data) if kind == _SPS[codec]])[-1]
-
-
-def is_idr(codec: str, data: bytes) -> bool:
-    return any(kind in _IDR[codec] for kind, _ in _units(codec, data))
 
 
 def from_extradata(codec: str, extradata: bytes) -> bytes:

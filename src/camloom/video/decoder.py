@@ -17,11 +17,11 @@ class DamagedError(Exception):
 class Decoder(Protocol):
     concealed: int  # frames that were patched up from damaged data, and not yet counted
 
-    def decode(self, packet: Packet) -> list[Decoded]:
-        """The frames that are now due, in display order."""
+    def send(self, packet: Packet | None) -> None:
+        """Take one packet. None asks for the frames held back, after which the next packet must be a keyframe."""
 
-    def flush(self) -> list[Decoded]:
-        """The frames held back. The next packet must be a keyframe."""
+    def receive(self) -> list[Decoded]:
+        """The frames that the last `send` made due, in display order."""
 
 
 def colour(pixel_format: str, colorspace: int, color_range: int) -> tuple[str, bool]:

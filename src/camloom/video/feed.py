@@ -30,7 +30,8 @@ class Feed:
         self._open_decoder, self._max_frames = open_decoder, max_frames
         self._decoder: Decoder | None = None
         self._file: str | None = None
-        self._needs_flush = False
+        self._needs_flush = self._flushing = False
+        self._sent: Packet | None = None
         self._hidden: deque[int | None] = deque(maxlen=_MAX_HIDDEN)
         self._numbering = Numbering(camera)
         self._given = 0
@@ -44,8 +45,8 @@ class Feed:
             self.camera.received += getattr(report, "count", 1)
         self.reports.append(report)
 
-    def step(self, quota: int, now: float, frames: list[DecodedFrame]) -> bool:
-        """Call the decoder at most once, since a second call would overwrite its frames. False if nothing is due."""
+    def step(self, quota: int, now: float) -> bool:
+        """Take the next report, which may give the decoder work for `collect`. False if nothing is due."""
         camera, reports = self.camera, self.reports
         if self._max_frames is not None and self._wanted() <= 0:
             self.ending = Ended(camera.id, None)
@@ -60,11 +61,10 @@ class Feed:
             if len(camera.waiting) >= quota and age < JITTER_S:
                 return False
             reports.popleft()
-            self._decode(report, frames)
+            self._send(report)
         elif self._needs_flush and self._decoder and not isinstance(report, Damaged):
-            self._needs_flush = False
-            self._give(self._decoder.flush(), frames)
-            self._numbering.flushed()
+            self._needs_flush, self._flushing = False, True
+            self._decoder.send(None)
         else:
             self._handle(reports.popleft())
         return True
@@ -73,22 +73,32 @@ class Feed:
         pushed_out = self.camera.dropped - self._dropped_undecoded
         return (self._max_frames or 0) - (self._given - pushed_out)
 
-    def _decode(self, packet: Packet, frames: list[DecodedFrame]) -> None:
+    def _send(self, packet: Packet) -> None:
         self.owed += packet.charge
         if packet.hidden:
             self._hidden.append(packet.pts_us)
-        self._needs_flush = True
+        self._needs_flush, self._sent = True, packet
+        if self._decoder:
+            self._decoder.send(packet)
+
+    def collect(self, frames: list[DecodedFrame]) -> None:
+        """Add the frames that the last step made due."""
+        packet, flushing, self._sent, self._flushing = self._sent, self._flushing, None, False
+        if not (packet or flushing):
+            return
         try:
             if self._decoder is None:
                 raise DamagedError
-            decoded = self._decoder.decode(packet)
+            decoded = self._decoder.receive()
         except DamagedError:
-            if not packet.hidden:
+            if packet and not packet.hidden:
                 self._numbering.damaged(packet.pts_us)
-            return
-        if not packet.hidden:
-            self._numbering.hold(packet)
-        self._give(decoded, frames)
+        else:
+            if packet and not packet.hidden:
+                self._numbering.hold(packet)
+            self._give(decoded, frames)
+        if flushing:
+            self._numbering.flushed()
 
     def _give(self, decoded: list[Decoded], frames: list[DecodedFrame]) -> None:
         camera = self.camera

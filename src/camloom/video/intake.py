@@ -45,7 +45,10 @@ class Intake:
         if gpu is not None:
             import cupy
 
+            from camloom.video import nvdec
+
             self._pool = cupy.cuda.MemoryPool()
+            nvdec.prepare()
 
     @property
     def cameras(self) -> list[Camera]:

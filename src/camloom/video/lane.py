@@ -41,6 +41,7 @@ class Lane:
         self._requests: deque[Callable[[], None]] = deque()
         self._commands: list[Command] = []
         self._surfaces: Any = None
+        self._nvdec: Any = None  # the module, which needs CuPy
         self._closing = False
         self._link = Link()
         self._bell, self._ringer = socket.socketpair()
@@ -73,9 +74,9 @@ class Lane:
     def _run(self) -> None:
         try:
             if self._gpu is not None:
-                from camloom.video.surfaces import Surfaces
+                from camloom.video import nvdec, surfaces
 
-                self._surfaces = Surfaces(self._gpu, self._pool)
+                self._nvdec, self._surfaces = nvdec, surfaces.Surfaces(self._gpu, self._pool)
             while not self._closing:
                 taken = self._inbox.taken
                 while self._requests:
@@ -105,9 +106,7 @@ class Lane:
     def _open_decoder(self, camera: Camera, stream: Opened) -> Decoder:
         if self._surfaces is None:
             return SoftwareDecoder(stream, keep_on_host)
-        from camloom.video.nvdec import open_decoder
-
-        return open_decoder(stream, self._surfaces, partial(self._on_software, camera))
+        return self._nvdec.open_decoder(stream, self._surfaces, partial(self._on_software, camera))
 
     def _talk(self) -> None:
         commands, self._commands = self._commands, []
@@ -144,7 +143,11 @@ class Lane:
         """One step for each camera, then one hand-over for all. False if no camera had anything to do."""
         frames: list[DecodedFrame] = []
         quota, now = self._inbox.quota, time.monotonic()
-        stepped = [feed for feed in self._feeds.values() if feed.step(quota(feed.camera), now, frames)]
+        stepped = [feed for feed in self._feeds.values() if feed.step(quota(feed.camera), now)]
+        if self._surfaces:
+            self._nvdec.decode_round(self._surfaces)
+        for feed in stepped:
+            feed.collect(frames)
         if self._surfaces:
             self._surfaces.finish()
         if frames:

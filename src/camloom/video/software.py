@@ -35,6 +35,7 @@ class SoftwareDecoder:
     def __init__(self, stream: Opened, keep: Keep) -> None:
         self.concealed = 0
         self._keep = keep
+        self._packet: Packet | None = None
         self._reformatter = av.video.reformatter.VideoReformatter()
         context: Any = av.CodecContext.create(stream.codec, "r")
         context.thread_count = 1  # cameras run side by side, and frame threads would add delay
@@ -49,7 +50,13 @@ class SoftwareDecoder:
             context.codec_tag = stream.codec_tag
         self._context, self._stream = context, stream
 
-    def decode(self, packet: Packet) -> list[Decoded]:
+    def send(self, packet: Packet | None) -> None:
+        self._packet = packet
+
+    def receive(self) -> list[Decoded]:
+        packet, self._packet = self._packet, None
+        if packet is None:
+            return self._flush()
         padded = padded_packet(packet.data)
         padded.pts, padded.is_keyframe = packet.pts_us, packet.key
         try:
@@ -57,7 +64,7 @@ class SoftwareDecoder:
         except av.FFmpegError as error:
             raise DamagedError from error
 
-    def flush(self) -> list[Decoded]:
+    def _flush(self) -> list[Decoded]:
         try:
             return [self._picture(frame) for frame in self._context.decode(None)]
         except (av.FFmpegError, DamagedError):

@@ -1,17 +1,41 @@
-"""GPU memory for decoded frames, and the copies that fill it."""
+"""GPU memory for decoded frames, and the stream that fills it."""
 
+from array import array
 from typing import Any
+from weakref import WeakValueDictionary
 
 import av
 import cupy
 
-from camloom.ops._core.transfer import copy_many
-
 _HIGH_PRIORITY = -5  # the driver clamps it; the decoder's small kernels must not queue behind the network's
 
 
+class Shelf:
+    """Frames of one size. It grows to the most that were ever in use at once, and goes with its last decoder."""
+
+    def __init__(self, pool: Any, size: int) -> None:
+        self._pool, self._size = pool, size
+        self._free: list[Any] = []
+
+    def lend(self) -> "Lease":
+        return Lease(self._free.pop() if self._free else self._pool.malloc(self._size), self._free)
+
+
+class Lease:
+    """A frame's memory, which goes back to its shelf with the last reference."""
+
+    __slots__ = ("_free", "_memory", "address")
+
+    def __init__(self, memory: Any, free: list[Any]) -> None:
+        self._memory, self._free = memory, free
+        self.address: int = memory.ptr
+
+    def __del__(self) -> None:
+        self._free.append(self._memory)
+
+
 class Surfaces:
-    """One decode thread's stream. A frame's memory goes back to the shared pool with its last reference.
+    """One decode thread's stream.
 
     Frames are handed on only after `finish`, and let go only after their batch is complete, so that no
     stream has to wait for another.
@@ -19,19 +43,16 @@ class Surfaces:
 
     def __init__(self, gpu: int, pool: Any) -> None:
         cupy.cuda.Device(gpu).use()
-        self.gpu, self._pool = gpu, pool
+        self._pool = pool
         self._stream = cupy.cuda.Stream(non_blocking=True, priority=_HIGH_PRIORITY)
         self.stream: int = self._stream.ptr
         self.context: int = cupy.cuda.driver.ctxGetCurrent()
-        self._copies: list[int] = []
+        self.round = array("q")  # the NVDEC states that have a packet
+        self._shelves: WeakValueDictionary[int, Shelf] = WeakValueDictionary()
         self._busy: list[Any] = []
 
-    def keep_device(self, address: int, size: int) -> Any:
-        """Memory that will hold a copy of a decoder's frame. Call `finish` before that decoder's next packet."""
-        memory = self._pool.malloc(size)
-        self._copies += (address, memory.ptr, size)
-        self._busy.append(memory)
-        return memory
+    def shelf(self, size: int) -> Shelf:
+        return self._shelves.setdefault(size, Shelf(self._pool, size))
 
     def keep_host(self, frame: av.VideoFrame) -> tuple[list[int], Any]:
         memory = self._pool.malloc(sum(plane.buffer_size for plane in frame.planes))
@@ -46,8 +67,7 @@ class Surfaces:
         return addresses, memory
 
     def finish(self) -> None:
-        """One launch for all the frames of a round, and one wait."""
+        """Wait for the frames that were decoded in software."""
         if self._busy:
-            copy_many(self.gpu, self.stream, self._copies)
             self._stream.synchronize()
-            self._copies, self._busy = [], []
+            self._busy = []

@@ -67,8 +67,9 @@ CAMLOOM_INLINE void letterbox(const LetterboxArgs& a) {
     }
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel)
-      if (channel < a.channels)
-        store(column[y * a.row_step + channel * a.channel_step], pixel[channel] * a.levels[channel] + a.levels[3 + channel]);
+      if (channel < a.channels)  // not fused, so that a pixel at the mean is exactly 0, as on the CPU
+        store(column[y * a.row_step + channel * a.channel_step],
+              __fadd_rn(__fmul_rn(pixel[channel], a.levels[channel]), a.levels[3 + channel]));
   }
 }
 

@@ -1,0 +1,119 @@
+"""Decoding on the GPU's video engines, with software behind it for what they refuse."""
+
+from collections.abc import Callable
+
+from camloom.errors import DeviceError
+from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.video.decoder import DamagedError, Decoded, Decoder, colour
+from camloom.video.messages import Opened, Packet
+from camloom.video.nvdec import driver, rounds
+from camloom.video.nvdec.hardware import Hardware
+from camloom.video.software import SoftwareDecoder
+from camloom.video.surfaces import Surfaces
+
+_SAMPLE_BYTES = {"yuv420p": 1, "yuvj420p": 1, "yuv420p10le": 2}
+_PATIENCE = 48  # packets without a first frame, after which NVDEC is taken to have refused the stream
+
+
+def open_decoder(stream: Opened, surfaces: Surfaces, notice: Callable[[str], None]) -> Decoder:
+    """NVDEC if it may take the stream. Otherwise software, with the reason passed to `notice`."""
+    if stream.file:
+        reason = "NVDEC does not take pictures"
+    elif stream.codec not in driver.CODECS:
+        reason = f"its codec is {stream.codec}, and NVDEC is used for H.264 and H.265"
+    elif stream.pixel_format not in _SAMPLE_BYTES or stream.width % 2 or stream.height % 2:
+        reason = f"its frames are {stream.width}x{stream.height} {stream.pixel_format}, and NVDEC is used for 4:2:0"
+    else:
+        try:
+            return Nvdec(stream, surfaces, notice)
+        except DeviceError as error:
+            reason = str(error)
+    notice(reason)
+    return SoftwareDecoder(stream, surfaces.keep_host)
+
+
+def prepare() -> None:
+    """Compile what a round needs, before any camera has to wait for that."""
+    rounds.callbacks()
+    rounds.run_round(0, 0)
+
+
+def decode_round(surfaces: Surfaces) -> None:
+    """Decode every packet that was sent since the last round."""
+    if surfaces.round:
+        rounds.run_round(*surfaces.round.buffer_info())
+        del surfaces.round[:]
+
+
+class Nvdec:
+    """One stream of one size. `decode_round` must come between `send` and `receive`."""
+
+    def __init__(self, stream: Opened, surfaces: Surfaces, notice: Callable[[str], None]) -> None:
+        self.concealed = 0
+        self._stream, self._surfaces, self._notice = stream, surfaces, notice
+        self._sample = sample = _SAMPLE_BYTES[stream.pixel_format or ""]
+        self._hardware: Hardware | None = Hardware(stream, sample, surfaces)
+        self._software: SoftwareDecoder | None = None
+        self._unproven: list[Packet | None] | None = []  # kept until the first frame, for software to start over with
+        self._fresh = True
+        # Of a 16-bit sample, the high byte is read.
+        pitch, luma = stream.width * sample, stream.width * stream.height * sample
+        self._offsets = sample - 1, luma + sample - 1, luma + 2 * sample - 1
+        levels = colour(stream.pixel_format or "", stream.colorspace, stream.color_range)
+        steps = (sample, 2 * sample, 2 * sample)
+        self._format = PixelFormat(stream.width, stream.height, steps, (pitch, pitch, pitch), 1, 1, *levels)
+
+    def send(self, packet: Packet | None) -> None:
+        if self._software:
+            self._software.send(packet)
+            return
+        if self._hardware is None:
+            if not (packet and packet.key):
+                return
+            self._hardware, self._unproven, self._fresh = Hardware(self._stream, self._sample, self._surfaces), [], True
+        if self._unproven is not None:
+            self._unproven.append(packet)
+        if packet is None:
+            self._hardware.send(b"", None)
+        elif self._fresh:
+            self._hardware.send(self._stream.headers + packet.data, packet.pts_us, restart=True)
+        else:
+            self._hardware.send(packet.data, packet.pts_us)
+        self._fresh = packet is None
+
+    def receive(self) -> list[Decoded]:
+        if self._software:
+            return self._software.receive()
+        if self._hardware is None:
+            raise DamagedError
+        try:
+            frames, concealed = self._hardware.receive()
+        except DeviceError as error:
+            if self._unproven is not None:
+                return self._fall_back(str(error))
+            self._hardware = None  # it has worked, so the fault is in the data; another starts at the next keyframe
+            raise DamagedError from None
+        if frames:
+            self._unproven = None
+        elif self._unproven and (self._fresh or len(self._unproven) > _PATIENCE):
+            return self._fall_back("it gives no frame")
+        self.concealed += concealed
+        first, second, third = self._offsets
+        return [
+            (pts_us, Picture((x.address + first, x.address + second, x.address + third), self._format, x))
+            for pts_us, x in frames
+        ]
+
+    def _fall_back(self, reason: str) -> list[Decoded]:
+        """Software takes over, from the first packet that NVDEC was given."""
+        self._notice(f"NVDEC refused it ({reason})")
+        self._hardware, self._software = None, SoftwareDecoder(self._stream, self._surfaces.keep_host)
+        packets, self._unproven = self._unproven, None
+        frames = []
+        for packet in packets or ():
+            try:
+                self._software.send(packet)
+                frames += self._software.receive()
+            except DamagedError:
+                self.concealed += 1
+        return frames
