@@ -14,6 +14,8 @@ from camloom.engine.profile import BatchProfile
 from camloom.graph import TensorSpec
 from camloom.ops._core.arrays import Tensor, borrow
 
+Sequel = Callable[[list[Any], int], Any]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -43,6 +45,14 @@ class Stage(NamedTuple):
     input: Tensor
     stream: int
     run: Callable[[int], list[Any]]
+    replay_then: Callable[[int, Sequel], Any] | None = None
+
+    def run_then(self, count: int, sequel: Sequel) -> Any:
+        """`sequel(run(count), stream)`. A back end may record its GPU work once for each size, and replay that.
+
+        So a sequel must queue the same work each time, without waiting, and its result must stay valid.
+        """
+        return self.replay_then(count, sequel) if self.replay_then else sequel(self.run(count), self.stream)
 
 
 class Backend(ABC):

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from camloom.engine.backend import Plan
+from camloom.engine.backend import Plan, Sequel
 from camloom.errors import ModelError, one_line
 from camloom.files import cache_dir
 from camloom.graph import TensorSpec
@@ -27,6 +27,8 @@ class Replayer:
         self.stream = torch.cuda.Stream(device)
         self._batched, self._sizes = plan.batched, plan.batch.buckets()
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
+        self._sequels: dict[tuple[int, Sequel], tuple[torch.cuda.CUDAGraph, Any]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
         self._forward: Forward = module.forward
         self._tuned = {plan.batch.opt, plan.batch.max} if plan.compile else set()
         self._code = module.forward.__code__ if plan.compile else None
@@ -37,9 +39,8 @@ class Replayer:
             ]
             if plan.compile:
                 self._compile(plan.batch.opt)
-            pool = torch.cuda.graph_pool_handle()
             for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
-                self._capture(size, pool)
+                self._capture(size)
         self.stream.synchronize()
         torch.cuda.empty_cache()
 
@@ -76,23 +77,35 @@ class Replayer:
         finally:
             torch.backends.cudnn.benchmark = before
 
-    def _capture(self, size: int, pool: Any) -> None:
+    def _capture(self, size: int) -> None:
         arguments = self._arguments(size)
         self._first_run(self._forward, arguments, size)  # a capture forbids planning
+        self._graphs[size] = self._record(lambda: list(self._forward(*arguments)))
+
+    def _record(self, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
         self.stream.synchronize()
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(pool, capture_error_mode="thread_local")
+        graph.capture_begin(self._pool, capture_error_mode="thread_local")
         try:
-            outputs = self._forward(*arguments)
+            return graph, work()
         finally:
             graph.capture_end()
-        self._graphs[size] = graph, list(outputs)
 
     def replay(self, count: int) -> list[torch.Tensor]:
         """Run the bucket that holds `count` on the current stream. The next replay of any bucket reuses the outputs."""
         graph, outputs = self._graphs[self._sizes[bisect_left(self._sizes, count)]]
         graph.replay()
         return outputs
+
+    def replay_then(self, count: int, sequel: Sequel) -> Any:
+        """`replay`, and then a graph of what `sequel` queues. The current stream must be ours."""
+        outputs, key = self.replay(count), (bisect_left(self._sizes, count), sequel)
+        if key not in self._sequels:
+            sequel(outputs, self.stream.cuda_stream)  # loads its kernels
+            self._sequels[key] = self._record(lambda: sequel(outputs, self.stream.cuda_stream))
+        graph, result = self._sequels[key]
+        graph.replay()
+        return result
 
     def run(self, tensors: list[torch.Tensor], batch: int) -> list[torch.Tensor]:
         """Copy in, replay and copy out on the caller's stream, in order with every other use of the buffers."""
@@ -123,6 +136,7 @@ class Replayer:
 
     def close(self) -> None:
         self.stream.synchronize()
+        self._sequels.clear()
         self._graphs.clear()
         if self._code:
             torch._dynamo.eval_frame.remove_from_cache(self._code)  # its cache would keep the weights alive

@@ -59,7 +59,8 @@ class Torch(Backend):
                 yield stage
             return
         with self._lock, torch.cuda.stream(replayer.stream):
-            yield Stage(borrow("input", replayer.inputs[0]), replayer.stream.cuda_stream, replayer.replay)
+            images = borrow("input", replayer.inputs[0])
+            yield Stage(images, replayer.stream.cuda_stream, replayer.replay, replayer.replay_then)
 
     def close(self) -> None:
         with self._lock:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from camloom.heads import Head
 from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import Place, Tensor, borrow
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
-from camloom.ops.letterbox.geometry import Placement, to_source
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.download import Download
+from camloom.pipeline.objects import objects_of
 from camloom.pipeline.results import Detection
 
 _BYTES_PER_SLOT = 24  # a box, a score and a class id
@@ -53,30 +52,18 @@ class Detector:
             self.detect([blank] * size)
 
     def detect(self, pictures: Sequence[Picture]) -> list[list[Detection]]:
-        model, count = self._model, len(pictures)
-        table = self._table.address if self._table else 0
+        model, table = self._model, self._table.address if self._table else 0
         with model.engine.staged() as stage:
             placements = write_pictures(pictures, model.recipe, stage.input, model.channels_last, stage.stream, table)
-            found = model.head.decode(stage.run(count), stage.stream if self._download else None)
-            arrays = [found.counts, found.boxes, found.scores, found.class_ids]
+            arrays = stage.run_then(len(pictures), self._decode)
             if self._download:
-                arrays = self._download.start(arrays, count, stage.stream)
-                del found  # the next batch, which is behind these copies in the stream, may have its memory
+                self._download.mark(stage.stream)
         if self._download:
             self._download.wait()
-        return self._objects(placements, *(np.asarray(array)[:count] for array in arrays))
+        return objects_of(placements, model.labels, arrays)
 
-    def _objects(
-        self, placements: list[Placement], counts: Any, boxes: Any, scores: Any, class_ids: Any
-    ) -> list[list[Detection]]:
-        """Python touches each object once, inside `map`."""
-        used = np.nonzero(np.arange(counts.max()) < counts[:, None])
-        corners = to_source(boxes[used], np.array(placements)[used[0]]).round(2)
-        visible = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])  # not wholly in the padding
-        images, slots = used[0][visible], used[1][visible]
-        ids = class_ids[images, slots].tolist()
-        rounded = scores[images, slots].astype(np.float64).round(6).tolist()
-        names = map(self._model.labels.__getitem__, ids)
-        objects = list(map(Detection, ids, names, rounded, corners[visible].tolist()))
-        ends = accumulate(np.bincount(images, minlength=len(counts)).tolist(), initial=0)
-        return [objects[start:end] for start, end in pairwise(ends)]
+    def _decode(self, outputs: list[Any], stream: int) -> list[Any]:
+        """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""
+        found = self._model.head.decode(outputs, stream if self._download else None)
+        arrays = [found.counts, found.boxes, found.scores, found.class_ids]
+        return self._download.start(arrays, stream) if self._download else list(map(np.asarray, arrays))

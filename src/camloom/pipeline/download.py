@@ -1,6 +1,5 @@
 """A few small arrays from a GPU to the host, with one wait."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,18 +20,18 @@ class Download:
             self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self._bytes = np.frombuffer(self._pinned, np.uint8, size)
 
-    def start(self, arrays: Sequence[Any], count: int, stream: int) -> list[Any]:
-        """Queue copies of the first `count` entries of contiguous arrays. They can be read after `wait`."""
+    def start(self, arrays: Sequence[Any], stream: int) -> list[Any]:
+        """Queue copies of contiguous arrays. They can be read after `mark` and `wait`."""
         runtime, views, at = self._cuda.runtime, [], 0
         for array in arrays:
             tensor = borrow("result", array)
-            shape = (count, *tensor.shape[1:])
-            size = math.prod(shape) * tensor.itemsize
-            views.append(np.ndarray(shape, tensor.dtype, self._bytes, at))  # raises if it does not fit
-            runtime.memcpyAsync(self._pinned.ptr + at, tensor.address, size, runtime.memcpyDeviceToHost, stream)
-            at += size
-        runtime.eventRecord(self._done.ptr, stream)
+            views.append(view := np.ndarray(tensor.shape, tensor.dtype, self._bytes, at))  # raises if it does not fit
+            runtime.memcpyAsync(self._pinned.ptr + at, tensor.address, view.nbytes, runtime.memcpyDeviceToHost, stream)
+            at += view.nbytes
         return views
+
+    def mark(self, stream: int) -> None:
+        self._cuda.runtime.eventRecord(self._done.ptr, stream)
 
     def wait(self) -> None:
         self._done.synchronize()

@@ -25,7 +25,8 @@ class Workers:
         if self._gpu is None:  # PyTorch spreads one run over all cores by itself
             count = min(cpu_count(), _MAX_CPU_WORKERS) if model.engine.backend == "onnxruntime" else 1
         detectors = [Detector(model) for _ in range(count)]
-        detectors[0].warm_up()
+        for detector in detectors[:1] if self._gpu is None else detectors:
+            detector.warm_up()
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
         self._finished = threading.Condition()

@@ -20,6 +20,7 @@ from camloom.video.software import SoftwareDecoder, keep_on_host
 
 _RESTARTS = 3  # in a row without progress, after which a file is taken to be what kills the reader
 _RESTART_PAUSE_S = 0.2
+_TALK_S = 0.05
 
 
 class Lane:
@@ -43,6 +44,7 @@ class Lane:
         self._surfaces: Any = None
         self._nvdec: Any = None  # the module, which needs CuPy
         self._closing = False
+        self._talk_due_s = 0.0
         self._link = Link()
         self._bell, self._ringer = socket.socketpair()
         self._ringer.setblocking(False)
@@ -109,6 +111,10 @@ class Lane:
         return self._nvdec.open_decoder(stream, self._surfaces, partial(self._on_software, camera))
 
     def _talk(self) -> None:
+        now = time.monotonic()
+        if now < self._talk_due_s and not self._commands and all(feed.reports for feed in self._feeds.values()):
+            return  # a system call would cost a turn at the GIL
+        self._talk_due_s = now + _TALK_S
         commands, self._commands = self._commands, []
         try:
             reports = self._link.exchange(commands)
@@ -164,6 +170,7 @@ class Lane:
         waiting = any(feed.reports for feed in self._feeds.values())
         if self._commands or (waiting and not self._inbox.wake_on_room(self._wake, taken)):
             return
+        self._talk_due_s = 0
         poller = select.poll()
         poller.register(self._bell, select.POLLIN)
         poller.register(self._link, select.POLLIN | (select.POLLOUT if self._link.sending else 0))
