@@ -3,9 +3,11 @@
 import argparse
 import json
 import resource
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,10 @@ import numpy as np
 from benchmarks import plain
 from benchmarks.common import CLIP, DETECTORS, Detector, hardware, steady_rate
 from camloom import Engine, Pipeline
+from camloom.video import nvdec
+from camloom.video.reader.demux import demux
+from camloom.video.sources import resolve
+from camloom.video.surfaces import Surfaces
 
 CAMERAS = 60
 MIB = 1 << 20
@@ -38,28 +44,43 @@ def repeated(clip: Path, times: int, target: Path) -> Path:
     return target
 
 
-def nvdec_rate(threads: int) -> float:
-    """NVDEC alone: packets in memory, and no one looks at the frames."""
+def nvdec_rate() -> float:
+    """NVDEC alone: packets in memory, and no one looks at the frames. The best of three ways to drive it."""
+    stream, *packets = demux(0, resolve(CLIP)[0])
+    nvdec.prepare()
+    rates = []
+    for decode, threads in ((_with_pynvvideocodec, 6), (_with_camloom, 3), (_with_camloom, 6)):
+        with ThreadPoolExecutor(threads) as pool:
+            runs = pool.map(partial(decode, stream, packets), [CAMERAS // threads] * threads)
+            rates.append(steady_rate([moment for times in runs for moment in times]))
+        show(f"({decode.__name__[6:]}, {threads} threads)", rates[-1])
+    return max(rates)
+
+
+def _with_pynvvideocodec(_: Any, packets: list[Any], cameras: int) -> list[float]:
     import PyNvVideoCodec as nvc
 
-    with av.open(str(CLIP)) as source:
-        converter = av.BitStreamFilterContext("h264_mp4toannexb", source.streams.video[0])
-        packets = [x for packet in source.demux(video=0) if packet.size for x in converter.filter(packet)]
+    cupy.cuda.Device(0).use()
+    stream, data, times = cupy.cuda.Stream(non_blocking=True), nvc.PacketData(), []
+    where = {"cudacontext": cupy.cuda.driver.ctxGetCurrent(), "cudastream": stream.ptr, "usedevicememory": True}
+    decoders = [nvc.CreateDecoder(gpuid=0, codec=nvc.cudaVideoCodec.H264, **where) for _ in range(cameras)]
+    for packet in packets:
+        data.bsl_data, data.bsl = np.frombuffer(packet.data, np.uint8).ctypes.data, len(packet.data)
+        for decoder in decoders:
+            times += [time.time()] * len(decoder.Decode(data))
+    stream.synchronize()
+    return times
 
-    def decode(cameras: int) -> list[float]:
-        cupy.cuda.Device(0).use()
-        stream, data, times = cupy.cuda.Stream(non_blocking=True), nvc.PacketData(), []
-        where = {"cudacontext": cupy.cuda.driver.ctxGetCurrent(), "cudastream": stream.ptr, "usedevicememory": True}
-        decoders = [nvc.CreateDecoder(gpuid=0, codec=nvc.cudaVideoCodec.H264, **where) for _ in range(cameras)]
-        for packet in packets:
-            data.bsl_data, data.bsl = packet.buffer_ptr, packet.size
-            for decoder in decoders:
-                times += [time.time()] * len(decoder.Decode(data))
-        stream.synchronize()
-        return times
 
-    with ThreadPoolExecutor(threads) as pool:
-        return steady_rate([moment for times in pool.map(decode, [CAMERAS // threads] * threads) for moment in times])
+def _with_camloom(stream: Any, packets: list[Any], cameras: int) -> list[float]:
+    surfaces, times = Surfaces(0, cupy.cuda.MemoryPool()), []
+    decoders = [nvdec.open_decoder(stream, surfaces, sys.exit) for _ in range(cameras)]
+    for packet in packets:
+        for decoder in decoders:
+            decoder.send(packet)
+        nvdec.decode_round(surfaces)
+        times += [time.time()] * sum(len(decoder.receive()) for decoder in decoders)
+    return times
 
 
 def network_rate(engine: Engine, seconds: float = 1.5) -> float:
@@ -134,9 +155,8 @@ def main() -> None:
         figures = measure(detector, Path(folder), arguments.repeats)
         for name, value in figures.items():
             show(name, value)
-        nvdec = max(nvdec_rate(threads) for threads in (6, 12))
-        show("NVDEC alone, frames/s", nvdec)
-        limit = min(nvdec, figures["network alone, frames/s"])
+        show("NVDEC alone, frames/s", decoding := nvdec_rate())
+        limit = min(decoding, figures["network alone, frames/s"])
         show("share of the lower limit, %", 100 * figures["camloom, frames/s"] / limit)
         show("the usual way, frames/s", usual_rate(detector, Path(folder) / "usual.jsonl"))
 

@@ -157,3 +157,12 @@ def test_an_explicit_choice_that_cannot_be_had_is_an_error(choice, message):
 def test_buckets():
     assert BatchProfile(1, 64, 64).buckets() == [1, 2, 4, 8, 12, 16, 24, 32, 48, 64]
     assert BatchProfile(3, 5, 10).buckets() == [4, 5, 8, 10]
+
+
+@gpu
+def test_sizes_that_there_is_no_time_to_plan_run_at_the_next_one(monkeypatch):
+    monkeypatch.setattr(needs.module("camloom.engine.replay"), "_PLANNING_S", 0)
+    with Engine.build(network(), (1, 32, 32), "torch", "cuda", "fp32", compile=False) as engine:
+        assert len(engine._backend._replayer._graphs) == 3
+        for batch in (1, 3, 9, 17, 32):
+            assert_right(engine, engine.run({"images": images(batch)}), images(batch))

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from camloom.graph import TensorSpec
 
 log = logging.getLogger("camloom")
 Forward = Callable[..., tuple[torch.Tensor, ...]]
+_PLANNING_S = 3.0
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
@@ -30,15 +32,17 @@ class Replayer:
         self._sequels: dict[tuple[int, Sequel], tuple[torch.cuda.CUDAGraph, Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._forward: Forward = module.forward
-        self._tuned = {plan.batch.opt, plan.batch.max} if plan.compile else set()
+        self._tuned: set[int] = set()
         self._code = module.forward.__code__ if plan.compile else None
         self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
-        with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32():
+        with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32(), ExitStack() as compiler:
             self.inputs = [
                 _buffer(spec, plan.shape(index, plan.batch.max), device, half) for index, spec in enumerate(plan.inputs)
             ]
             if plan.compile:
+                compiler.enter_context(_inductor())
                 self._compile(plan.batch.opt)
+            self._plan()
             for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
                 self._capture(size)
         self.stream.synchronize()
@@ -54,32 +58,37 @@ class Replayer:
         arguments = self._arguments(first := max(usual_size, sizes[0]))
         log.info("compiling the model; only the first start on a machine takes long")
         try:
-            with _inductor():
-                for argument, batched in zip(arguments, self._batched, strict=True):
-                    if batched and len(sizes) > 1:
-                        torch._dynamo.maybe_mark_dynamic(argument, 0)
-                compiled = torch.compile(self._forward, fullgraph=True)
-                self._first_run(compiled, arguments, first)
-                for size in sizes:  # a size that breaks one of Inductor's assumptions compiles again
-                    self._first_run(compiled, self._arguments(size), size)
+            for argument, batched in zip(arguments, self._batched, strict=True):
+                if batched and len(sizes) > 1:
+                    torch._dynamo.maybe_mark_dynamic(argument, 0)
+            compiled = torch.compile(self._forward, fullgraph=True)
+            with _cudnn(benchmark=True):  # timing its kernels takes seconds, so only these sizes get that
+                compiled(*arguments)
+                compiled(*self._arguments(sizes[-1]))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
             self.notices.append(f"torch.compile failed, so the model runs more slowly without it: {one_line(error)}")
         else:
-            self._forward, self._sizes = compiled, sizes
+            self._forward, self._sizes, self._tuned = compiled, sizes, {first, sizes[-1]}
 
-    def _first_run(self, forward: Forward, arguments: list[torch.Tensor], size: int) -> None:
-        """cuDNN plans a shape when it first sees it. Timing its kernels takes seconds, so only some sizes get that."""
-        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, size in self._tuned
-        try:
-            forward(*arguments)
-        finally:
-            torch.backends.cudnn.benchmark = before
+    def _plan(self) -> None:
+        """Run each size once, since a capture forbids cuDNN to plan.
+
+        For depthwise convolutions it compiles kernels, seconds for each size and at every start. So the sizes
+        that help most go first, and when time is up the rest are left to run as the next larger one.
+        """
+        sizes, deadline = self._sizes, time.monotonic() + _PLANNING_S
+        planned = self._tuned or {sizes[-1]}
+        while len(planned) < len(sizes) and (len(planned) < 3 or time.monotonic() < deadline):
+            size = _most_helpful(sizes, planned)
+            self._forward(*self._arguments(size))
+            planned = planned | {size}
+        self._sizes = sorted(planned)
 
     def _capture(self, size: int) -> None:
         arguments = self._arguments(size)
-        self._first_run(self._forward, arguments, size)  # a capture forbids planning
+        self._forward(*arguments)
         self._graphs[size] = self._record(lambda: list(self._forward(*arguments)))
 
     def _record(self, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
@@ -142,6 +151,15 @@ class Replayer:
             torch._dynamo.eval_frame.remove_from_cache(self._code)  # its cache would keep the weights alive
 
 
+def _most_helpful(sizes: list[int], planned: set[int]) -> int:
+    """The size that saves the most padding, summed over all sizes, each relative to itself."""
+
+    def padding(extra: int) -> float:
+        return sum(min(x for x in (*planned, extra) if x >= size) / size for size in sizes)
+
+    return min((size for size in sizes if size not in planned), key=padding)
+
+
 def _buffer(spec: TensorSpec, shape: tuple[int, ...], device: torch.device, half: bool) -> torch.Tensor:
     """An input in the form that the first convolution wants, so that no pass is spent on converting it."""
     dtype = getattr(torch, spec.dtype.name)
@@ -152,14 +170,21 @@ def _buffer(spec: TensorSpec, shape: tuple[int, ...], device: torch.device, half
     return torch.empty(shape, dtype=dtype, device=device, memory_format=layout).zero_()
 
 
-@contextmanager
-def exact_float32() -> Iterator[None]:
+def exact_float32() -> AbstractContextManager[None]:
     """cuDNN would otherwise round float32 convolutions to TF32's ten bits."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    return _cudnn(allow_tf32=False)
+
+
+@contextmanager
+def _cudnn(**flags: bool) -> Iterator[None]:
+    before = {name: getattr(torch.backends.cudnn, name) for name in flags}
     try:
+        for name, value in flags.items():
+            setattr(torch.backends.cudnn, name, value)
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        for name, value in before.items():
+            setattr(torch.backends.cudnn, name, value)
 
 
 @contextmanager
