@@ -46,3 +46,19 @@ def assert_same(result, expected, **tolerances):
             np.testing.assert_allclose(actual, values, atol=tolerances[name], rtol=1e-6, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, values, err_msg=name)
+
+
+STORAGES = ["plain", "strided", "channels_last", "unaligned", "reversed"]
+
+
+def stored(array, storage, device):
+    """The same values, laid out in memory in one of STORAGES."""
+    if storage == "strided":
+        return spaced(array, device)
+    if storage == "channels_last" and array.ndim > 2:
+        return np.moveaxis(put(np.moveaxis(array, -3, -1).copy(), device), -1, -3)
+    if storage == "unaligned":
+        return put(np.append(np.full(1, np.nan, array.dtype), array), device)[1:].reshape(array.shape)
+    if storage == "reversed":
+        return put(np.flip(array).copy(), device)[(slice(None, None, -1),) * array.ndim]
+    return put(array, device)

@@ -132,3 +132,37 @@ def test_an_input_size_that_the_model_cannot_take():
 def test_a_plate_reader_is_no_detector(head):
     with pytest.raises(CamloomError, match=f"head {head} does not fit"):
         Pipeline(data("models/lprnet_batch4.onnx"), head, device="cpu")
+
+
+def table(rows, row):
+    return np.tile(np.float32(row), (1, rows, 1))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "name"),
+    [
+        ({"y": table(300, [10, 20, 30, 60, 0.5, 3])}, "end2end"),
+        ({"y": table(8400, [50, 20, 70, 60, 0.5, 3])}, "deepstream-yolo"),
+        ({"y": table(8400, [60, 40, 20, 40, 0.5, 3])}, "deepstream-yolo-centers"),
+        ({"y": table(8400, [60, 40, 20, 40, 1, 3, 0.5])}, "deepstream-yolo-objectness"),
+        ({"classes": table(9, [3]), "boxes": table(9, [6, 4, 2, 4]), "scores": table(9, [0.5])}, "deepstream-yolo"),
+        ({"prob": np.float32([1, 9, 9, 4, 4, 0.5, 3, *[0] * 37994]).reshape(1, -1, 1, 1)}, "tensorrtx"),
+        ({"prob": np.float32([[1, 4, 4, 9, 9, 0.5, 3, *[0] * 89994]])}, "tensorrtx-yolov8"),
+    ],
+)
+def test_exports_that_have_picked_their_classes(outputs, name):
+    given = Sample(outputs, (64, 96), {})
+    kind = choose_head(None, given)
+    found = kind(given, Limits(0.25, 0.45, 9)).decode(list(outputs.values()), None)
+    assert (kind.name, found.class_ids[0, 0], found.scores[0, 0]) == (name, 3, 0.5)
+
+
+def test_six_columns_may_be_one_class_or_a_class_id():
+    raw, picked = (Sample({"y": table(378, [9, 9, 20, 20, 0.5, last])}, (64, 96), {}) for last in (0.99, 0))
+    assert choose_head(None, raw).name == "yolov5"
+    with pytest.raises(CamloomError, match="these classes are fractions; use head yolov5"):
+        choose_head("deepstream-yolo", raw)
+    with pytest.raises(CamloomError, match="name one of yolov5, end2end"):
+        choose_head(None, picked)
+    with pytest.raises(CamloomError, match=r"\[1, 10, 7\]: it needs \[batch, boxes, 6\]"):
+        choose_head("deepstream-yolo", sample((1, 10, 7)))

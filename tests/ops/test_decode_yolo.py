@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from camloom import CamloomError, ops
 from camloom.ops.decode_yolo import reference
+from camloom.ops.decode_yolo.layouts import BUFFERS, TABLES
 from tests.arrays import KINDS, assert_same, get, put, spaced
 from tests.needs import DEVICES
 
@@ -72,6 +73,97 @@ def test_thresholds_for_more_classes_than_one_upload_holds(device):
     assert get(result.class_ids)[0, :2].tolist() == [1202, -1]
 
 
+def records(seed, batch, rows, columns, corners, poison=False):
+    rng = np.random.default_rng(seed)
+    table = np.round(rng.random((batch, rows, columns), np.float32) * 64) / 64
+    table[..., :4] = rng.uniform(5, 90, (batch, rows, 4))
+    table[..., 2:4] += table[..., :2] * corners
+    table[..., 5] = rng.integers(-1, 4, (batch, rows))
+    spots = rng.random(table.shape) < poison * 0.3 / columns
+    table[spots] = rng.choice([np.nan, np.inf, -np.inf, 6e4], spots.sum())
+    return table
+
+
+def counted(table, counts):
+    flat = table.reshape(len(table), table.shape[1] * table.shape[2])
+    return np.column_stack([np.resize(np.float32(counts), len(table)), flat])
+
+
+@on_devices
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 2**16),
+    layout=st.sampled_from([*TABLES, *BUFFERS, "three arrays"]),
+    batch=st.integers(0, 3),
+    rows=st.sampled_from([0, 1, 129, 1000]),
+    dtype=st.sampled_from(["f4", "f2"]),
+    strided=st.booleans(),
+    poison=st.booleans(),
+    score_threshold=st.sampled_from([0.001, 0.5]),
+    extras=st.sampled_from(
+        [{}, {"agnostic": True}, {"classes": [0, 2]}, {"class_thresholds": {0: 0.9, 1: 0.1}}, {"num_classes": 2}]
+    ),
+)
+def test_records_equal_the_reference(device, seed, layout, batch, rows, dtype, strided, poison, extras, **options):
+    columns, corners = TABLES.get(layout, (6 + seed % 2 * 32 * (layout in BUFFERS), BUFFERS.get(layout, False)))
+    output = records(seed, batch, rows, columns, corners, poison).astype(dtype)
+    move = spaced if strided else put
+    if layout in BUFFERS:
+        output = counted(output, np.roll([rows // 2, 1500, np.nan, -3, 2.5], seed)).astype(dtype)
+        options["record_size"] = None if rows == 1000 else columns
+    if layout == "three arrays":
+        layout, output = "deepstream-yolo", [output[..., :4], output[..., 4:5], output[..., 5:]]
+    placed = [move(array, device) for array in output] if isinstance(output, list) else move(output, device)
+    expected = reference.decode_yolo(output, layout, **options, **extras)
+    assert_same(ops.decode_yolo(placed, layout, **options, **extras), expected)
+
+
+@on_devices
+@pytest.mark.parametrize(
+    ("layout", "row"),
+    [
+        ("end2end", [10, 20, 30, 60, 0.5, 3]),
+        ("deepstream-yolo", [10, 20, 30, 60, 0.5, 3]),
+        ("deepstream-yolo-centers", [20, 40, 20, 40, 0.5, 3]),
+        ("deepstream-yolo-objectness", [20, 40, 20, 40, 1, 3, 0.5]),
+        ("tensorrtx", [20, 40, 20, 40, 0.5, 3]),
+        ("tensorrtx", [20, 40, 20, 40, 0.5, 3] + [np.nan] * 32),
+        ("tensorrtx-yolov8", [10, 20, 30, 60, 0.5, 3] + [0] * 84),
+    ],
+)
+def test_the_same_object_in_each_layout(device, layout, row):
+    output = np.tile(np.float32(row), (1, 1000, 1))  # stale beyond the count
+    output = counted(output, 2)[..., None, None] if layout in BUFFERS else output[:, :2]
+    result = ops.decode_yolo(put(output, device), layout)
+    assert get(result.counts).tolist() == [2 if layout == "end2end" else 1]
+    found = [get(array)[0, 0].tolist() for array in (result.boxes, result.scores, result.class_ids, result.indices)]
+    assert found == [[10, 20, 30, 60], 0.5, 3, 0]
+
+
+@on_devices
+def test_a_count_beyond_the_buffer_reads_only_the_buffer(device):
+    table = np.zeros((2, 1000, 6), np.float32)
+    table[..., 0], table[..., 2:5] = 10 * np.arange(1000), 1
+    result = ops.decode_yolo(put(counted(table, [1500, 7]), device), "tensorrtx", max_detections=2000)
+    assert get(result.counts).tolist() == [1000, 7]
+
+
+@on_devices
+def test_a_class_beyond_num_classes_is_dropped(device):
+    output = np.float32([[[0, 0, 9, 9, 0.9, 5], [0, 0, 9, 9, 0.8, 1]]])
+    assert get(ops.decode_yolo(put(output, device), "deepstream-yolo", num_classes=2).indices)[0, :2].tolist() == [
+        1,
+        -1,
+    ]
+
+
+@on_devices
+def test_three_arrays_may_differ_in_dtype(device):
+    arrays = np.float16([[[20, 40, 20, 40]]]), np.float32([[[0.5]]]), np.int64([[4097]])
+    result = ops.decode_yolo([put(array, device) for array in arrays], "deepstream-yolo")
+    assert (get(result.boxes)[0, 0].tolist(), get(result.class_ids)[0, 0]) == ([10, 20, 30, 60], 4097)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_gives_the_kind_it_got(kind):
     output = raw_output(0, "yolov8", 2, (64, 64), 5)
@@ -90,6 +182,12 @@ def test_gives_the_kind_it_got(kind):
         ((1, 3549, 85), "yolox", {}, "input_size is None"),
         ((1, 3549, 85), "yolox", {"input_size": 640}, r"3549 rows, but input_size \(640, 640\) gives 8400"),
         ((1, 10, 7), "yolov5", {"num_classes": 3}, "num_classes is 3; it must be an integer from 1 to 2"),
+        ((1, 10, 7), "end2end", {}, r"float32\[1, 10, 7\]; its shape must be \[B,N,6\]"),
+        ((1, 10, 7), "deepstream-yolo", {}, r"float32\[1, 10, 7\]; its shape must be \[B,N,6\]"),
+        ((1, 6000), "tensorrtx", {}, "a count and then 1000 records"),
+        ((1, 6001), "tensorrtx", {"record_size": 7}, "records of record_size"),
+        ((1, 6001, 2), "tensorrtx", {}, r"\[B,L\] or \[B,L,1,1\]"),
+        ((1, 10, 7), "yolov5", {"record_size": 7}, "only the tensorrtx layouts"),
         ((1, 10, 7), "yolov5", {"classes": ["person"]}, "an entry of classes is 'person'"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from camloom import CamloomError, ops
 from camloom.ops.nms import reference
-from tests.arrays import KINDS, assert_same, get, put, spaced
+from tests.arrays import assert_same, get, put, spaced
 from tests.needs import DEVICES
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
@@ -103,16 +103,6 @@ def test_limits_are_inclusive(device):
 def test_rows_that_are_not_finite_are_ignored(device):
     boxes = [(0, 0, 9, 9), (0, 0, 9, 9), (0, np.nan, 9, 9), (0, 0, np.inf, 9), (0, 0, 9, 9)]
     assert kept(device, boxes, [np.nan, np.inf, 1, 1, 0.1], iou_threshold=0.5) == [4]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_gives_the_kind_it_got_and_reuses_out(kind):
-    first, second = ([put(x, kind) for x in scene(seed, 2, 50)] for seed in (3, 4))
-    result = ops.nms(*first, iou_threshold=0.5)
-    indices = result.indices
-    assert type(indices) is type(first[0])
-    assert ops.nms(*second, iou_threshold=0.5, out=result).indices is indices
-    assert_same(result, reference.nms(*scene(4, 2, 50), iou_threshold=0.5))
 
 
 @on_devices

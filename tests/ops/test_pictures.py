@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from camloom import ops
+from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import borrow
 from camloom.ops.letterbox import reference
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
-from camloom.ops.letterbox.geometry import place, to_source
+from camloom.ops.letterbox.geometry import place
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.pipeline.objects import objects_of
 from tests.arrays import get, put
 from tests.needs import DEVICES
 
@@ -113,16 +116,24 @@ def test_padding_is_normalised_like_a_pixel(device):
     assert actual[:, 1, 0] == pytest.approx((-10, -2.5, 0))
 
 
+def to_source(points, source, side, fit, device="cpu"):
+    image = put(np.zeros(source[::-1], np.uint8), device)
+    resized = ops.letterbox(image, side, source="gray", fit=fit)
+    return get(resized.to_source(put(np.array([points], np.float32), device)))[0].tolist()
+
+
 def test_padding_is_computed_once():
     placement = place(3775, 1571, 1280, 1280, "center")
     assert (placement.height, placement.top) == (533, 373)
-    assert to_source([0, 373, 1280, 373 + 533], placement).tolist() == [0, 0, 3775, 1571]
+    assert to_source([0, 373, 1280, 373 + 533], (3775, 1571), 1280, "center") == [0, 0, 3775, 1571]
 
 
 def test_padding_is_whole_pixels_for_boxes_and_keypoints_alike():
     placement = place(998, 483, 320, 320, "center")
     assert placement.top == 82
-    assert to_source([50, 100], placement).tolist() == to_source([50, 100, 80, 120], placement).tolist()[:2]
+    assert (
+        to_source([50, 100], (998, 483), 320, "center") == to_source([50, 100, 80, 120], (998, 483), 320, "center")[:2]
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,5 +144,9 @@ def test_padding_is_whole_pixels_for_boxes_and_keypoints_alike():
         ("center", (100, 300, 200, 500.4), [300, 480, 600, 1080]),
     ],
 )
-def test_boxes_map_back(fit, box, expected):
-    assert to_source(box, place(1920, 1080, 640, 640, fit)).tolist() == expected
+@on_devices
+def test_boxes_map_back(device, fit, box, expected):
+    assert to_source(box, (1920, 1080), 640, fit, device) == expected
+    arrays = [np.ones(1, "i4"), np.array([[box]], "f4"), np.ones((1, 1), "f4"), np.zeros((1, 1), "i4")]
+    (objects,) = objects_of([place(1920, 1080, 640, 640, fit)], Labels(), arrays)
+    assert [found.box for found in objects] == ([expected] if expected[3] > expected[1] else [])

@@ -2,10 +2,38 @@
 
 from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.records import (
+    DeepStreamYolo,
+    DeepStreamYoloCenters,
+    DeepStreamYoloObjectness,
+    End2End,
+    Tensorrtx,
+    TensorrtxYolov8,
+)
 from camloom.heads.yolo import Yolov5, Yolov8, Yolox
 
-HEADS: dict[str, type[Head]] = {head.name: head for head in (Yolov5, Yolov8, Yolox)}
-_SAME_AS = {"yolov9": "yolov8", "yolo11": "yolov8", "yolov11": "yolov8", "yolo12": "yolov8", "yolov12": "yolov8"}
+HEADS: dict[str, type[Head]] = {
+    head.name: head
+    for head in (
+        Yolov5,
+        Yolov8,
+        Yolox,
+        End2End,
+        DeepStreamYolo,
+        DeepStreamYoloCenters,
+        DeepStreamYoloObjectness,
+        Tensorrtx,
+        TensorrtxYolov8,
+    )
+}
+_SAME_AS = {
+    "yolov10": "end2end",
+    "yolov9": "yolov8",
+    "yolo11": "yolov8",
+    "yolov11": "yolov8",
+    "yolo12": "yolov8",
+    "yolov12": "yolov8",
+}
 
 __all__ = ["HEADS", "Head", "Limits", "Sample", "choose_head", "head_named"]
 
@@ -23,7 +51,7 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
     if name is not None:
         head = head_named(name)
         misfit = head.misfit(sample)
-        if misfit is None and (head in recognised or not recognised):
+        if misfit is None and (head in recognised or not (head.plain and any(other.plain for other in recognised))):
             return head
         advice = f"use head {recognised[0].name}" if recognised else "check the model and its export"
         raise ModelError(f"head {name} does not fit the model, which gives {sample}: {misfit or head.needs}; {advice}")

@@ -32,6 +32,7 @@ class Head(ABC):
     name: ClassVar[str]
     needs: ClassVar[str]  # its outputs, for messages
     recipe: ClassVar[Recipe]  # its family's preprocessing
+    plain: ClassVar[bool] = False  # whether shapes alone tell it from other plain heads
     class_count: int | None
 
     @abstractmethod

@@ -11,6 +11,7 @@ from camloom.ops.letterbox.batch import Recipe
 
 class _Yolo(Head):
     recipe = Recipe("rgb", "center", scale=1 / 255)
+    plain = True
     row_axis: ClassVar[int] = 1
     leading: ClassVar[int] = 5  # columns before the class scores
     anchors: ClassVar[int] = 1  # rows for each grid cell

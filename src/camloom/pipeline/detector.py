@@ -9,7 +9,7 @@ import numpy as np
 from camloom.engine import Engine
 from camloom.heads import Head
 from camloom.heads.labels import Labels
-from camloom.ops._core.arrays import Place, Tensor, borrow
+from camloom.ops._core.arrays import Place
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.download import Download
@@ -37,22 +37,21 @@ class Detector:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._download: Download | None = None
-        self._table: Tensor | None = None
+        batch = model.engine.batch.max
+        with model.engine.staged() as stage:
+            self._table = Place(stage.input, stage.stream or None).empty((batch * ROW_BYTES,), "uint8")
         if (gpu := model.engine.gpu) is not None:
-            batch = model.engine.batch.max
             self._download = Download(gpu, batch * (4 + _BYTES_PER_SLOT * model.max_detections))
-            with model.engine.staged() as stage:
-                self._table = Place(stage.input, stage.stream).empty((batch * ROW_BYTES,), "uint8")
 
     def warm_up(self) -> None:
         """Compile every kernel and take all the memory that any batch will need, before a camera has to wait."""
-        engine, pixel = self._model.engine, self._table or borrow("pixel", np.zeros(1, np.uint8))
+        engine, pixel = self._model.engine, self._table
         blank = Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)
         for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
             self.detect([blank] * size)
 
     def detect(self, pictures: Sequence[Picture]) -> list[list[Detection]]:
-        model, table = self._model, self._table.address if self._table else 0
+        model, table = self._model, self._table.address
         with model.engine.staged() as stage:
             placements = write_pictures(pictures, model.recipe, stage.input, model.channels_last, stage.stream, table)
             arrays = stage.run_then(len(pictures), self._decode)

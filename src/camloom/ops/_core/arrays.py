@@ -3,6 +3,7 @@
 Kernels on both devices take an address and strides, so no input is copied to suit them.
 """
 
+import math
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -40,6 +41,36 @@ class Tensor:
     @property
     def contiguous(self) -> bool:
         return self.native.is_contiguous() if self.library == "torch" else self.native.flags.c_contiguous
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def is_packed(self, order: Sequence[int]) -> bool:
+        """Whether these axes, slowest first, follow each other in memory without a gap."""
+        step = 1
+        for axis in reversed(order):
+            if self.shape[axis] > 1 and self.strides[axis] != step:
+                return False
+            step *= self.shape[axis]
+        return True
+
+    def packed_order(self) -> tuple[int, ...] | None:
+        """The order in which all axes are packed, if there is one."""
+        order = tuple(range(len(self.shape)))
+        if not self.size or self.is_packed(order):
+            return order
+        order = tuple(sorted(order, key=lambda axis: -self.strides[axis]))
+        return order if self.is_packed(order) else None
+
+    def overlaps(self, other: "Tensor") -> bool:
+        (start, end), (other_start, other_end) = self._extent(), other._extent()
+        return bool(self.size and other.size) and start < other_end and other_start < end
+
+    def _extent(self) -> tuple[int, int]:
+        spans = [(size - 1) * stride * self.itemsize for size, stride in zip(self.shape, self.strides, strict=True)]
+        before, after = sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+        return self.address + before, self.address + after + self.itemsize
 
     @property
     def device(self) -> str:
@@ -158,8 +189,12 @@ class Place:
             raise ArgumentError(f"{name} is on {tensor.device}; it must be on {here}, like the first array")
         return tensor
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
-        """A new contiguous array, from the caller's own allocator so that its graph capture sees it."""
+    def empty(self, shape: Sequence[int], dtype: str, order: Sequence[int] = ()) -> Tensor:
+        """A new array, packed in `order`, from the caller's own allocator so that its graph capture sees it."""
+        if list(order) != sorted(order):
+            packed = self.empty([shape[axis] for axis in order], dtype).native
+            axes = [order.index(axis) for axis in range(len(order))]
+            return _view("", packed.permute(axes) if self.library == "torch" else packed.transpose(axes))
         with self._current():
             if self.library == "torch":
                 torch = sys.modules["torch"]

@@ -1,10 +1,11 @@
 """Checks of scalar arguments."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from camloom.errors import ArgumentError
+from camloom.errors import ArgumentError, quoted, suggest
 
 INT32_MAX = 2**31 - 1
 FLOAT32_MAX = 3.4028234663852886e38
@@ -30,3 +31,9 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         limits = "" if math.isinf(low) and math.isinf(high) else f" from {low:g} to {high:g}"
         raise ArgumentError(f"{name} is {value!r}; it must be a number{limits}")
     return float(value) if abs(float(value)) <= FLOAT32_MAX else math.copysign(math.inf, value)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ArgumentError(f"{name} is {quoted(value)}; {suggest(str(value), allowed)}")
+    return value

@@ -38,4 +38,52 @@ CAMLOOM_INLINE void store(f16& target, float value) {
   target.bits = bits;
 }
 
+// The remainder of `rest` by `size`. The quotient stays in `rest`.
+CAMLOOM_INLINE u64 split(u64& rest, u64 size) {
+  const u64 quotient = (rest | size) >> 32 ? rest / size : u32(rest) / u32(size), remainder = rest - quotient * size;
+  rest = quotient;
+  return remainder;
+}
+
+// The widest load or store that a thread can make.
+template <class T>
+struct alignas(16) Pack {
+  static constexpr int kSize = 16 / sizeof(T);
+  T at[kSize];
+
+  CAMLOOM_INLINE static Pack load(const T* from) {
+    const uint4 bits = *(const uint4*)from;
+    Pack pack;
+    memcpy(&pack, &bits, 16);
+    return pack;
+  }
+  CAMLOOM_INLINE void save(T* to) const {
+    uint4 bits;
+    memcpy(&bits, this, 16);
+    *(uint4*)to = bits;
+  }
+};
+
+// Unlike fmaxf, this passes NaN on.
+CAMLOOM_INLINE float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+#else
+  return b > a || b != b ? b : a;
+#endif
+}
+
+template <class T>
+CAMLOOM_INLINE T warp_max(T value) {
+  for (int step = 16; step > 0; step /= 2) value = max(value, __shfl_xor_sync(kWholeWarp, value, step));
+  return value;
+}
+
+CAMLOOM_INLINE float warp_sum(float value) {
+  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
 }  // namespace camloom

@@ -49,6 +49,16 @@ def pointer(_context: Any, address: Any, like: Any) -> Any:
 
 
 @intrinsic
+def untyped(_context: Any, address: Any) -> Any:
+    """`address` as a void pointer, for `numba.carray` to see records at."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
 def advance(_context: Any, base: Any, count: Any) -> Any:
     """Pointer arithmetic, in elements."""
 

@@ -24,6 +24,7 @@ except ImportError as missing:
     raise DeviceError(f"the array is on a GPU, but CuPy is not installed; {INSTALL_CUDA}") from missing
 
 SUFFIX = {"float32": "f32", "float16": "f16", "uint8": "u8"}
+PACK = {"float32": 4, "float16": 8}  # elements in 16 bytes
 _CODES = {"int": "i", "i64": "q", "float": "f", "u8": "B"}
 _LOADING = threading.Lock()
 Size = int | tuple[int, int, int]
@@ -77,7 +78,8 @@ class Kernel:
         self._functions: dict[tuple[int, str], int] = {}
         self._fields: list[str] = []
         layout = ""
-        body = re.sub(r"//.*", "", read_source(self._path).split(f"struct {arguments} {{")[1].split("};")[0])
+        self._source = read_source(self._path)
+        body = re.sub(r"//.*", "", self._source.split(f"struct {arguments} {{")[1].split("};")[0])
         for kind, star, names in re.findall(r"(\w+)(\*?) ([^;*]+);", body.replace("const ", "")):
             for field, length in re.findall(r"(\w+)(?:\[(\d+)\])?", names):
                 code = "P" if star else _CODES[kind]
@@ -85,6 +87,10 @@ class Kernel:
                 layout += f"0{code}{int(length) * struct.calcsize(code)}s" if length else code
                 self._fields.append(field)
         self._layout = struct.Struct(layout + "0P")
+
+    def constant(self, name: str) -> int:
+        """The value of a `constexpr int` in the source."""
+        return int(re.findall(rf"constexpr int {name} = (\d+);", self._source)[0])
 
     def launch(self, gpu: int, stream: int, grid: Size, block: Size, variant: str = "", /, **arguments: Any) -> None:
         """Queue the kernel. Arguments that its struct lacks are ignored, so that kernels can share one set."""

@@ -1,5 +1,6 @@
 """Results of fixed capacity, new or reused through `out=`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -26,16 +27,18 @@ class Result:
         return f"{type(self).__name__}({arrays})"
 
 
-def output(place: Place, name: str, out: Any, shape: tuple[int, ...], dtype: str) -> Tensor:
-    """A new array, or `out` once it is known to fit."""
+def output(
+    place: Place, name: str, out: Any, shape: tuple[int, ...], dtype: str, order: Sequence[int] | None = None
+) -> Tensor:
+    """A new array, or `out` once it is known to fit. With an `order`, that may be packed in it or be contiguous."""
     if out is None:
-        return place.empty(shape, dtype)
+        return place.empty(shape, dtype, order or ())
     tensor = place.borrow(name, out)
     if tensor.shape != shape or tensor.dtype != dtype:
         raise ArgumentError(f"{name} is {tensor}; it must be {dtype}{list(shape)}")
     frozen = tensor.library == "numpy" and not tensor.native.flags.writeable
     copied = isinstance(out, type(tensor.native)) and tensor.native is not out
-    if frozen or copied or not tensor.contiguous:
+    if frozen or copied or not (tensor.contiguous or (order and tensor.is_packed(order))):
         raise ArgumentError(f"{name} is strided, unaligned or read-only; it must be contiguous and writable")
     return tensor
 

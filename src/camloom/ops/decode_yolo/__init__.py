@@ -8,7 +8,6 @@ from typing import Any
 
 from camloom.errors import ArgumentError
 from camloom.ops._core import checks
-from camloom.ops._core.arrays import Place
 from camloom.ops._core.results import Result, result, scratch
 from camloom.ops.decode_yolo.layouts import describe
 from camloom.ops.nms import suppression_areas, suppression_limits
@@ -39,6 +38,7 @@ def decode_yolo(
     classes: Iterable[int] | None = None,
     agnostic: bool = False,
     num_classes: int | None = None,
+    record_size: int | None = None,
     out: Detections | None = None,
     stream: Any = None,
 ) -> Detections:
@@ -47,13 +47,15 @@ def decode_yolo(
     A row takes its best class, the first of equals. Where it has an objectness, its score is the product, and
     both must reach the threshold. `class_thresholds` overrides `score_threshold` for some classes, `classes`
     keeps only those, and `agnostic` lets different classes suppress each other. `num_classes` is for outputs
-    with mask or keypoint columns after the classes. Only `yolox` needs `input_size`, as (height, width).
+    with mask or keypoint columns after the classes; where rows carry a class id, it drops those beyond it. Only
+    `yolox` needs `input_size`, as (height, width). `end2end` is not suppressed again.
     The caller owns the result, and may pass it as `out` to a later call of the same sizes.
     """
-    first, rows = describe(output, layout, input_size, num_classes)
-    place = Place(first, stream)
-    batch = first.shape[0]
+    place, tensors, rows = describe(output, layout, input_size, num_classes, record_size, stream)
+    batch, dtype = tensors[0].shape[0], tensors[0].dtype
     limits = suppression_limits(rows.rows, iou_threshold, max_detections, agnostic)
+    if layout == "end2end":
+        limits["iou_threshold"] = math.inf
     table, other = _thresholds(score_threshold, class_thresholds, classes)
     slots = (batch, limits["capacity"])
     detections, outputs = result(
@@ -72,11 +74,11 @@ def decode_yolo(
     if place.gpu is None:
         from camloom.ops.decode_yolo import cpu
 
-        cpu.decode_yolo(rows, first.dtype, table.tobytes(), arguments)
+        cpu.decode_yolo(rows, dtype, table.tobytes(), arguments)
     else:
         from camloom.ops.decode_yolo import cuda
 
-        cuda.decode_yolo(place.gpu, place.stream, rows, first.dtype, table.tobytes(), arguments)
+        cuda.decode_yolo(place.gpu, place.stream, rows, dtype, table.tobytes(), arguments)
     return detections
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from camloom.ops._core.cpu import ELEMENT, F32, advance, finite, inline, kernel, pointer, spread, widen
-from camloom.ops.decode_yolo.layouts import Rows
+from camloom.ops.decode_yolo.layouts import Records, Rows
 from camloom.ops.nms.cpu import Suppression, offer, suppress
 
 _TILE = 2048  # rows whose running maxima stay in the first-level cache
 _HALF = np.float32(0.5)
 
 
-def decode_yolo(rows: Rows, dtype: str, thresholds: bytes, arguments: dict[str, Any]) -> None:
+def decode_yolo(rows: Rows | Records, dtype: str, thresholds: bytes, arguments: dict[str, Any]) -> None:
     ctypes.memmove(arguments["thresholds"], thresholds, len(thresholds))
     limits = (
         arguments["thresholds"],
@@ -22,8 +22,46 @@ def decode_yolo(rows: Rows, dtype: str, thresholds: bytes, arguments: dict[str, 
         np.float32(arguments["lowest_threshold"]),
     )
     batch = arguments["batch"]
-    cost = batch * rows.rows * (16 if rows.objectness_data else rows.score_count)
-    spread(_decode, batch, cost, rows, ELEMENT[dtype], limits, Suppression.of(arguments))
+    decode = _decode if isinstance(rows, Rows) else _decode_records
+    cost = rows.score_count if isinstance(rows, Rows) and not rows.objectness_data else 16
+    spread(decode, batch, batch * rows.rows * cost, rows, ELEMENT[dtype], limits, Suppression.of(arguments))
+
+
+@kernel
+def _decode_records(start: int, stop: int, rows: Any, element: Any, limits: Any, job: Any) -> None:
+    for image in range(start, stop):
+        found = np.int64(0)
+        count = widen(pointer(rows.count_data, element)[image * rows.box_image]) if rows.count_data else np.inf
+        for row in range(rows.rows):
+            if not row + 1 <= count:
+                break
+            at, step = image * rows.box_image + row * rows.box_row, rows.box_column
+            score = ceiling = widen(pointer(rows.score_data, element)[image * rows.score_image + row * rows.score_row])
+            if rows.objectness_data:
+                ceiling = widen(pointer(rows.objectness_data, element)[at])
+                score *= ceiling
+            label = widen(pointer(rows.class_data, element)[image * rows.class_image + row * rows.class_row])
+            if not (score >= limits[3] and 0 <= label < rows.class_count):
+                continue
+            threshold = pointer(limits[0], F32)[int(label)] if label < limits[1] else limits[2]
+            if score >= threshold and ceiling >= threshold:
+                fields = advance(pointer(rows.box_data, element), at)
+                box = widen(fields[0]), widen(fields[step]), widen(fields[2 * step]), widen(fields[3 * step])
+                found = offer(
+                    job,
+                    image,
+                    found,
+                    row,
+                    score,
+                    int(label),
+                    box if rows.corners else _corners(box[0], box[1], box[2], box[3]),
+                )
+        suppress(job, image, found)
+
+
+@inline
+def _corners(x: Any, y: Any, width: Any, height: Any) -> Any:
+    return x - width * _HALF, y - height * _HALF, x + width * _HALF, y + height * _HALF
 
 
 @kernel
@@ -85,8 +123,7 @@ def _decode_row(rows: Any, element: Any, limits: Any, job: Any, image: int, row:
             np.exp(width) * stride,
             np.exp(height) * stride,
         )
-    corners = x - width * _HALF, y - height * _HALF, x + width * _HALF, y + height * _HALF
-    return offer(job, image, found, row, score, label, corners)
+    return offer(job, image, found, row, score, label, _corners(x, y, width, height))
 
 
 @inline

@@ -5,15 +5,20 @@ from typing import Any
 
 from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
 from camloom.ops._core.transfer import clear, upload
-from camloom.ops.decode_yolo.layouts import Rows
+from camloom.ops.decode_yolo.layouts import Records, Rows
 from camloom.ops.nms.cuda import suppress
 
-_SCAN = Kernel(Path(__file__).with_name("decode_yolo.cu"), "yolo_scan", "ScanArgs")
+_SOURCE = Path(__file__).with_name("decode_yolo.cu")
+_SCANS = {Rows: Kernel(_SOURCE, "yolo_scan", "ScanArgs"), Records: Kernel(_SOURCE, "yolo_records", "RecordArgs")}
+_BLOCK = _SCANS[Rows].constant("kScanBlock")
 
 
-def decode_yolo(gpu: int, stream: int, rows: Rows, dtype: str, thresholds: bytes, arguments: dict[str, Any]) -> None:
+def decode_yolo(
+    gpu: int, stream: int, rows: Rows | Records, dtype: str, thresholds: bytes, arguments: dict[str, Any]
+) -> None:
     batch = arguments["batch"]
     clear(gpu, stream, arguments["found"], batch)
     upload(gpu, stream, arguments["thresholds"], thresholds)
-    _SCAN.launch(gpu, stream, batch * blocks(rows.rows, 128), 128, SUFFIX[dtype], **(arguments | rows._asdict()))
+    grid = batch * blocks(rows.rows, _BLOCK)
+    _SCANS[type(rows)].launch(gpu, stream, grid, _BLOCK, SUFFIX[dtype], **(arguments | rows._asdict()))
     suppress(gpu, stream, arguments)

@@ -71,6 +71,11 @@ CAMLOOM_INLINE float4 leave_grid(const ScanArgs& a, int row, float4 box) {
   }
 }
 
+CAMLOOM_INLINE float4 to_corners(float4 box) {
+  const float half_width = __fmul_rn(box.z, .5f), half_height = __fmul_rn(box.w, .5f);
+  return {box.x - half_width, box.y - half_height, box.x + half_width, box.y + half_height};
+}
+
 template <class T>
 CAMLOOM_INLINE void scan(const ScanArgs& a) {
   const int tiles = (a.rows + kScanBlock - 1) / kScanBlock;
@@ -94,11 +99,51 @@ CAMLOOM_INLINE void scan(const ScanArgs& a) {
   const T* fields = (const T*)a.box_data + at;
   float4 box = {widen(fields[0]), widen(fields[step]), widen(fields[2 * step]), widen(fields[3 * step])};
   if (a.grid_width) box = leave_grid(a, row, box);
-  const float half_width = __fmul_rn(box.z, .5f), half_height = __fmul_rn(box.w, .5f);
-  offer(a, image, row, score, best.label, {box.x - half_width, box.y - half_height, box.x + half_width, box.y + half_height});
+  offer(a, image, row, score, best.label, to_corners(box));
 }
 
 CAMLOOM_KERNEL void __launch_bounds__(kScanBlock) camloom_yolo_scan_f32(const ScanArgs a) { scan<f32>(a); }
 CAMLOOM_KERNEL void __launch_bounds__(kScanBlock) camloom_yolo_scan_f16(const ScanArgs a) { scan<f16>(a); }
+
+// Rows that already have one score and one class id.
+struct RecordArgs {
+  const void* box_data;
+  const void* score_data;
+  const void* class_data;
+  const void* objectness_data;  // these two step like the boxes, and may be null
+  const void* count_data;
+  const float* thresholds;
+  int* found;
+  u64* keys;
+  float4* row_boxes;
+  i64* row_classes;
+  i64 box_image, box_row, box_column, score_image, score_row, class_image, class_row;
+  int rows, corners, class_count, listed;
+  float other_threshold;
+};
+
+template <class T>
+CAMLOOM_INLINE void scan_record(const RecordArgs& a) {
+  const int tiles = (a.rows + kScanBlock - 1) / kScanBlock;
+  const int image = blockIdx.x / tiles, row = blockIdx.x % tiles * kScanBlock + threadIdx.x;
+  if (row >= a.rows || (a.count_data && !(row + 1 <= widen(((const T*)a.count_data)[image * a.box_image])))) return;
+  const float label = widen(((const T*)a.class_data)[image * a.class_image + row * a.class_row]);
+  if (!(label >= 0 && label < a.class_count)) return;
+  const i64 at = image * a.box_image + row * a.box_row, step = a.box_column;
+  const float threshold = int(label) < a.listed ? a.thresholds[int(label)] : a.other_threshold;
+  float score = widen(((const T*)a.score_data)[image * a.score_image + row * a.score_row]);
+  if (a.objectness_data) {
+    const float objectness = widen(((const T*)a.objectness_data)[at]);
+    if (!(objectness >= threshold)) return;
+    score *= objectness;
+  }
+  if (!(score >= threshold)) return;
+  const T* fields = (const T*)a.box_data + at;
+  const float4 box = {widen(fields[0]), widen(fields[step]), widen(fields[2 * step]), widen(fields[3 * step])};
+  offer(a, image, row, score, int(label), a.corners ? box : to_corners(box));
+}
+
+CAMLOOM_KERNEL void __launch_bounds__(kScanBlock) camloom_yolo_records_f32(const RecordArgs a) { scan_record<f32>(a); }
+CAMLOOM_KERNEL void __launch_bounds__(kScanBlock) camloom_yolo_records_f16(const RecordArgs a) { scan_record<f16>(a); }
 
 }  // namespace camloom

@@ -20,9 +20,13 @@ def decode_yolo(
     classes: Iterable[int] | None = None,
     agnostic: bool = False,
     num_classes: int | None = None,
+    record_size: int | None = None,
 ) -> dict[str, Any]:
     with np.errstate(all="ignore"):
-        boxes, scores, class_ids, ceilings = _rows(output.astype(np.float32), layout, input_size, num_classes)
+        if layout in ("yolov5", "yolov8", "yolox"):
+            boxes, scores, class_ids, ceilings = _rows(output.astype(np.float32), layout, input_size, num_classes)
+        else:
+            boxes, scores, class_ids, ceilings = _records(output, layout, num_classes or 2**24, record_size)
     thresholds = np.full(scores.shape, score_threshold, np.float32)
     for class_id, threshold in (class_thresholds or {}).items():
         thresholds[class_ids == class_id] = threshold
@@ -33,7 +37,7 @@ def decode_yolo(
         boxes,
         np.where(wanted, scores, np.nan),
         None if agnostic else class_ids,
-        iou_threshold=iou_threshold,
+        iou_threshold=np.inf if layout == "end2end" else iou_threshold,
         max_detections=max_detections,
     )
     found = {
@@ -69,3 +73,23 @@ def _rows(output: Any, layout: str, input_size: Any, num_classes: int | None) ->
         centres, sizes = (centres + cells[:, :2]) * cells[:, 2:], np.exp(sizes) * cells[:, 2:]
     boxes = np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=2)
     return boxes, np.where(np.isfinite(by_class).all(axis=2), scores, np.nan), by_class.argmax(axis=2), ceilings
+
+
+def _records(output: Any, layout: str, num_classes: int, record_size: int | None) -> tuple[Any, Any, Any, Any]:
+    corners = layout in ("end2end", "deepstream-yolo", "tensorrtx-yolov8")
+    if isinstance(output, list | tuple):
+        output, corners = np.dstack(output), False
+    table = output.astype(np.float32)
+    if layout.startswith("tensorrtx"):
+        size = record_size or (table.shape[1] - 1) // 1000
+        counts = table[:, 0].reshape(-1, 1)
+        table = table[:, 1:].reshape(len(table), (table.shape[1] - 1) // size, size)
+        table = np.where((np.arange(table.shape[1]) < np.floor(counts))[..., None], table, np.float32(np.nan))
+    boxes, scores, labels = table[..., :4], table[..., 4], table[..., 5]
+    ceilings = scores
+    if layout == "deepstream-yolo-objectness":
+        scores, ceilings = scores * table[..., 6], table[..., 6]
+    if not corners:
+        boxes = np.dstack([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2])
+    known = (labels >= 0) & (labels < num_classes)
+    return boxes, np.where(known, scores, np.nan), np.where(known, labels, 0).astype(int), ceilings

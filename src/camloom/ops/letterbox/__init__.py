@@ -1,1 +1,182 @@
-"""Colour conversion, resizing, padding, normalising and casting, in one pass over the output."""
+"""Images, or boxes in them, as a network's input: colour, size, padding, levels and type in one pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from camloom.errors import ArgumentError, quoted
+from camloom.ops._core import checks
+from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
+from camloom.ops._core.results import Result, output, result, scratch
+from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Recipe, Target, fill, make_table, write_pictures
+from camloom.ops.letterbox.images import MAX_SIDE, pictures_of
+
+FITS = ("center", "corner", "stretch")
+Levels = float | Sequence[float]
+
+
+@dataclass(eq=False, repr=False)
+class Resized(Result):
+    """A network's input, and the way back from it."""
+
+    images: Any  # [N,C,H,W], or [N,H,W,C]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._table = self._count = 0
+
+    def to_source(self, points: Any, *, out: Any = None, stream: Any = None) -> Any:
+        """Boxes or keypoints, [N,...,2k] as x, y, x, y, ..., in their source images' pixels and clipped to them.
+
+        They must be on the images' device. The result is float32, and the caller's.
+        """
+        given = borrow("points", points, FLOATS)
+        place = Place(given, stream)
+        place.borrow("images", self.images)
+        if len(given.shape) < 2 or given.shape[0] != self._count or given.shape[-1] % 2:
+            raise ArgumentError(f"points is {given}; its shape must be [{self._count},...,2k], as x, y, x, y, ...")
+        given, mapped = place.convert(given, "float32"), output(place, "out", out, given.shape, "float32")
+        job = Mapping(self._table, given.address, mapped.address, given.size, given.size // max(self._count, 1))
+        if place.gpu is None:
+            from camloom.ops.letterbox import cpu
+
+            cpu.to_source(job)
+        else:
+            from camloom.ops.letterbox import cuda
+
+            cuda.to_source(place.gpu, place.stream, job)
+        return mapped.native
+
+
+def letterbox(
+    images: Any,
+    size: int | tuple[int, int],
+    *,
+    source: str = "rgb",
+    matrix: str = "bt601",
+    full_range: bool = False,
+    color: str = "rgb",
+    fit: str = "center",
+    pad: float = 114,
+    scale: float = 1,
+    mean: Levels = 0,
+    std: Levels = 1,
+    dtype: Any = "float32",
+    channels_last: bool = False,
+    out: Resized | None = None,
+    stream: Any = None,
+) -> Resized:
+    """Fit uint8 `images` into `size`, as (height, width), and make each value (pixel * scale - mean) / std.
+
+    `images` is one image, a batch, or a list of images of any sizes. `source` is "rgb" or "bgr" for [H,W,3] or
+    [H,W,4], "gray" for [H,W], or "nv12" for [H*3/2,W], which `matrix` and `full_range` describe. The caller
+    owns the result, and may pass it as `out` to a later call of the same sizes.
+    """
+    place, pictures = pictures_of(images, source, matrix, full_range, stream)
+    recipe = _recipe(color, fit, pad, scale, mean, std)
+    resized, tensor = _result(place, out, len(pictures), size, recipe, dtype, channels_last)
+    resized._table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
+    write_pictures(pictures, recipe, tensor, channels_last, place.stream, resized._table)
+    return resized
+
+
+def crop_and_resize(
+    images: Any,
+    boxes: Any,
+    size: int | tuple[int, int],
+    *,
+    image_ids: Any = None,
+    source: str = "rgb",
+    matrix: str = "bt601",
+    full_range: bool = False,
+    color: str = "rgb",
+    fit: str = "stretch",
+    pad: float = 114,
+    scale: float = 1,
+    mean: Levels = 0,
+    std: Levels = 1,
+    dtype: Any = "float32",
+    channels_last: bool = False,
+    out: Resized | None = None,
+    stream: Any = None,
+) -> Resized:
+    """`letterbox` for the whole pixels that each box touches. The boxes never leave the images' device.
+
+    `boxes` is [B,K,4], which gives B*K crops, or [N,4] with `image_ids` [N] unless there is one image. A box
+    that is empty, not finite, outside its image or in no image gives only padding.
+    """
+    place, pictures = pictures_of(images, source, matrix, full_range, stream)
+    corners, ids = _boxes(place, boxes, image_ids, len(pictures))
+    recipe, count = _recipe(color, fit, pad, scale, mean, std), corners.size // 4
+    resized, tensor = _result(place, out, count, size, recipe, dtype, channels_last)
+    target = Target.of(tensor, channels_last)
+    tables = scratch(place, resized, crops=ROW_BYTES * count, sources=ROW_BYTES * len(pictures))
+    resized._table = tables["crops"]
+    fields = (
+        *tables.values(),
+        corners.address,
+        ids.address if ids else 0,
+        *(0, *corners.strides)[-3:],
+        ids.strides[0] if ids else 0,
+        count,
+        corners.shape[-2],
+        len(pictures),
+        ids.itemsize if ids else 0,
+        target.height,
+        target.width,
+        FITS.index(fit),
+    )
+    job = Cut._make(fields)
+    table = make_table(pictures, recipe, target)[0]
+    if place.gpu is None:
+        from camloom.ops.letterbox import cpu
+
+        cpu.cut(table, job, corners.dtype)
+    else:
+        from camloom.ops.letterbox import cuda
+
+        cuda.cut(place.gpu, place.stream, table, job, corners.dtype)
+    fill(tensor, target, recipe, job.crops, count, place.stream)
+    return resized
+
+
+def _boxes(place: Place, boxes: Any, image_ids: Any, images: int) -> tuple[Tensor, Tensor | None]:
+    corners = place.borrow("boxes", boxes, FLOATS)
+    if image_ids is not None:
+        corners = place.borrow("boxes", boxes, FLOATS, "N,4")
+        return corners, place.borrow("image_ids", image_ids, ("int64", "int32"), str(corners.shape[0]))
+    if len(corners.shape) == 2 and images != 1:
+        raise ArgumentError(f"boxes is {corners}, for {images} images; pass image_ids, or boxes as [{images},K,4]")
+    return place.borrow("boxes", boxes, FLOATS, "N,4" if len(corners.shape) == 2 else f"{images},K,4"), None
+
+
+def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any) -> Recipe:
+    return Recipe(
+        cast(Any, checks.choice("color", color, ("rgb", "bgr", "gray"))),
+        cast(Any, checks.choice("fit", fit, FITS)),
+        checks.number("pad", pad, 0, 255),
+        checks.number("scale", scale, -1e9, 1e9),
+        _three("mean", mean, -1e9),
+        _three("std", std, 1e-9),
+    )
+
+
+def _three(name: str, value: Any, low: float) -> Any:
+    values = value.tolist() if hasattr(value, "tolist") else value
+    values = values if isinstance(values, list | tuple) else [values]
+    if len(values) not in (1, 3):
+        raise ArgumentError(f"{name} is {quoted(value)}; it must be one number, or one for each of three channels")
+    return tuple(checks.number(name, each, low, 1e9) for each in values) * (3 // len(values))
+
+
+def _result(
+    place: Place, out: Any, count: int, size: Any, recipe: Recipe, dtype: Any, channels_last: bool
+) -> tuple[Resized, Tensor]:
+    sides, channels = checks.pair("size", size, 1, MAX_SIDE), 1 if recipe.color == "gray" else 3
+    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    shape = (count, *sides, channels) if channels_last else (count, channels, *sides)
+    resized, _ = result(place, Resized, out, images=(shape, checks.choice("dtype", name, (*FLOATS, "uint8"))))
+    resized._count = count
+    return resized, borrow("images", resized.images)

@@ -1,5 +1,6 @@
 """Many pictures, of any sizes and formats, into one network input in one pass."""
 
+import ctypes
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from camloom.ops.letterbox.geometry import Fit, Placement, place
 from camloom.ops.letterbox.pictures import MATRICES, Picture, PixelFormat
 
 Color = Literal["rgb", "bgr", "gray"]
-ROW_BYTES = 152  # one `Picture` of letterbox.cu
+ROW_BYTES = 160  # one `Picture` of letterbox.cu
 _PLANES = struct.Struct("3q")
-_REST = struct.Struct("6q8i12f")
+_REST = struct.Struct("6q10i12f")
 
 
 @dataclass(frozen=True)
@@ -47,33 +48,79 @@ class Target(NamedTuple):
         return cls(tensor.address, tensor.strides[0], *steps, *sizes)
 
 
+class Cut(NamedTuple):
+    """The fields of `CutArgs` in letterbox.cu: a table of crops to make from a table of pictures."""
+
+    crops: int
+    sources: int
+    boxes: int
+    image_ids: int  # or 0, for `per_image` boxes from each picture in turn
+    image_step: int
+    box_step: int
+    side_step: int
+    id_step: int
+    total: int
+    per_image: int
+    source_count: int
+    id_bytes: int
+    height: int
+    width: int
+    fit: int  # center, corner, stretch
+
+
+class Mapping(NamedTuple):
+    """The fields of `MapArgs` in letterbox.cu: float32 coordinates to take back to their pictures."""
+
+    pictures: int
+    points: int
+    mapped: int
+    total: int
+    per_picture: int
+
+
 def write_pictures(
-    pictures: Sequence[Picture], recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int = 0, table: int = 0
+    pictures: Sequence[Picture], recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int
 ) -> list[Placement]:
     """Fill the first images of `tensor`, on whose device the pictures are, and say where each picture went.
 
-    On a GPU, `table` is the address of ROW_BYTES of working memory for each picture.
+    `table` is the address of ROW_BYTES of working memory for each picture, on that device too.
     """
     if len(pictures) > tensor.shape[0]:
         raise ValueError(f"{len(pictures)} pictures do not fit {tensor}")
     target = Target.of(tensor, channels_last)
+    rows, placements = make_table(pictures, recipe, target)
+    if tensor.gpu is None:
+        ctypes.memmove(table, rows, len(rows))
+    else:
+        from camloom.ops._core.transfer import upload
+
+        upload(tensor.gpu, stream, table, rows)
+    fill(tensor, target, recipe, table, len(pictures), stream)
+    return placements
+
+
+def make_table(pictures: Sequence[Picture], recipe: Recipe, target: Target) -> tuple[bytes, list[Placement]]:
     parts, placements = [], []
     for planes, pixel_format, _ in pictures:
         rest, placement = _describe(pixel_format, target.width, target.height, recipe.fit, recipe.color)
         parts.append(_PLANES.pack(*planes) + rest)
         placements.append(placement)
+    return b"".join(parts), placements
+
+
+def fill(tensor: Tensor, target: Target, recipe: Recipe, table: int, count: int, stream: int) -> None:
+    """Write the pictures that a table on the tensor's device describes."""
     gains = tuple(recipe.scale / std for std in recipe.std)
     biases = tuple(-mean / std for mean, std in zip(recipe.mean, recipe.std, strict=True))
     levels = (*gains, *biases, recipe.pad)
     if tensor.gpu is None:
         from camloom.ops.letterbox import cpu
 
-        cpu.letterbox(b"".join(parts), len(parts), target, tensor.dtype, levels)
+        cpu.letterbox(table, count, target, tensor.dtype, levels)
     else:
         from camloom.ops.letterbox import cuda
 
-        cuda.letterbox(tensor.gpu, stream, table, b"".join(parts), len(parts), target, tensor.dtype, levels)
-    return placements
+        cuda.letterbox(tensor.gpu, stream, table, count, target, tensor.dtype, levels)
 
 
 @lru_cache(maxsize=4096)
@@ -86,4 +133,4 @@ def _describe(source: PixelFormat, width: int, height: int, fit: Fit, color: Col
         red, blue = MATRICES["bt601"]
         matrix = [[red, 1 - red - blue, blue]] * 3 @ matrix
     shifts = source.shift_x, source.shift_y
-    return _REST.pack(*source.x_strides, *source.y_strides, *placement, *shifts, *matrix.flat), placement
+    return _REST.pack(*source.x_strides, *source.y_strides, *placement, 0, 0, *shifts, *matrix.flat), placement

@@ -1,11 +1,29 @@
 """Letterboxing in Numba, a row at a time: interpolate the three planes, then convert colour over the whole row."""
 
+import ctypes
 from typing import Any
 
+import numba
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, U8, advance, inline, kernel, narrow, pointer, spread
-from camloom.ops.letterbox.batch import Target
+from camloom.ops._core.cpu import (
+    ELEMENT,
+    F32,
+    I32,
+    I64,
+    U8,
+    advance,
+    finite,
+    inline,
+    kernel,
+    narrow,
+    pointer,
+    spread,
+    untyped,
+    widen,
+)
+from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
+from camloom.ops.letterbox.geometry import back
 
 _PICTURE = np.dtype(
     [
@@ -13,35 +31,92 @@ _PICTURE = np.dtype(
         ("x_strides", "i8", 3),
         ("y_strides", "i8", 3),
         *[(name, "i4") for name in ("left", "top", "width", "height", "source_width", "source_height")],
-        ("shift_x", "i4"),
-        ("shift_y", "i4"),
+        *[(name, "i4") for name in ("source_left", "source_top", "shift_x", "shift_y")],
         ("matrix", "f4", 12),
     ]
 )
+_back = inline(back)
 
 
-def letterbox(table: bytes, count: int, target: Target, dtype: str, levels: tuple[float, ...]) -> None:
+def letterbox(table: int, count: int, target: Target, dtype: str, levels: tuple[float, ...]) -> None:
     cost = 4 * count * target.height * target.width
-    spread(_letterbox, count, cost, np.frombuffer(table, _PICTURE), target, ELEMENT[dtype], np.array(levels, "f4"))
+    spread(_letterbox, count, cost, table, target, ELEMENT[dtype], np.array(levels, "f4"))
+
+
+def cut(table: bytes, job: Cut, dtype: str) -> None:
+    ctypes.memmove(job.sources, table, len(table))
+    _cut(job, ELEMENT[dtype])
 
 
 @inline
-def _taps(position: int, size: int, source_size: int) -> tuple[int, int, Any]:
-    """The two source pixels around an output pixel's centre, and the second one's weight."""
-    centre = min(max((position + 0.5) * source_size / size - 0.5, 0.0), source_size - 1.0)
-    first = int(centre)
-    return first, min(first + 1, source_size - 1), np.float32(centre - first)
+def _row(table: int, index: int) -> Any:
+    return numba.carray(untyped(table + index * ROW_BYTES), 1, _PICTURE)[0]
 
 
 @kernel
-def _letterbox(start: int, stop: int, pictures: Any, target: Any, element: Any, levels: Any) -> None:
+def _cut(job: Any, element: Any) -> None:
+    """Turn each box into a picture. Its place follows `place` in geometry.py, and is empty for a bad box."""
+    for index in range(job.total):
+        image, step = index // job.per_image, job.side_step
+        box = advance(pointer(job.boxes, element), image * job.image_step + index % job.per_image * job.box_step)
+        if job.image_ids:
+            at = index * job.id_step
+            image = pointer(job.image_ids, I64)[at] if job.id_bytes == 8 else pointer(job.image_ids, I32)[at]
+        x1, y1, x2, y2 = widen(box[0]), widen(box[step]), widen(box[2 * step]), widen(box[3 * step])
+        good = 0 <= image < job.source_count and x1 < x2 and y1 < y2
+        good = good and finite(x1) and finite(y1) and finite(x2) and finite(y2)
+        left = top = width = height = 0
+        if good:
+            source = _row(job.sources, image)
+            left, top = _clip(np.floor(x1), source.source_width), _clip(np.floor(y1), source.source_height)
+            width, height = (
+                _clip(np.ceil(x2), source.source_width) - left,
+                _clip(np.ceil(y2), source.source_height) - top,
+            )
+        row = pointer(job.crops + index * ROW_BYTES, U8)
+        for byte in range(ROW_BYTES):
+            row[byte] = pointer(job.sources + image * ROW_BYTES, U8)[byte] if width and height else 0
+        if width and height:
+            crop, ratio = _row(job.crops, index), min(job.width / width, job.height / height)
+            crop.source_left, crop.source_top, crop.source_width, crop.source_height = left, top, width, height
+            crop.width = job.width if job.fit == 2 else max(int(np.rint(width * ratio)), 1)
+            crop.height = job.height if job.fit == 2 else max(int(np.rint(height * ratio)), 1)
+            crop.left = 0 if job.fit else (job.width - crop.width) // 2
+            crop.top = 0 if job.fit else (job.height - crop.height) // 2
+
+
+@inline
+def _clip(value: Any, size: int) -> int:
+    return int(min(max(value, F32), np.float32(size)))
+
+
+@kernel
+def to_source(job: Any) -> None:
+    points, mapped = pointer(job.points, F32), pointer(job.mapped, F32)
+    for index in range(0, job.total, 2):
+        p = _row(job.pictures, index // job.per_picture)
+        x, y = np.float64(points[index]), np.float64(points[index + 1])
+        mapped[index] = _back(x, p.left, max(p.width, 1), p.source_width) + p.source_left
+        mapped[index + 1] = _back(y, p.top, max(p.height, 1), p.source_height) + p.source_top
+
+
+@inline
+def _taps(position: int, size: int, source_start: int, source_size: int) -> tuple[int, int, Any]:
+    """The two source pixels around an output pixel's centre, and the second one's weight."""
+    centre = min(max((position + 0.5) * source_size / size - 0.5, 0.0), source_size - 1.0)
+    first = int(centre)
+    return source_start + first, source_start + min(first + 1, source_size - 1), np.float32(centre - first)
+
+
+@kernel
+def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, levels: Any) -> None:
     offsets = np.empty((3, 2, target.width), np.int64)
     weights = np.empty(target.width, np.float32)
     planes = np.empty((3, target.width), np.float32)
     for index in range(start, stop):
-        picture = pictures[index]
+        picture = _row(table, index)
         for x in range(picture.width):
-            left, right, weights[x] = _taps(x, picture.width, picture.source_width)
+            left, right, weights[x] = _taps(x, picture.width, picture.source_left, picture.source_width)
             for plane in range(3):
                 shift, stride = picture.shift_x if plane else 0, picture.x_strides[plane]
                 offsets[plane, 0, x], offsets[plane, 1, x] = (left >> shift) * stride, (right >> shift) * stride
@@ -61,7 +136,7 @@ def _letterbox(start: int, stop: int, pictures: Any, target: Any, element: Any, 
 
 @inline
 def _interpolate(picture: Any, y: int, offsets: Any, weights: Any, planes: Any) -> None:
-    top, bottom, down = _taps(y, picture.height, picture.source_height)
+    top, bottom, down = _taps(y, picture.height, picture.source_top, picture.source_height)
     for plane in range(3):
         shift, stride = picture.shift_y if plane else 0, picture.y_strides[plane]
         upper = pointer(picture.planes[plane] + (top >> shift) * stride, U8)

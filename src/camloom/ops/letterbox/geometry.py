@@ -30,14 +30,3 @@ def place(source_width: int, source_height: int, width: int, height: int, fit: F
 def back(position: Any, origin: Any, size: Any, source_size: Any) -> Any:
     """Along one axis, from the input to the picture, clipped to it."""
     return np.minimum(np.maximum((position - origin) * source_size / size, 0), source_size)
-
-
-def to_source(points: Any, placements: Any) -> Any:
-    """Map x, y, x, y, ... in the last axis from the input to the picture, and clip them to it.
-
-    `placements` is one Placement, or an array with one for each row of `points`.
-    """
-    placements = np.asarray(placements, np.float64)[..., None, :]
-    origin, size, source = placements[..., 0:2], placements[..., 2:4], placements[..., 4:6]
-    pairs = np.reshape(points, (*np.shape(points)[:-1], np.shape(points)[-1] // 2, 2))
-    return back(pairs, origin, size, source).reshape(np.shape(points))

@@ -51,3 +51,14 @@ def letterbox(
     canvas = np.full((height, width, channels.shape[2]), float(pad))
     canvas[top : top + down, left : left + across] = channels.clip(0, 255)
     return ((canvas * scale - mean) / std).transpose(2, 0, 1)
+
+
+def crop_and_resize(image: Any, box: Any, size: tuple[int, int], **recipe: Any) -> Any:
+    """One box of one RGB image. A box that covers nothing gives a picture of padding."""
+    x1, y1, x2, y2 = map(float, box)
+    if np.isfinite(box).all() and x1 < x2 and y1 < y2:
+        rows, columns = np.arange(image.shape[0]), np.arange(image.shape[1])
+        crop = image[(rows + 1 > y1) & (rows < y2)][:, (columns + 1 > x1) & (columns < x2)]
+        if crop.size:
+            return letterbox(crop, size, **recipe)
+    return letterbox(np.full((1, 1, 3), recipe.get("pad", 114)), size, **recipe)

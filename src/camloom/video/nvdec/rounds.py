@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from camloom.ops._core.cpu import I32, I64, inline, kernel, pointer
+from camloom.ops._core.cpu import I32, I64, inline, kernel, pointer, untyped
 from camloom.video.nvdec.driver import FIRST_BAD_STATUS, MAX_SURFACES, Copy, fields
 
 FUNCTIONS = {
@@ -66,17 +66,9 @@ def _call(_context: Any, function: Any, arguments: Any) -> Any:
     return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
 
 
-@intrinsic
-def _untyped(_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), generate
-
-
 @inline
 def _state(address: int) -> Any:
-    return numba.carray(_untyped(address), 1, _STATE)[0]
+    return numba.carray(untyped(address), 1, _STATE)[0]
 
 
 @inline
@@ -93,7 +85,7 @@ def _copy_out(address: int, surface: int) -> int:
         return error
     if not _call(state.get_status, (state.decoder, surface, address + _STATUS)):
         state.concealed += pointer(address + _STATUS, I32)[0] >= FIRST_BAD_STATUS
-    copy = numba.carray(_untyped(state.copy_options), 1, _COPY)[0]
+    copy = numba.carray(untyped(state.copy_options), 1, _COPY)[0]
     copy.source, copy.source_pitch, copy.target = state.mapped[0], state.mapped[1], state.target
     error = _call(state.copy, (state.copy_options, state.stream))
     state.frame_pts[state.frames] = state.surface_pts[surface]

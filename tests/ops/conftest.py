@@ -1,0 +1,18 @@
+import pytest
+
+
+@pytest.fixture
+def launches(device, monkeypatch):
+    """The names of the CUDA kernels that a test launches."""
+    names = []
+    if device == "cuda":
+        from camloom.ops._core.cuda import Kernel
+
+        launch = Kernel.launch
+
+        def noting(self, *arguments, **fields):
+            names.append("_".join([self._name, *arguments[4:]]))
+            launch(self, *arguments, **fields)
+
+        monkeypatch.setattr(Kernel, "launch", noting)
+    return names
