@@ -29,6 +29,7 @@ def built(tmp_path_factory):
     nvcc, folder = shutil.which("nvcc") or needs.lacking("nvcc"), tmp_path_factory.mktemp("c")
     # Machine code for the oldest card, and PTX from which the driver makes it for any other.
     command = [nvcc, "-O2", "-std=c++17", "-arch=sm_75", f"-I{ops.get_include()}", "-Xcompiler=-fPIC,-Wall,-Werror"]
+    command.append(f"-L{Path(nvcc).parents[1] / 'lib'}")  # where its wheel keeps the runtime
     for arguments in (["-c", f"{ops.get_include()}/camloom_ops.cu"], [EXAMPLE, "camloom_ops.o", "-o", "example"]):
         subprocess.run([*command, *arguments], cwd=folder, check=True)
     subprocess.run([*command, "-shared", "camloom_ops.o", "-o", "ops.so"], cwd=folder, check=True)
