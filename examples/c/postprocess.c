@@ -15,13 +15,23 @@ static void check(cudaError_t error) {
   exit(1);
 }
 
-/* Managed memory keeps the example short. Any device memory will do. */
 static void* allocate(size_t bytes) {
   void* memory;
-  check(cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal));
-  check(cudaMemset(memory, 0, bytes));
-  check(cudaDeviceSynchronize());
+  check(cudaMalloc(&memory, bytes));
   return memory;
+}
+
+/* One value at a time keeps the example short. A plugin would queue one copy of each array. */
+static int fetch_int(const int* from) {
+  int value;
+  check(cudaMemcpy(&value, from, sizeof value, cudaMemcpyDeviceToHost));
+  return value;
+}
+
+static float fetch_float(const float* from) {
+  float value;
+  check(cudaMemcpy(&value, from, sizeof value, cudaMemcpyDeviceToHost));
+  return value;
 }
 
 int main(void) {
@@ -29,11 +39,11 @@ int main(void) {
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
   /* Stand-ins for a network's outputs: a heatmap with two spots, and three boxes of which two overlap. */
-  float* heat = allocate(SIDE * SIDE * sizeof(float));
-  heat[3 * SIDE + 5] = 0.9f, heat[3 * SIDE + 6] = 0.6f, heat[12 * SIDE + 9] = 0.7f;
+  const float spots[SIDE][SIDE] = {[3][5] = 0.9f, [3][6] = 0.6f, [12][9] = 0.7f};
   const float columns[4 + CLASSES][ROWS] = {{50, 52, 200}, {50, 50, 90}, {40, 40, 20}, {60, 60, 20}, {0.8f, 0.7f, 0}, {0, 0, 0.5f}};
-  float* raw = allocate(sizeof columns);
-  check(cudaMemcpy(raw, columns, sizeof columns, cudaMemcpyDefault));
+  float *heat = allocate(sizeof spots), *raw = allocate(sizeof columns);
+  check(cudaMemcpyAsync(heat, spots, sizeof spots, cudaMemcpyHostToDevice, stream));
+  check(cudaMemcpyAsync(raw, columns, sizeof columns, cudaMemcpyHostToDevice, stream));
 
   /* Once, at start-up: the results and the working memory. */
   const camloom_maps maps = {heat, CAMLOOM_FLOAT32, 1, 1, SIDE, SIDE};
@@ -59,12 +69,13 @@ int main(void) {
   check(camloom_decode_yolo(output, yolo_options, found, yolo_memory, yolo_bytes, stream));
   check(cudaStreamSynchronize(stream));
 
-  printf("pooled %.1f beside the first spot\n", pooled[2 * width + 4]);
-  for (int i = 0; i < peaks.counts[0]; ++i)
-    printf("peak %.1f at %d, %d\n", peaks.scores[i], ((int*)peaks.x)[i], ((int*)peaks.y)[i]);
-  for (int i = 0; i < found.counts[0]; ++i) {
-    const float* box = found.boxes + 4 * i;
-    printf("class %d, %.1f, in %g, %g, %g, %g\n", found.class_ids[i], found.scores[i], box[0], box[1], box[2], box[3]);
+  printf("pooled %.1f beside the first spot\n", fetch_float(pooled + 2 * width + 4));
+  for (int i = 0; i < fetch_int(peaks.counts); ++i)
+    printf("peak %.1f at %d, %d\n", fetch_float(peaks.scores + i), fetch_int((int*)peaks.x + i), fetch_int((int*)peaks.y + i));
+  for (int i = 0; i < fetch_int(found.counts); ++i) {
+    float box[4];
+    check(cudaMemcpy(box, found.boxes + 4 * i, sizeof box, cudaMemcpyDeviceToHost));
+    printf("class %d, %.1f, in %g, %g, %g, %g\n", fetch_int(found.class_ids + i), fetch_float(found.scores + i), box[0], box[1], box[2], box[3]);
   }
   return 0;
 }

@@ -57,5 +57,5 @@ def without_secrets(text: str) -> str:
 
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value for a message. It is masked before it is shortened, which could hide that it is a URL."""
-    text = without_secrets(repr(value))
+    text = without_secrets(re.sub(r"\s*\n\s*", " ", repr(value)))
     return text if len(text) <= limit else text[: limit - 3] + "..."

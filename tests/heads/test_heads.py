@@ -143,6 +143,9 @@ def table(rows, row):
     [
         ({"y": table(300, [10, 20, 30, 60, 0.5, 3])}, "end2end"),
         ({"y": table(8400, [50, 20, 70, 60, 0.5, 3])}, "deepstream-yolo"),
+        ({"y": table(126, [50, 20, 70, 60, 0.5, 3])}, "deepstream-yolo"),
+        ({"y": np.hstack([table(8399, [50, 20, 70, 60, 0.5, 3]), table(1, [9, 9, 0, 0, 0, 0])])}, "deepstream-yolo"),
+        ({"loss": np.zeros((), "f4"), "y": table(300, [10, 20, 30, 60, 0.5, 3])}, "end2end"),
         ({"y": table(8400, [60, 40, 20, 40, 0.5, 3])}, "deepstream-yolo-centers"),
         ({"y": table(8400, [60, 40, 20, 40, 1, 3, 0.5])}, "deepstream-yolo-objectness"),
         ({"classes": table(9, [3]), "boxes": table(9, [6, 4, 2, 4]), "scores": table(9, [0.5])}, "deepstream-yolo"),
@@ -162,7 +165,7 @@ def test_six_columns_may_be_one_class_or_a_class_id():
     assert choose_head(None, raw).name == "yolov5"
     with pytest.raises(CamloomError, match="these classes are fractions; use head yolov5"):
         choose_head("deepstream-yolo", raw)
-    with pytest.raises(CamloomError, match="name one of yolov5, end2end"):
+    with pytest.raises(CamloomError, match="name one of yolov5, deepstream-yolo"):
         choose_head(None, picked)
     with pytest.raises(CamloomError, match=r"\[1, 10, 7\]: it needs \[batch, boxes, 6\]"):
         choose_head("deepstream-yolo", sample((1, 10, 7)))

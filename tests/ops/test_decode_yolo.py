@@ -105,6 +105,7 @@ def counted(table, counts):
     ),
 )
 def test_records_equal_the_reference(device, seed, layout, batch, rows, dtype, strided, poison, extras, **options):
+    rows = max(rows, int(layout in BUFFERS))  # [B,1] is a buffer that lacks its batch axis
     columns, corners = TABLES.get(layout, (6 + seed % 2 * 32 * (layout in BUFFERS), BUFFERS.get(layout, False)))
     output = records(seed, batch, rows, columns, corners, poison).astype(dtype)
     move = spaced if strided else put
@@ -158,6 +159,13 @@ def test_a_class_beyond_num_classes_is_dropped(device):
 
 
 @on_devices
+def test_records_may_carry_keypoints(device):
+    output = np.float32([[[0, 0, 9, 9, 0.1, 0, 1, 2], [0, 0, 9, 9, 0.8, 1, 3, 4]]])
+    kept = get(ops.decode_yolo(put(output, device), "end2end", record_size=8).indices)[0, 0]
+    assert output[0, kept, 6:].tolist() == [3, 4]
+
+
+@on_devices
 def test_three_arrays_may_differ_in_dtype(device):
     arrays = np.float16([[[20, 40, 20, 40]]]), np.float32([[[0.5]]]), np.int64([[4097]])
     result = ops.decode_yolo([put(array, device) for array in arrays], "deepstream-yolo")
@@ -187,7 +195,9 @@ def test_gives_the_kind_it_got(kind):
         ((1, 6000), "tensorrtx", {}, "a count and then 1000 records"),
         ((1, 6001), "tensorrtx", {"record_size": 7}, "records of record_size"),
         ((1, 6001, 2), "tensorrtx", {}, r"\[B,L\] or \[B,L,1,1\]"),
-        ((1, 10, 7), "yolov5", {"record_size": 7}, "only the tensorrtx layouts"),
+        ((1, 10, 7), "yolov5", {"record_size": 7}, "yolov5 has no records"),
+        ((6001, 1, 1), "tensorrtx", {"record_size": 6}, r"\[B,L\] or"),
+        ((1, 10, 7), "yolov5", {"classes": np.array(0)}, "classes is 0; it must be a list"),
         ((1, 10, 7), "yolov5", {"classes": ["person"]}, "an entry of classes is 'person'"),
     ],
 )

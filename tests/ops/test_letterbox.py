@@ -1,5 +1,7 @@
 """`letterbox` and `crop_and_resize` on users' arrays. test_pictures.py covers every pixel format behind them."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -88,6 +90,7 @@ IMAGES = np.zeros((2, 6, 8, 3), np.uint8)
         ({"images": [IMAGES[0], IMAGES[0, ..., :2]]}, r"images\[1\] is uint8\[6, 8, 2\]; as rgb it must be \[H,W,3\]"),
         ({"images": IMAGES[:, :5, :, 0], "source": "nv12"}, "an even H and W"),
         ({"images": IMAGES[:, :0]}, "sides from 1"),
+        ({"images": IMAGES[0], "source": "gray"}, "no channel axis"),
         ({"images": []}, "an empty list"),
         ({"size": (0, 4)}, "size is 0"),
         ({"fit": "centre"}, 'did you mean "center"'),
@@ -107,3 +110,15 @@ def test_bad_arguments_are_named(change, message):
 def test_points_must_be_for_these_images():
     with pytest.raises(CamloomError, match=r"points is float32\[3, 4\]; its shape must be \[2,...,2k\]"):
         ops.letterbox(IMAGES, 4).to_source(np.zeros((3, 4), "f4"))
+
+
+def test_a_copy_of_the_result_has_its_own_way_back():
+    resized = ops.letterbox(IMAGES, 4)
+    copy = pickle.loads(pickle.dumps(resized))
+    ops.letterbox(IMAGES[:, :2, :2], 4, out=resized)
+    assert copy.to_source(np.full((2, 2), 4, "f4")).tolist() == [[8, 6]] * 2
+
+
+def test_boxes_and_sizes_as_people_hold_them():
+    crops = ops.crop_and_resize(IMAGES[0], np.array([[1, 2, 3, 4]]), np.array([5, 7]), pad=np.array(3.0))
+    assert crops.to_source(np.float32([[0, 0, 7, 5]])).tolist() == [[1, 2, 3, 4]]

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from camloom import CamloomError, ops
 from camloom.ops.prelu import reference
+from tests import needs
 from tests.arrays import STORAGES, get, put, spaced, stored
-from tests.needs import DEVICES
 
-on_devices = pytest.mark.parametrize("device", DEVICES)
+on_devices = pytest.mark.parametrize("device", needs.DEVICES)
 
 
 @on_devices
@@ -82,3 +82,10 @@ X = np.zeros((2, 3, 3, 3), np.float32)
 def test_bad_arguments_are_named(change, message):
     with pytest.raises(CamloomError, match=message):
         ops.prelu(**{"x": X, "slope": np.ones(3, "f4")} | change)
+
+
+def test_a_tensor_that_autograd_needs_is_read_but_not_overwritten():
+    x = needs.module("torch").full((1, 2), -2.0, requires_grad=True) * 1
+    assert ops.prelu(x, 0.5).tolist() == [[-1, -1]]
+    with pytest.raises(CamloomError, match="out requires a gradient"):
+        ops.prelu(x, 0.5, out=x)

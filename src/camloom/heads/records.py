@@ -8,6 +8,7 @@ from camloom.errors import ArgumentError
 from camloom.heads.head import Head, Limits, Sample
 from camloom.heads.labels import names_in
 from camloom.ops import Detections, decode_yolo
+from camloom.ops.decode_yolo.layouts import grid_cells
 from camloom.ops.letterbox.batch import Recipe
 
 _MOST_FINAL_ROWS = 1000  # a model that has done its own NMS keeps no more
@@ -37,7 +38,7 @@ class _Records(Head):
     @classmethod
     def misfit(cls, sample: Sample) -> str | None:
         try:
-            decode_yolo([array[:0] for array in cls._arrays(sample)], cls.name)
+            decode_yolo([np.atleast_1d(array)[:0] for array in cls._arrays(sample)], cls.name)
         except ArgumentError:
             return cls.needs
         return None if (cls._table(sample)[:, 5] % 1 == 0).all() else f"{cls.needs}, and these classes are fractions"
@@ -45,7 +46,12 @@ class _Records(Head):
     @classmethod
     def _has_corners(cls, sample: Sample) -> bool:
         table = cls._table(sample)
-        return bool((table[:, 2:4] >= table[:, :2]).all())
+        return 10 * (table[:, 2:4] < table[:, :2]).any(axis=1).sum() <= len(table)
+
+    @classmethod
+    def _has_every_anchor(cls, sample: Sample) -> bool:
+        rows, cells = len(cls._table(sample)), [grid_cells(*sample.input_size, levels) for levels in (3, 4)]
+        return rows > _MOST_FINAL_ROWS or any(rows in (count, 3 * count) for count in cells)
 
     def decode(self, outputs: list[Any], stream: int | None) -> Detections:
         return decode_yolo(
@@ -54,6 +60,7 @@ class _Records(Head):
             score_threshold=self._limits.score,
             iou_threshold=self._limits.iou,
             max_detections=self._limits.max_detections,
+            num_classes=self.class_count,
             stream=stream,
         )
 
@@ -64,7 +71,7 @@ class End2End(_Records):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return len(cls._table(sample)) <= _MOST_FINAL_ROWS and cls._has_corners(sample)
+        return not cls._has_every_anchor(sample) and cls._has_corners(sample)
 
 
 class DeepStreamYolo(_Records):
@@ -78,9 +85,7 @@ class DeepStreamYolo(_Records):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return len(cls._positions(sample)) == 3 or (
-            len(cls._table(sample)) > _MOST_FINAL_ROWS and cls._has_corners(sample)
-        )
+        return len(cls._positions(sample)) == 3 or (cls._has_every_anchor(sample) and cls._has_corners(sample))
 
 
 class DeepStreamYoloCenters(_Records):
@@ -89,7 +94,7 @@ class DeepStreamYoloCenters(_Records):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return len(cls._table(sample)) > _MOST_FINAL_ROWS and not cls._has_corners(sample)
+        return cls._has_every_anchor(sample) and not cls._has_corners(sample)
 
 
 class DeepStreamYoloObjectness(_Records):
@@ -99,7 +104,7 @@ class DeepStreamYoloObjectness(_Records):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return len(cls._table(sample)) > _MOST_FINAL_ROWS
+        return cls._has_every_anchor(sample)
 
 
 class Tensorrtx(_Records):

@@ -1,5 +1,7 @@
 """Arrays over memory that is known only by its address."""
 
+import math
+import re
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -20,17 +22,20 @@ def from_address(
 
     Nothing is copied. The memory must be as large as you say, and outlive the array and the work queued on it.
     """
-    address = checks.integer("address", getattr(address, "value", address) or 0, 0, _MAX_ADDRESS)
+    given = getattr(address, "value", address)  # of a ctypes pointer
+    address = checks.integer("address", 0 if given is None else given, 0, _MAX_ADDRESS)
     sizes = _integers("shape", shape, 0)
     steps = None if strides is None else _integers("strides", strides, -_MAX_ADDRESS)
-    kind = _dtype(dtype)
+    kind = checks.dtype(dtype)
     if steps is not None and len(steps) != len(sizes):
         raise ArgumentError(f"strides is {steps}; it must have one entry for each axis of the shape {sizes}")
     if any(value % kind.itemsize for value in (address, *(steps or ()))):
         raise ArgumentError(f"address is {address:#x} and strides {steps}; {kind} needs multiples of {kind.itemsize}")
+    if math.prod(filter(None, sizes)) * kind.itemsize > _MAX_ADDRESS:
+        raise ArgumentError(f"shape is {sizes}; no memory is that large")
     if not address and all(sizes):
         raise ArgumentError(f"address is 0; it must point at {kind}{list(sizes)}")
-    if not isinstance(device, str) or device.partition(":")[0] not in ("cpu", "cuda"):
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
         raise ArgumentError(f"device is {quoted(device)}; use cpu, cuda or cuda:N")
     if device != "cpu":
         return _on_gpu(address, sizes, kind, steps, device)
@@ -42,19 +47,9 @@ def from_address(
 
 
 def _integers(name: str, values: Any, low: int) -> tuple[int, ...]:
-    if not isinstance(values, Sequence | np.ndarray) or len(values) > 32:
+    if not isinstance(values := checks.plain(values), Sequence) or len(values) > 32:
         raise ArgumentError(f"{name} is {quoted(values)}; it must be a sequence of up to 32 integers")
     return tuple(checks.integer(f"an entry of {name}", value, low, _MAX_ADDRESS) for value in values)
-
-
-def _dtype(dtype: Any) -> Any:
-    try:
-        kind = np.dtype(dtype)
-    except TypeError:
-        kind = None
-    if dtype is None or kind is None or kind.kind not in "biuf" or not kind.isnative:
-        raise ArgumentError(f'dtype is {quoted(dtype)}; it must name a type of number, such as "float32"')
-    return kind
 
 
 def _on_gpu(address: int, shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None, device: str) -> Any:
@@ -68,7 +63,7 @@ def _on_gpu(address: int, shape: tuple[int, ...], dtype: Any, strides: tuple[int
         raise DeviceError(f"device is {device}, but CuPy is not installed; {INSTALL_CUDA}") from None
     except RuntimeError as error:
         raise DeviceError(f"address {address:#x} cannot be used on {device}: {one_line(error)}") from None
-    if not found.devicePointer:
+    if not (found.type and found.devicePointer):
         raise ArgumentError(f'address {address:#x} is not memory that a GPU can read; for host memory use device="cpu"')
     if device not in ("cuda", f"cuda:{found.device}"):
         raise ArgumentError(f"device is {quoted(device)}, but address {address:#x} is on cuda:{found.device}")

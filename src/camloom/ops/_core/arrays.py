@@ -101,15 +101,21 @@ def _view(name: str, array: Any) -> Tensor:
         return _strided(array, "numpy", None, array.ctypes.data)
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(array, torch.Tensor):
-        if not (array.is_cuda or array.is_cpu) or array.layout != torch.strided:
-            raise ArgumentError(
-                f"{name} is a {array.layout} tensor on {array.device}; it must be dense, on cpu or cuda"
-            )
-        gpu = array.get_device() if array.is_cuda else None
-        return Tensor(array, "torch", gpu, array.data_ptr(), tuple(array.shape), array.stride(), _name(array.dtype))
+        return _from_torch(name, array, torch)
     if cupy and isinstance(array, cupy.ndarray):
         return _strided(array, "cupy", array.data.device_id, array.data.ptr)
     return _foreign(name, array)
+
+
+def _from_torch(name: str, array: Any, torch: Any) -> Tensor:
+    if not (array.is_cuda or array.is_cpu) or array.layout != torch.strided:
+        raise ArgumentError(f"{name} is a {array.layout} tensor on {array.device}; it must be dense, on cpu or cuda")
+    try:
+        array = array.resolve_neg() if array.is_neg() else array
+        gpu = array.get_device() if array.is_cuda else None
+        return Tensor(array, "torch", gpu, array.data_ptr(), tuple(array.shape), array.stride(), _name(array.dtype))
+    except RuntimeError as error:  # nested tensors, and those inside vmap
+        raise ArgumentError(f"{name} is a tensor without plain memory: {one_line(error, 120)}") from error
 
 
 def _foreign(name: str, array: Any) -> Tensor:

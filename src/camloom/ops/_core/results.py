@@ -1,5 +1,6 @@
 """Results of fixed capacity, new or reused through `out=`."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ class Result:
     """
 
     def __post_init__(self) -> None:
-        self._scratch: Tensor | None = None
+        self._scratch: Any = None  # an array, not an address, so that a copy of the result has its own
 
     def __repr__(self) -> str:
         arrays = ", ".join(f"{field.name}={borrow(field.name, getattr(self, field.name))}" for field in fields(self))
@@ -36,6 +37,8 @@ def output(
     tensor = place.borrow(name, out)
     if tensor.shape != shape or tensor.dtype != dtype:
         raise ArgumentError(f"{name} is {tensor}; it must be {dtype}{list(shape)}")
+    if getattr(out, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise ArgumentError(f"{name} requires a gradient, which writing to it would spoil; detach it")
     frozen = tensor.library == "numpy" and not tensor.native.flags.writeable
     copied = isinstance(out, type(tensor.native)) and tensor.native is not out
     if frozen or copied or not (tensor.contiguous or (order and tensor.is_packed(order))):
@@ -59,7 +62,8 @@ def scratch(place: Place, owner: Result, **sizes: int) -> dict[str, int]:
     for name, size in sizes.items():
         offsets[name] = total
         total += -(-size // 256) * 256
-    held = owner._scratch
+    held = None if owner._scratch is None else borrow("out", owner._scratch)
     if held is None or held.shape[0] < total or held.gpu != place.gpu:
-        held = owner._scratch = place.empty((total,), "uint8")
+        held = place.empty((total,), "uint8")
+        owner._scratch = held.native
     return {name: held.address + offset for name, offset in offsets.items()}

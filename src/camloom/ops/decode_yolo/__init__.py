@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from camloom.errors import ArgumentError
+from camloom.errors import ArgumentError, quoted
 from camloom.ops._core import checks
 from camloom.ops._core.results import Result, result, scratch
 from camloom.ops.decode_yolo.layouts import describe
@@ -88,9 +88,11 @@ def _thresholds(score_threshold: Any, by_class: Any, classes: Any) -> "tuple[arr
     if by_class is None and classes is None:
         return array("f"), usual
     if not isinstance(by_class, Mapping | None):
-        raise ArgumentError(f"class_thresholds is {by_class!r}; it must map class ids to thresholds, as in {{0: 0.5}}")
-    if not isinstance(classes, Iterable | None):
-        raise ArgumentError(f"classes is {classes!r}; it must be a list of class ids")
+        raise ArgumentError(
+            f"class_thresholds is {quoted(by_class)}; it must map class ids to thresholds, as in {{0: 0.5}}"
+        )
+    if not isinstance(classes := checks.plain(classes), Iterable | None):
+        raise ArgumentError(f"classes is {quoted(classes)}; it must be a list of class ids")
     values = {
         checks.integer("a key of class_thresholds", key, 0, MAX_CLASS_ID): checks.number(f"class_thresholds[{key}]", x)
         for key, x in (by_class or {}).items()

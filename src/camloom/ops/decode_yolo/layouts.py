@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from camloom.errors import ArgumentError
+from camloom.errors import ArgumentError, quoted
 from camloom.ops._core import checks
 from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
 
@@ -70,8 +70,8 @@ def grid_cells(height: int, width: int, levels: int = 3) -> int:
 
 def describe(output: Any, layout: str, input_size: Any, num_classes: Any, record_size: Any, stream: Any) -> Described:
     name = f"the {checks.choice('layout', layout, LAYOUTS)} output"
-    if record_size is not None and layout not in BUFFERS:
-        raise ArgumentError(f"record_size is {record_size!r}, but only the tensorrtx layouts take one")
+    if record_size is not None and layout in RAW:
+        raise ArgumentError(f"record_size is {quoted(record_size)}, but {layout} has no records; use num_classes")
     if isinstance(output, list | tuple) and len(output) == 1:
         output = output[0]
     if layout in RAW:
@@ -82,7 +82,8 @@ def describe(output: Any, layout: str, input_size: Any, num_classes: Any, record
         return _three_arrays(output, classes, stream)
     if layout in TABLES:
         columns, corners = TABLES[layout]
-        tensor = borrow(name, output, FLOATS, f"B,N,{columns}")
+        width = columns if record_size is None else checks.integer("record_size", record_size, columns)
+        tensor = borrow(name, output, FLOATS, f"B,N,{width}")
         records = _records(tensor.address, tensor.shape[1], tensor.strides, tensor.itemsize, corners, classes)
         if columns == 7:
             records = records._replace(objectness_data=tensor.address + 6 * tensor.strides[2] * tensor.itemsize)
@@ -141,7 +142,7 @@ def usual_record_size(length: int) -> int | None:
 
 
 def _buffer(name: str, tensor: Tensor, record_size: Any, corners: bool, classes: int) -> Records:
-    if len(tensor.shape) < 2 or not tensor.shape[1] or any(size != 1 for size in tensor.shape[2:]):
+    if len(tensor.shape) < 2 or tensor.shape[1] < 2 or any(size != 1 for size in tensor.shape[2:]):
         raise ArgumentError(f"{name} is {tensor}; its shape must be [B,L] or [B,L,1,1], with L such as 6001 or 38001")
     length, (image, step) = tensor.shape[1], tensor.strides[:2]
     size = usual_record_size(length) if record_size is None else checks.integer("record_size", record_size, 6)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-import numpy as np
-
 from camloom.errors import ArgumentError, quoted
 from camloom.ops._core import checks
 from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
@@ -25,7 +23,7 @@ class Resized(Result):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._table = self._count = 0
+        self._count = 0  # of the pictures in the table with which the working memory starts
 
     def to_source(self, points: Any, *, out: Any = None, stream: Any = None) -> Any:
         """Boxes or keypoints, [N,...,2k] as x, y, x, y, ..., in their source images' pixels and clipped to them.
@@ -34,11 +32,11 @@ class Resized(Result):
         """
         given = borrow("points", points, FLOATS)
         place = Place(given, stream)
-        place.borrow("images", self.images)
+        table = place.borrow("the result's working memory", self._scratch)
         if len(given.shape) < 2 or given.shape[0] != self._count or given.shape[-1] % 2:
             raise ArgumentError(f"points is {given}; its shape must be [{self._count},...,2k], as x, y, x, y, ...")
         given, mapped = place.convert(given, "float32"), output(place, "out", out, given.shape, "float32")
-        job = Mapping(self._table, given.address, mapped.address, given.size, given.size // max(self._count, 1))
+        job = Mapping(table.address, given.address, mapped.address, given.size, given.size // max(self._count, 1))
         if place.gpu is None:
             from camloom.ops.letterbox import cpu
 
@@ -77,8 +75,8 @@ def letterbox(
     place, pictures = pictures_of(images, source, matrix, full_range, stream)
     recipe = _recipe(color, fit, pad, scale, mean, std)
     resized, tensor = _result(place, out, len(pictures), size, recipe, dtype, channels_last)
-    resized._table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
-    write_pictures(pictures, recipe, tensor, channels_last, place.stream, resized._table)
+    table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
+    write_pictures(pictures, recipe, tensor, channels_last, place.stream, table)
     return resized
 
 
@@ -113,7 +111,6 @@ def crop_and_resize(
     resized, tensor = _result(place, out, count, size, recipe, dtype, channels_last)
     target = Target.of(tensor, channels_last)
     tables = scratch(place, resized, crops=ROW_BYTES * count, sources=ROW_BYTES * len(pictures))
-    resized._table = tables["crops"]
     fields = (
         *tables.values(),
         corners.address,
@@ -143,13 +140,13 @@ def crop_and_resize(
 
 
 def _boxes(place: Place, boxes: Any, image_ids: Any, images: int) -> tuple[Tensor, Tensor | None]:
-    corners = place.borrow("boxes", boxes, FLOATS)
-    if image_ids is not None:
-        corners = place.borrow("boxes", boxes, FLOATS, "N,4")
-        return corners, place.borrow("image_ids", image_ids, ("int64", "int32"), str(corners.shape[0]))
-    if len(corners.shape) == 2 and images != 1:
+    corners = place.borrow("boxes", boxes, (*FLOATS, "float64", "int64", "int32"))
+    if image_ids is None and len(corners.shape) == 2 and images != 1:
         raise ArgumentError(f"boxes is {corners}, for {images} images; pass image_ids, or boxes as [{images},K,4]")
-    return place.borrow("boxes", boxes, FLOATS, "N,4" if len(corners.shape) == 2 else f"{images},K,4"), None
+    flat = image_ids is not None or len(corners.shape) == 2
+    corners = place.borrow("boxes", boxes, axes="N,4" if flat else f"{images},K,4")
+    ids = None if image_ids is None else place.borrow("image_ids", image_ids, ("int64", "int32"), str(corners.shape[0]))
+    return corners if corners.dtype in FLOATS else place.convert(corners, "float32"), ids
 
 
 def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any) -> Recipe:
@@ -164,7 +161,7 @@ def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any) -> 
 
 
 def _three(name: str, value: Any, low: float) -> Any:
-    values = value.tolist() if hasattr(value, "tolist") else value
+    values = checks.plain(value)
     values = values if isinstance(values, list | tuple) else [values]
     if len(values) not in (1, 3):
         raise ArgumentError(f"{name} is {quoted(value)}; it must be one number, or one for each of three channels")
@@ -175,7 +172,7 @@ def _result(
     place: Place, out: Any, count: int, size: Any, recipe: Recipe, dtype: Any, channels_last: bool
 ) -> tuple[Resized, Tensor]:
     sides, channels = checks.pair("size", size, 1, MAX_SIDE), 1 if recipe.color == "gray" else 3
-    name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    name = checks.dtype(dtype).name
     shape = (count, *sides, channels) if channels_last else (count, channels, *sides)
     resized, _ = result(place, Resized, out, images=(shape, checks.choice("dtype", name, (*FLOATS, "uint8"))))
     resized._count = count

@@ -21,8 +21,9 @@ def pictures_of(images: Any, source: str, matrix: str, full_range: bool, stream:
     for index, array in enumerate(arrays):
         name = f"images[{index}]" if arrays is images else "images"
         tensor = place.borrow(name, array, ("uint8",))
-        if len(tensor.shape) - rank not in (0, 1) or not _fits(tensor.shape[-rank:], source):
-            rule = "3 or 4 channels" if rank == 3 else "an even H and W" if source == "nv12" else "no channel axis"
+        has_channels = rank == 2 and len(tensor.shape) == 3 and tensor.shape[2] in (1, 3, 4)
+        if has_channels or len(tensor.shape) - rank not in (0, 1) or not _fits(tensor.shape[-rank:], source):
+            rule = "3 or 4 channels" if rank == 3 else "no channel axis" + ", an even H and W" * (source == "nv12")
             raise ArgumentError(
                 f"{name} is {tensor}; as {source} it must be [{_AXES[source]}] or a batch of those, "
                 f"with {rule} and sides from 1 to {MAX_SIDE}"
