@@ -16,7 +16,7 @@ from camloom.video.messages import Source
 log = logging.getLogger("camloom")
 MAX_CAMERAS = 1024
 MAX_NAME_LENGTH = 256
-_GPU_LANES = 3  # fewer leave NVDEC idle, and more fight over the GIL
+_GPU_LANES = 3  # enough to fill an H100's seven engines
 _MAX_NOTICES = 32
 
 

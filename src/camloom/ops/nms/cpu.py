@@ -12,7 +12,7 @@ COST_PER_ROW = 100  # in elements read, for `spread`
 
 
 class Suppression(NamedTuple):
-    """The fields of `SuppressArgs` in suppress.cuh."""
+    """The fields of `SuppressArgs` in nms.cu."""
 
     keys: int
     row_boxes: int
