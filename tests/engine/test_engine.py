@@ -51,7 +51,9 @@ def assert_right(engine, outputs, x):
     session = onnxruntime.InferenceSession(network().SerializeToString())
     maps, by_channel = zip(*(session.run(None, {"images": sample[None]}) for sample in x), strict=True)
     for name, expected in (("maps", np.concatenate(maps)), ("by_channel", np.concatenate(by_channel, axis=1))):
-        np.testing.assert_allclose(get(outputs[name]), expected, atol=TOLERANCE[engine.precision], strict=True)
+        actual = get(outputs[name])
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(actual, expected, atol=TOLERANCE[engine.precision])
 
 
 @pytest.fixture(scope="module", params=BUILDS)

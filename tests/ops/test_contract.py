@@ -50,7 +50,8 @@ def arrays_of(result):
 
 def assert_like_numpy(result, call, inputs):
     for actual, expected in zip(arrays_of(result), arrays_of(call(*inputs)), strict=True):
-        np.testing.assert_allclose(get(actual), expected, atol=2e-3, strict=True)  # letterbox's float32 rounding
+        assert (get(actual).dtype, get(actual).shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(get(actual), expected, atol=2e-3)  # letterbox's float32 rounding
 
 
 @each_operator
@@ -66,7 +67,13 @@ def test_gives_the_kind_it_got_and_reuses_out(call, inputs, kind):
 
 class OnlyDlpack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 class OnlyInterface:

@@ -171,7 +171,7 @@ def _describe(camera: int, container: InputContainer, stream: Any, live: bool) -
         codec,
         context.width,
         context.height,
-        context.pix_fmt,
+        _pixel_format(context),
         headers=annexb.from_extradata(codec, extradata) if codec in annexb.CODECS else extradata,
         colorspace=context.colorspace,
         color_range=context.color_range,
@@ -195,19 +195,24 @@ def _measure(described: Opened, headers: bytes, keyframe: bytes) -> Opened | Non
         context.decode(padded_packet(headers + keyframe))
     except av.FFmpegError:
         _within_limits(described)
-    if not (context.width and context.pix_fmt):
+    if not (context.width and _pixel_format(context)):
         return None
     measured = replace(
         described,
         width=context.width,
         height=context.height,
-        pixel_format=context.pix_fmt,
+        pixel_format=_pixel_format(context),
         headers=headers,
         colorspace=described.colorspace if context.colorspace == _UNSPECIFIED else context.colorspace,
         color_range=context.color_range or described.color_range,
         reordered=described.reordered or context.has_b_frames,
     )
     return _within_limits(measured)
+
+
+def _pixel_format(context: Any) -> str | None:
+    """Not `pix_fmt`, at which PyAV 17 crashes while the format is unknown."""
+    return context.format.name if context.format else None
 
 
 def _within_limits(opened: Opened) -> Opened:
