@@ -5,6 +5,7 @@
 It needs the `torch` extra and takes about 13 minutes on one core: 2 to render and 11 to train. It uses the scenes with
 seeds from 1000 up, so smaller seeds are held out. Run it again whenever the look of the scene changes;
 tests/demo/test_detector.py measures the result. Everything is seeded, though another CPU may round differently.
+The packaged file was trained in several stages, so one run does not reproduce it and may score a little lower.
 
 The file has the interface of a YOLOv8 export at batch 1, so that it takes the same way through camloom as a real one.
 """

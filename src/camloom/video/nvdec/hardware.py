@@ -26,7 +26,7 @@ class Hardware:
         pitch, rows = stream.width * sample_bytes, stream.height * 3 // 2
         self._shelf = surfaces.shelf(pitch * rows)
         self._leases: list[Lease] = []
-        self._data = b""
+        self._data = b""  # held, since the round reads it by its address
         self._map = driver.MapOptions(progressive=1, stream=surfaces.stream)
         kinds = {"source_kind": driver.DEVICE_MEMORY, "target_kind": driver.DEVICE_MEMORY}
         self._copy = driver.Copy(target_pitch=pitch, row_bytes=pitch, rows=rows, **kinds)
