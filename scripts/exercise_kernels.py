@@ -27,7 +27,7 @@ def noise(dtype: str, *shape: int, low: float = 0, high: float = 1) -> Any:
 
 def exercise_maps(dtype: str) -> None:
     whole, odd = noise(dtype, 2, 3, 35, 48), noise(dtype, 2, 5, 19, 23)
-    for x in (whole, odd, odd[::-1, 1:, ::-1, ::2], odd.transpose(0, 3, 1, 2)):
+    for x in (whole, odd, odd[::-1, 1:, ::-1, ::2], odd.transpose(0, 3, 1, 2), whole.transpose(0, 3, 1, 2)):
         for window in ((3, 1, 1), (5, 1, 2), (2, 2, 0), (3, 2, 1), (2, 3, 1, 3, True, True)):
             ops.max_pool2d(x, *window)
         ops.prelu(x, noise(dtype, x.shape[1]))

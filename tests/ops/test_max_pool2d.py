@@ -34,7 +34,7 @@ def windows(draw):
 @settings(max_examples=300)
 @given(
     seed=st.integers(0, 2**16),
-    leading=st.sampled_from([(0, 2), (1, 1), (2, 3), (5,), (2, 0)]),
+    leading=st.sampled_from([(0, 2), (1, 1), (2, 3), (5,), (2, 0), (1, 11), (2, 8)]),
     size=pairs(1, 17),
     window=windows(),
     dtype=st.sampled_from(["f4", "f2"]),
@@ -75,6 +75,16 @@ def test_agrees_with_pytorch(device, seed, size, window):
     expected = torch.nn.functional.max_pool2d(torch.from_numpy(x), *window, return_indices=True)
     for actual, wanted in zip(ops.max_pool2d(put(x, device), *window, True), expected, strict=True):
         np.testing.assert_array_equal(get(actual), wanted.numpy(), strict=True)
+
+
+@on_devices
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_channels_last_in_whole_packs(device, dtype, launches):
+    x, window = maps(3, (2, 24, 9, 7), dtype), ((3, 2), (2, 1), (1, 1), (1, 2))
+    placed, (values, indices) = stored(x, "channels_last", device)[:, 8:], reference.max_pool2d(x[:, 8:], *window)
+    np.testing.assert_array_equal(get(ops.max_pool2d(placed, *window)), values)
+    np.testing.assert_array_equal(get(ops.max_pool2d(placed, *window, return_indices=True)[1]), indices)
+    assert device == "cpu" or launches == [f"pool_last_f{8 * x.itemsize}"] * 2
 
 
 @on_devices

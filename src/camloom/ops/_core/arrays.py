@@ -184,7 +184,9 @@ class Place:
         if self.gpu is None:
             return 0
         if self.library == "torch":
-            return sys.modules["torch"].cuda.current_stream(self.gpu).cuda_stream
+            torch = sys.modules["torch"]
+            raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # the public way builds an object each time
+            return raw(self.gpu) if raw else torch.cuda.current_stream(self.gpu).cuda_stream
         return sys.modules["cupy"].cuda.get_current_stream(self.gpu).ptr
 
     def borrow(self, name: str, array: Any, dtypes: Collection[str] | None = None, axes: str | None = None) -> Tensor:

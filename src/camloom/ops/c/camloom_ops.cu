@@ -190,7 +190,7 @@ cudaError_t camloom_max_pool2d(camloom_maps x, camloom_window w, void* out, int6
     const i64 threads = a.batch * a.channels * blocks(a.out_height, kStripRows) * (a.out_width / pack);
     if (fits) return launch(strip.by_dtype[half], blocks(threads, kPoolBlock), kPoolBlock, stream, a);
   }
-  const i64 threads = a.batch * a.channels * a.out_height * a.out_width;
+  const i64 threads = a.batch * blocks(a.channels, pack) * a.out_height * a.out_width;
   return launch(half ? camloom_pool_any_f16 : camloom_pool_any_f32, blocks(threads, kPoolBlock), kPoolBlock, stream, a);
 }
 

@@ -86,27 +86,28 @@ struct Heatmap {
 template <class T>
 struct Tile {
   static constexpr int kSize = Pack<T>::kSize;
-  const Heatmap<T>& map;
-  u32 first;
   float values[32];
 
-  CAMLOOM_INLINE u32 position(int i) const { return first + i / kSize * 32 * kSize + i % kSize; }
+  CAMLOOM_INLINE static u32 position(u32 tile, int lane, int i) {
+    return tile * kTileCells + (i / kSize * 32 + lane) * kSize + i % kSize;
+  }
 
-  CAMLOOM_INLINE Tile(const Heatmap<T>& map, u32 tile) : map(map), first(tile * kTileCells + threadIdx.x % 32 * kSize) {
+  CAMLOOM_INLINE Tile(const Heatmap<T>& map, u32 tile) {
     const float missing = infinity() - infinity();  // NaN reaches no threshold
+    const auto at = [=](int i) { return position(tile, threadIdx.x % 32, i); };
     if (map.a.packed && u64(map.data) % 16 == 0 && (tile + 1) * kTileCells <= map.cells()) {
 #pragma unroll
       for (int i = 0; i < 32; i += kSize) {
-        const auto pack = Pack<T>::load(map.data + position(i));
+        const auto pack = Pack<T>::load(map.data + at(i));
 #pragma unroll
         for (int j = 0; j < kSize; ++j) values[i + j] = widen(pack.at[j]);
       }
     } else if (map.a.packed) {
 #pragma unroll
-      for (int i = 0; i < 32; ++i) values[i] = position(i) < map.cells() ? widen(map.data[position(i)]) : missing;
+      for (int i = 0; i < 32; ++i) values[i] = at(i) < map.cells() ? widen(map.data[at(i)]) : missing;
     } else {
 #pragma unroll
-      for (int i = 0; i < 32; ++i) values[i] = position(i) < map.cells() ? map.read(map.at_position(position(i))) : missing;
+      for (int i = 0; i < 32; ++i) values[i] = at(i) < map.cells() ? map.read(map.at_position(at(i))) : missing;
     }
   }
 
@@ -117,24 +118,46 @@ struct Tile {
     return warp_max(top);
   }
 
+  // The cells that reach `floor`, dealt out across the warp: bit i stands for cell i of lane (this one ^ i).
+  // A spot's cells lie in one or two lanes, which would otherwise check them one after another.
   CAMLOOM_INLINE u32 reaching(float floor) const {
     u32 mask = 0;
 #pragma unroll
     for (int i = 0; i < 32; ++i) mask |= u32(values[i] >= floor) << i;
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+      const u32 stay = kWholeWarp / ((1u << step) + 1);  // the bits i with i & step == 0
+      mask = (mask & stay) | (__shfl_xor_sync(kWholeWarp, mask, step) & ~stay);
+    }
     return mask;
   }
-
-  // Calls `take(key)` for each peak among the cells of `mask` whose key reaches `floor`, which `take` may raise.
-  template <class Take>
-  CAMLOOM_INLINE void for_peaks(u32 mask, const u64& floor, Take take) const {
-    for (; mask; mask &= mask - 1) {
-      const Cell cell = map.at_position(position(__ffs(mask) - 1));
-      const float value = map.read(cell);
-      const u64 key = make_key(value, map.index(cell));
-      if (key >= floor && map.is_peak(cell, value)) take(key);
-    }
-  }
 };
+
+// Takes one cell off a mask. Gives its key if it is a peak that reaches `floor`, and else 0.
+template <class T>
+CAMLOOM_INLINE u64 check_next(const Heatmap<T>& map, u32 tile, u32& mask, u64 floor) {
+  if (!mask) return 0;
+  const int i = __ffs(mask) - 1;
+  mask &= mask - 1;
+  const Cell cell = map.at_position(Tile<T>::position(tile, threadIdx.x % 32 ^ i, i));
+  const float value = map.read(cell);
+  const u64 key = make_key(value, map.index(cell));
+  return key >= floor && map.is_peak(cell, value) ? key : 0;
+}
+
+// The best peak among the cells that were not checked. Each peak found rules out the cells below it. Reading the
+// tile again for that is cheaper than keeping it in registers, since few tiles come here.
+template <class T>
+CAMLOOM_INLINE u64 search_tile(const Heatmap<T>& map, u32 tile, u32 checked) {
+  u64 best = 0;
+  for (u32 mask = ~checked;;) {
+    mask &= Tile<T>(map, tile).reaching(best ? key_score(best) : map.a.threshold);
+    u64 better = 0;
+    while (!better && __any_sync(kWholeWarp, mask)) better = warp_max(check_next(map, tile, mask, best));
+    if (!better) return best;
+    best = better;
+  }
+}
 
 // One warp for each tile.
 template <class T>
@@ -146,12 +169,10 @@ CAMLOOM_INLINE void survey_tiles(const PeakArgs& a) {
   const Tile<T> tile(map, number);
   const float top = tile.highest();
   if (top >= a.threshold) {
-    const u32 highest = tile.reaching(top), others = tile.reaching(a.threshold) & ~highest;
-#pragma unroll 1
-    for (int turn = 0; turn < 2 && !best; ++turn) {
-      tile.for_peaks(turn ? others : highest, best, [&](u64 key) { best = key; });
-      best = warp_max(best);
-    }
+    const u32 highest = tile.reaching(top);
+    for (u32 mask = highest; mask;) best = max(best, check_next(map, number, mask, best));
+    best = warp_max(best);
+    if (!best) best = search_tile(map, number, highest);
   }
   if (threadIdx.x % 32 == 0) a.tile_keys[global_thread() / 32] = best;
 }
@@ -211,9 +232,9 @@ CAMLOOM_INLINE void pick_peaks(const PeakArgs& a) {
 
   const u64 floor = chosen && chosen == a.capacity ? tiles[chosen - 1] : 0;
   for (int i = threadIdx.x / 32; i < chosen; i += kChunk / 32) {
-    const Tile<T> tile(map, map.position(map.at_index(key_index(tiles[i]))) / kTileCells);
-    const u32 mask = tile.reaching(floor ? key_score(floor) : a.threshold);
-    tile.for_peaks(mask, floor, [&](u64 key) { list[atomicAdd(&found, 1)] = key; });
+    const u32 tile = map.position(map.at_index(key_index(tiles[i]))) / kTileCells;
+    for (u32 mask = Tile<T>(map, tile).reaching(floor ? key_score(floor) : a.threshold); mask;)
+      if (const u64 key = check_next(map, tile, mask, floor)) list[atomicAdd(&found, 1)] = key;
   }
   __syncthreads();
 

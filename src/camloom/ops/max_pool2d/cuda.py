@@ -11,12 +11,21 @@ _STRIPS = ((3, 1), (5, 1), (2, 2), (3, 2))  # kernel and stride
 
 
 def max_pool2d(gpu: int, stream: int, job: Pooling, dtype: str) -> None:
-    name, threads = "any", job.out_height * job.out_width
-    if _has_strips(job, PACK[dtype]):
+    pack = PACK[dtype]
+    name = "last" if _has_channel_packs(job, pack) else "any"
+    threads = blocks(job.channels, pack) * job.out_height * job.out_width
+    if _has_strips(job, pack):
         name = f"k{job.kernel_x}s{job.stride_x}"
-        threads = blocks(job.out_height, _STRIP_ROWS) * (job.out_width // PACK[dtype])
-    grid = blocks(job.batch * job.channels * threads, _BLOCK)
-    _POOL.launch(gpu, stream, grid, _BLOCK, f"{name}_{SUFFIX[dtype]}", **job._asdict())
+        threads = job.channels * blocks(job.out_height, _STRIP_ROWS) * (job.out_width // pack)
+    _POOL.launch(gpu, stream, blocks(job.batch * threads, _BLOCK), _BLOCK, f"{name}_{SUFFIX[dtype]}", **job._asdict())
+
+
+def _has_channel_packs(job: Pooling, pack: int) -> bool:
+    return (
+        job.channels_last == job.channel_step == 1
+        and not (job.data | job.out) % 16
+        and not (job.channels | job.column_step | job.row_step | job.image_step) % pack
+    )
 
 
 def _has_strips(job: Pooling, pack: int) -> bool:

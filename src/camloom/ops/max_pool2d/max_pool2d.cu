@@ -1,4 +1,4 @@
-// Max pooling: one kernel for any window and strides, and kernels at copy speed for the usual windows.
+// Max pooling: kernels for any window and strides, and kernels at copy speed for the usual windows.
 #pragma once
 #include "../_core/common.cuh"
 
@@ -18,30 +18,63 @@ struct PoolArgs {
   int channels_last;  // of the results
 };
 
-// One thread for each result.
-template <class T>
-CAMLOOM_INLINE void pool_any(const PoolArgs& a) {
+// A thread makes one result in each of a pack's worth of channels, which share the work of placing the window.
+// With kPacked, those channels are one aligned pack in the input and in the results.
+template <class T, bool kPacked, bool kIndices>
+CAMLOOM_INLINE void pool_channels(const PoolArgs& a) {
+  constexpr int kSize = Pack<T>::kSize;
+  const i64 groups = (a.channels + kSize - 1) / kSize, area = i64(a.out_height) * a.out_width;
   u64 rest = global_thread();
-  i64 channel = a.channels_last ? split(rest, a.channels) : 0;
-  int left = int(split(rest, a.out_width)) * a.stride_x - a.pad_x;
-  int top = int(split(rest, a.out_height)) * a.stride_y - a.pad_y;
-  if (!a.channels_last) channel = split(rest, a.channels);
+  i64 channel = a.channels_last ? split(rest, groups) * kSize : 0;
+  const int out_x = split(rest, a.out_width), out_y = split(rest, a.out_height);
+  if (!a.channels_last) channel = split(rest, groups) * kSize;
   if (rest >= a.batch) return;
-  const T* plane = (const T*)a.data + i64(rest) * a.image_step + channel * a.channel_step;
+  const int count = kPacked ? kSize : int(min(a.channels - channel, i64(kSize)));
+  const T* planes = (const T*)a.data + i64(rest) * a.image_step + channel * a.channel_step;
+  int top = out_y * a.stride_y - a.pad_y, left = out_x * a.stride_x - a.pad_x;
   const int bottom = min(top + (a.kernel_y - 1) * a.dilation_y + 1, a.height);
   const int right = min(left + (a.kernel_x - 1) * a.dilation_x + 1, a.width);
   while (top < 0) top += a.dilation_y;
   while (left < 0) left += a.dilation_x;
-  float best = -infinity();
-  int best_y = top, best_x = left;
-  for (int y = top; y < bottom; y += a.dilation_y) {
-    for (int x = left; x < right; x += a.dilation_x) {
-      const float value = widen(plane[y * a.row_step + x * a.column_step]);
-      if (value > best || value != value) best = value, best_y = y, best_x = x;
+
+  float best[kSize];
+  int best_tap[kSize];  // the window's row above its column, in 16 bits each
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) best[i] = -infinity(), best_tap[i] = 0;
+#pragma unroll 1
+  for (int y = top, row = 0; y < bottom; y += a.dilation_y, ++row) {
+    const T* cell = planes + y * a.row_step + left * a.column_step;
+#pragma unroll 1
+    for (int x = left, tap = row << 16; x < right; x += a.dilation_x, ++tap, cell += a.dilation_x * a.column_step) {
+      Pack<T> pack = kPacked ? Pack<T>::load(cell) : Pack<T>{};
+#pragma unroll
+      for (int i = 0; i < kSize; ++i)
+        if (!kPacked && i < count) pack.at[i] = cell[i * a.channel_step];
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) {
+        const float value = widen(pack.at[i]);
+        if (!kIndices) best[i] = max_or_nan(best[i], value);
+        else if (value > best[i] || value != value) best[i] = value, best_tap[i] = tap;
+      }
     }
   }
-  store(((T*)a.out)[global_thread()], best);
-  if (a.indices) a.indices[global_thread()] = top < bottom && left < right ? i64(best_y) * a.width + best_x : -1;
+
+  const i64 pixel = i64(out_y) * a.out_width + out_x, step = a.channels_last ? 1 : area;
+  const i64 first = i64(rest) * a.channels * area + channel * step + (a.channels_last ? pixel * a.channels : pixel);
+  Pack<T> pack;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    store(pack.at[i], best[i]);
+    if (!kPacked && i < count) ((T*)a.out)[first + i * step] = pack.at[i];
+    const int y = top + (best_tap[i] >> 16) * a.dilation_y, x = left + (best_tap[i] & 0xffff) * a.dilation_x;
+    if (kIndices && i < count) a.indices[first + i * step] = top < bottom && left < right ? i64(y) * a.width + x : -1;
+  }
+  if (kPacked) pack.save((T*)a.out + first);
+}
+
+template <class T, bool kPacked>
+CAMLOOM_INLINE void pool_any(const PoolArgs& a) {
+  a.indices ? pool_channels<T, kPacked, true>(a) : pool_channels<T, kPacked, false>(a);
 }
 
 // The maxima across one input row, for the pack of results whose first input column is `x`. Positions outside
@@ -102,8 +135,10 @@ CAMLOOM_INLINE void pool_strip(const PoolArgs& a) {
 #define CAMLOOM_POOL(name, ...) \
   CAMLOOM_KERNEL void __launch_bounds__(kPoolBlock) camloom_pool_##name(const PoolArgs a) { __VA_ARGS__(a); }
 
-CAMLOOM_POOL(any_f32, pool_any<f32>)
-CAMLOOM_POOL(any_f16, pool_any<f16>)
+CAMLOOM_POOL(any_f32, pool_any<f32, false>)
+CAMLOOM_POOL(any_f16, pool_any<f16, false>)
+CAMLOOM_POOL(last_f32, pool_any<f32, true>)
+CAMLOOM_POOL(last_f16, pool_any<f16, true>)
 CAMLOOM_POOL(k3s1_f32, pool_strip<f32, 3, 1>)
 CAMLOOM_POOL(k3s1_f16, pool_strip<f16, 3, 1>)
 CAMLOOM_POOL(k5s1_f32, pool_strip<f32, 5, 1>)
