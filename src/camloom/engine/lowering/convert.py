@@ -1,6 +1,6 @@
 """The walk over an ONNX graph: each node is folded, kept on the host, lowered or refused."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -14,12 +14,13 @@ from camloom.engine.lowering import operators  # noqa: F401  (fills the registry
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.host import fold, on_host
 from camloom.engine.lowering.precision import exact_values, inner_values
-from camloom.engine.lowering.registry import OPERATORS, Node
+from camloom.engine.lowering.registry import OPERATORS, Node, Operator
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, onnx_dtype
 from camloom.errors import ModelError, one_line
 
 _STANDARD = ("", "ai.onnx")
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
+Custom = Callable[[onnx.NodeProto], Operator | None]
 
 
 def unsupported(model: onnx.ModelProto) -> list[str]:
@@ -27,18 +28,22 @@ def unsupported(model: onnx.ModelProto) -> list[str]:
     return sorted({_name(node) for node in _live_nodes(model.graph)} - OPERATORS.keys())
 
 
-def lower(model: onnx.ModelProto, device: torch.device, half: bool) -> fx.GraphModule:
+def lower(model: onnx.ModelProto, device: torch.device, half: bool, custom: Custom | None = None) -> fx.GraphModule:
     """The model as a module on `device`, which takes the inputs by position and returns a tuple of the outputs.
 
     Outputs are contiguous and of their declared dtype; one that the graph merely passes through may share its input's
     memory. Float inputs may have any float dtype and layout. `half` runs the network in float16 as precision.py
     describes; without it everything runs in float32, whatever the model is stored in.
+
+    `custom` is asked first for every node. An operator that it returns always runs on the device, even when all its
+    inputs are constant, and answers for the node's attributes itself.
     """
-    return _Walk(model, Builder(device, half)).run()
+    return _Walk(model, Builder(device, half), custom).run()
 
 
 class _Walk:
-    def __init__(self, model: onnx.ModelProto, builder: Builder) -> None:
+    def __init__(self, model: onnx.ModelProto, builder: Builder, custom: Custom | None) -> None:
+        self.custom = custom
         self.model = model
         self.g = builder
         self.opset = next((opset.version for opset in model.opset_import if opset.domain in _STANDARD), 0)
@@ -84,14 +89,18 @@ class _Walk:
         return self.g.call("to", x, dtype, gives=dtype)
 
     def _node(self, proto: onnx.NodeProto) -> None:
-        if _name(proto) not in OPERATORS:
+        custom = self.custom(proto) if self.custom else None
+        if custom is None and _name(proto) not in OPERATORS:
             raise Refusal("this operator")
         inputs = [self._value(name) if name else None for name in proto.input]
         inner, narrow = not self.inner.isdisjoint(proto.output), self.exact.isdisjoint(proto.output)
         node = Node(proto, self.opset, inputs, inner, narrow, lambda name: self._declared_shapes.get(name))
-        results = fold(node) if all(isinstance(value, np.ndarray) for value in node.given) else on_host(node)
+        if custom is None:
+            results = fold(node) if all(isinstance(value, np.ndarray) for value in node.given) else on_host(node)
+        else:
+            results, node.unread = None, []
         if results is None:
-            lowered = OPERATORS[node.op](self.g, node)
+            lowered = (custom or OPERATORS[node.op])(self.g, node)
             results = [lowered] if isinstance(lowered, np.ndarray | Host | Tensor) else list(lowered)
         if node.unread:
             raise Refusal(f"the attribute {node.unread[0]}")
