@@ -239,6 +239,22 @@ def test_assignment_to_a_slice_through_scatter_nd(n):
     converted(parse(text, at=table), n)
 
 
+@pytest.mark.parametrize(
+    "picking",
+    [
+        "rows = Flatten<axis=2>(x) y = Gather(rows, best)",
+        "rows = Flatten<axis=2>(x) back = Sub(best, count) y = Gather(rows, back)",
+        "u = Unsqueeze(best, last) at = Concat<axis=2>(sample, u) y = GatherND(x, at)",
+        "u = Unsqueeze(best, last) at = Concat<axis=2>(sample, u) y = ScatterND(x, at, blank)",
+    ],
+)
+def test_each_sample_picks_its_own_best_rows(picking):
+    """`x[arange(batch)[:, None], best]`, from the heads that need no NMS, as each of PyTorch's exporters writes it."""
+    text = f"""(float[1,6,4] x) => (float[] y) {{
+        scores = ReduceMax<axes=[2], keepdims=0>(x) top, best = TopK(scores, three) {picking} }}"""
+    converted(parse(text, three=[3], count=6, last=[2], sample=np.zeros((1, 3, 1), np.int64), blank=noise(1, 3, 4)), 1)
+
+
 @batches
 @pytest.mark.parametrize(
     "body",

@@ -1,6 +1,7 @@
 """Rules for operators that pick parts of a tensor or put parts together."""
 
 import numpy as np
+import onnx
 
 from camloom.graph.dynamic.layout import ADDED, Layout
 from camloom.graph.dynamic.probe import probe
@@ -85,6 +86,12 @@ def slice_(step: Step) -> Layout:
 def gather(step: Step) -> Layout:
     data, indices = step.layout(0), step.layout(1)
     axis = step.attribute("axis", 0) % len(step.shape(0))
+    if data and indices == Layout(0) and (data.axis, data.outer) == (axis, 1) and _can_number_samples(step):
+        # `x[arange(batch), best]`, as TorchScript exports it: the rows of all samples in one list.
+        rows = step.constant(np.array(data.inner, np.int64))
+        own = step.emit("Mod", [step.emit("Cast", [step.input(1)], to=onnx.TensorProto.INT64), rows])
+        step.set_input(1, step.emit("Add", [own, step.emit("Mul", [_places(step, len(step.shape(1))), rows])]))
+        return Layout(axis)
     if indices:
         if data or (indices.added and axis):
             raise step.refusal("applies each sample's indices to every sample")
@@ -102,20 +109,36 @@ def by_coordinates(step: Step) -> Layout | list[Layout]:
     shape = step.shape(1)
     held = {step.layouts[each] for each in step.original.input if each in step.layouts}
     is_table = step.trace.is_constant(name) and len(shape) > 1 and shape[0] == step.trace.batch
-    if not is_table or held != {front} or step.attribute("batch_dims", 0):
+    # `x[arange(batch), best]` is such a table too, but with coordinates that each sample computes.
+    is_computed = name in step.layouts and len(shape) > 1 and step.shape(0)[0] == 1 and _can_number_samples(step)
+    if not (is_table or is_computed) or held != {front} or step.attribute("batch_dims", 0):
         return probe(step)
     first_coordinate = np.eye(1, shape[-1], dtype=np.int64).reshape(-1)
-    tables = front.split(step.trace.value(name), step.trace.batch)
-    if tables[0][..., 0].any() or not all_same([table - n * first_coordinate for n, table in enumerate(tables)]):
-        raise step.mixing(_PICKS_SAMPLES)
-    zero, one = (step.constant(np.array(number, np.int64)) for number in (0, 1))
-    places = step.emit("Range", [zero, step.emit("Reshape", [step.batch_times(), step.vector([])]), one])
-    offsets = step.emit("Mul", [step.unsqueezed(places, range(1, len(shape))), step.constant(first_coordinate)])
-    step.set_input(1, step.emit("Add", [step.constant(tables[0]), offsets]))
+    if is_computed:
+        own = step.emit("Mul", [name, step.constant(1 - first_coordinate)])
+    else:
+        tables = front.split(step.trace.value(name), step.trace.batch)
+        if tables[0][..., 0].any() or not all_same([table - n * first_coordinate for n, table in enumerate(tables)]):
+            raise step.mixing(_PICKS_SAMPLES)
+        own = step.constant(tables[0])
+    offsets = step.emit("Mul", [_places(step, len(shape)), step.constant(first_coordinate)])
+    step.set_input(1, step.emit("Add", [own, offsets]))
     for index in (0, 2):
         if step.input(index) and not step.layout(index):
             step.set_input(index, repeated(step, step.input(index), front))
     return front
+
+
+def _can_number_samples(step: Step) -> bool:
+    """At batch 1 an index can mean only its own sample. The sizes must be fixed, and Range came with opset 11."""
+    return step.trace.batch == 1 and not step.trace.sizes_are_free and step.trace.opset >= 11
+
+
+def _places(step: Step, rank: int) -> str:
+    """Each sample's place in the batch, along the first of so many axes."""
+    zero, one = (step.constant(np.array(number, np.int64)) for number in (0, 1))
+    places = step.emit("Range", [zero, step.emit("Reshape", [step.batch_times(), step.vector([])]), one])
+    return step.unsqueezed(places, range(1, rank))
 
 
 def _use_int64(step: Step) -> None:
