@@ -3,6 +3,6 @@
 `convert` walks the graph, `operators/` holds one short function per operator, and `builder` writes the fx nodes.
 """
 
-from camloom.engine.lowering.convert import lower, unsupported
+from camloom.engine.lowering.convert import covered, lower, unsupported
 
-__all__ = ["lower", "unsupported"]
+__all__ = ["covered", "lower", "unsupported"]

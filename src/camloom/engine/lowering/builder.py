@@ -1,5 +1,6 @@
 """Writes fx nodes and owns the weights. Operators emit everything through it."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,8 @@ class Builder:
         self.device = device
         self.half = half
         self.graph = fx.Graph()
-        self._buffers: dict[str, torch.Tensor] = {}
+        self.buffers: dict[str, torch.Tensor] = {}
+        self._checks: set[fx.Node] = set()
         # The array is kept beside its buffer so that its id cannot be given to another.
         self._uploaded: dict[tuple[int, torch.dtype, bool], tuple[Array, Tensor]] = {}
 
@@ -38,6 +40,10 @@ class Builder:
         if isinstance(target, str):
             return self.graph.call_method(target, _refs(args), _refs(kwargs))
         return self.graph.call_function(target, _refs(args), _refs(kwargs))
+
+    def check(self, function: Target, *args: Any) -> None:
+        """Call a function that gives nothing, and raises if the sizes are not as the lowering assumed."""
+        self._checks.add(self.emit(function, *args))
 
     def create(self, factory: Target, *args: Any, ndim: int, dtype: torch.dtype) -> Tensor:
         """Call a factory such as `torch.full`, which fills on the device and copies nothing to it."""
@@ -70,16 +76,22 @@ class Builder:
     def reshape(self, x: Tensor, shape: list[Dim]) -> Tensor:
         return self.call("reshape", x, shape, ndim=len(shape))
 
+    def unpack(self, results: Any, *kinds: tuple[int, torch.dtype]) -> list[Tensor]:
+        """The tensors in a tuple that `emit` gave, each of this rank and dtype."""
+        return [
+            self.call(operator.getitem, results, i, ndim=ndim, gives=dtype) for i, (ndim, dtype) in enumerate(kinds)
+        ]
+
     def finish(self, outputs: list[Tensor]) -> fx.GraphModule:
         self.graph.output(_refs(tuple(outputs)))
         # Drops the sizes that nobody used and the gates that were fused into an activation.
-        self.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
-        return fx.GraphModule(self._buffers, self.graph, "Lowered").eval()
+        self.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or node in self._checks)
+        return fx.GraphModule(self.buffers, self.graph, "Lowered").eval()
 
     def _hold(self, data: torch.Tensor) -> Any:
         # Numbered in order of use, so that every process generates the same code and Inductor's cache hits.
-        name = f"weight_{len(self._buffers)}"
-        self._buffers[name] = data
+        name = f"weight_{len(self.buffers)}"
+        self.buffers[name] = data
         return self.graph.get_attr(name)
 
 

@@ -8,24 +8,34 @@ import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
+from onnx.checker import ValidationError
 from torch import fx
 
 from camloom.engine.lowering import operators  # noqa: F401  (fills the registry)
+from camloom.engine.lowering.bodies import inlined, live_nodes, with_branches
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.host import fold, on_host
-from camloom.engine.lowering.precision import exact_values, inner_values
+from camloom.engine.lowering.precision import exact_values, inner_values, precise_values
 from camloom.engine.lowering.registry import OPERATORS, Node, Operator
+from camloom.engine.lowering.trials import Trials
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, onnx_dtype
 from camloom.errors import ModelError, one_line
 
 _STANDARD = ("", "ai.onnx")
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
+_DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 Custom = Callable[[onnx.NodeProto], Operator | None]
+
+
+def covered() -> set[str]:
+    """The operators that have a lowering. The walk itself handles If."""
+    return {*OPERATORS, "If"}
 
 
 def unsupported(model: onnx.ModelProto) -> list[str]:
     """The model's operators that have no lowering, sorted. `lower` may still refuse a form of one that has."""
-    return sorted({_name(node) for node in _live_nodes(model.graph)} - OPERATORS.keys())
+    nodes = with_branches(live_nodes(inlined(model, lambda node: _name(node) in OPERATORS).graph))
+    return sorted({_name(node) for node in nodes} - covered())
 
 
 def lower(model: onnx.ModelProto, device: torch.device, half: bool, custom: Custom | None = None) -> fx.GraphModule:
@@ -38,6 +48,8 @@ def lower(model: onnx.ModelProto, device: torch.device, half: bool, custom: Cust
     `custom` is asked first for every node. An operator that it returns always runs on the device, even when all its
     inputs are constant, and answers for the node's attributes itself.
     """
+    with _blaming("a function of the model"):
+        model = inlined(model, lambda node: _name(node) in OPERATORS or (custom and custom(node)))
     return _Walk(model, Builder(device, half), custom).run()
 
 
@@ -47,33 +59,48 @@ class _Walk:
         self.model = model
         self.g = builder
         self.opset = next((opset.version for opset in model.opset_import if opset.domain in _STANDARD), 0)
-        self.nodes = _live_nodes(model.graph)
-        self.inner = inner_values(self.nodes)
-        self.exact = exact_values(self.nodes, model.graph.output)
-        self.used = {name for node in self.nodes for name in node.input} | {out.name for out in model.graph.output}
+        nodes = list(with_branches(live_nodes(model.graph)))
+        self.precise = precise_values(nodes)
+        self.inner = inner_values(nodes, self.precise)
+        self.exact = exact_values(nodes, model.graph.output, self.precise)
+        self.used = {name for node in nodes for name in node.input} | {out.name for out in model.graph.output}
         self.values: dict[str, Value] = {}
+        weights = {weight.name for weight in model.graph.initializer}
+        self.inputs = [info for info in model.graph.input if info.name not in weights]
+        self.trials = Trials(builder, self.inputs)
 
     def run(self) -> fx.GraphModule:
         graph = self.model.graph
-        for weight in graph.initializer:
-            with _blaming(f'weight "{weight.name}"'):
-                if weight.data_location == onnx.TensorProto.EXTERNAL:
-                    raise Refusal("a way to read data that was left in an external file")
-                self.values[weight.name] = numpy_helper.to_array(weight)
-        inputs = [info for info in graph.input if info.name not in self.values]
-        placeholders = [self.g.graph.placeholder(f"input_{index}") for index in range(len(inputs))]
-        for info, placeholder in zip(inputs, placeholders, strict=True):
+        placeholders = [self.g.graph.placeholder(f"input_{index}") for index in range(len(self.inputs))]
+        for info, placeholder in zip(self.inputs, placeholders, strict=True):
             with _blaming(f'input "{info.name}"'):
                 self.values[info.name] = self._input(info, placeholder)
-        for proto in self.nodes:
-            with _blaming(f'{_name(proto)} node with output "{next(filter(None, proto.output))}"'):
-                self._node(proto)
+        self._graph(graph)
         outputs = []
         typed = all(info.type.tensor_type.elem_type for info in graph.output)
         for info in graph.output if typed else self._inferred.output:
             with _blaming(f'output "{info.name}"'):
                 outputs.append(self._output(info))
         return self.g.finish(outputs)
+
+    def _graph(self, graph: onnx.GraphProto) -> None:
+        for weight in graph.initializer:
+            with _blaming(f'weight "{weight.name}"'):
+                if weight.data_location == onnx.TensorProto.EXTERNAL:
+                    raise Refusal("a way to read data that was left in an external file")
+                self.values[weight.name] = numpy_helper.to_array(weight)
+        for proto in live_nodes(graph):
+            with _blaming(f'{_name(proto)} node with output "{next(filter(None, proto.output))}"'):
+                self._node(proto)
+
+    def _branch(self, proto: onnx.NodeProto) -> None:
+        """Only the branch that is taken is lowered, in line."""
+        taken = self.trials.condition(self._value(proto.input[0]))
+        branch = onnx.helper.get_node_attr_value(proto, "then_branch" if taken else "else_branch")
+        outer = dict(self.values)
+        self._graph(branch)
+        results = [self._value(info.name) for info in branch.output]
+        self.values = outer | dict(zip(proto.output, results, strict=True))
 
     def _input(self, info: onnx.ValueInfoProto, placeholder: fx.Node) -> Tensor:
         declared = info.type.tensor_type
@@ -90,11 +117,20 @@ class _Walk:
 
     def _node(self, proto: onnx.NodeProto) -> None:
         custom = self.custom(proto) if self.custom else None
+        if custom is None and _name(proto) == "If":
+            self._branch(proto)
+            return
         if custom is None and _name(proto) not in OPERATORS:
+            if _name(proto) in _DATA_DEPENDENT:
+                raise Refusal(
+                    "this operator, since a CUDA graph cannot hold a result whose size depends on the data",
+                    "export the model without that step",
+                )
             raise Refusal("this operator")
         inputs = [self._value(name) if name else None for name in proto.input]
         inner, narrow = not self.inner.isdisjoint(proto.output), self.exact.isdisjoint(proto.output)
-        node = Node(proto, self.opset, inputs, inner, narrow, lambda name: self._declared_shapes.get(name))
+        precise = not self.precise.isdisjoint(proto.output)
+        node = Node(proto, self.opset, inputs, inner, narrow, precise, self._declared_shape, self.trials.size)
         if custom is None:
             results = fold(node) if all(isinstance(value, np.ndarray) for value in node.given) else on_host(node)
         else:
@@ -124,6 +160,9 @@ class _Walk:
             raise ValueError(f'no earlier node, input or dense weight gives "{name}"')
         return self.values[name]
 
+    def _declared_shape(self, name: str) -> list[int] | None:
+        return self._declared_shapes.get(name)
+
     @cached_property
     def _inferred(self) -> onnx.GraphProto:
         """The graph after ONNX's own inference. Few models need it, and it copies the weights."""
@@ -145,21 +184,14 @@ def _blaming(subject: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise ModelError(f"{subject}: the torch back end lacks {refusal}; {_WAY_OUT}") from None
-    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        lack, *ways_out = *refusal.args, _WAY_OUT
+        raise ModelError(f"{subject}: the torch back end lacks {lack}; {', or '.join(ways_out)}") from None
+    except ModelError:
+        raise  # It names a node within a branch.
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError, ValidationError) as error:
         # A malformed node fails in NumPy or PyTorch, whose messages do not say which node it was.
         raise ModelError(f"{subject}: the torch back end cannot lower it ({one_line(error)}); {_WAY_OUT}") from error
 
 
 def _name(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-
-
-def _live_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    needed = {output.name for output in graph.output}
-    live = []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            live.append(node)
-    return live[::-1]

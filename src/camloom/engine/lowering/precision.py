@@ -4,6 +4,10 @@ Convolutions and matrix products take float16. A value is *inner* if one of them
 values stays in float16, constants included, so that a bias or a slope does not promote the backbone. Arithmetic after
 the last of them decodes boxes, where float16 would cost up to half a pixel, so it runs in float32. Operators that can
 overflow ask for `wide` wherever they are.
+
+A transformer detector also computes with positions between its products: it refines boxes, samples at them and takes
+their sines. So whatever leads from a product to an input in `_POSITIONS` is not inner either. And a product whose
+result is itself the position, such as an affine grid or places times frequencies, is *precise*: it takes float32.
 """
 
 from collections.abc import Sequence
@@ -14,29 +18,52 @@ import torch
 
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.registry import Node
-from camloom.engine.lowering.values import Host, Tensor, Value, dtype_of
+from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, dtype_of
 
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm"}
+_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "DeformConv"}
 _MOVES = {"Concat", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Split", "Slice", "Identity"}
+# The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
+_POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
 _SHAPE_ONLY = {"Shape", "Size"}
+# These give sizes or indices, which are exact whatever they were found in.
+_NO_POSITIONS = _SHAPE_ONLY | {"ArgMax", "ArgMin", "TopK"}
 _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 
 
-def inner_values(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+def precise_values(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The values that become a sampling grid or an angle by being only moved or scaled."""
+    precise: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in ("GridSample", "AffineGrid", "Sin", "Cos"):
+            precise.update(_positions(node))
+        elif (node.op_type in _MOVES or node.op_type == "Mul") and precise.intersection(node.output):
+            precise.update(filter(None, node.input))
+    return precise
+
+
+def inner_values(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]:
     inner: set[str] = set()
+    positions: set[str] = set()
     for node in reversed(nodes):
         if node.op_type in _PRODUCTS or (node.op_type not in _SHAPE_ONLY and inner.intersection(node.output)):
             inner.update(filter(None, node.input))
-    return inner
+        if node.op_type in _POSITIONS:
+            positions.update(_positions(node))
+        elif positions.intersection(node.output) and not _rounds(node, precise) and node.op_type not in _NO_POSITIONS:
+            positions.update(filter(None, node.input))
+    return inner - positions
 
 
-def exact_values(nodes: Sequence[onnx.NodeProto], outputs: Sequence[onnx.ValueInfoProto]) -> set[str]:
+def exact_values(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[onnx.ValueInfoProto], precise: set[str]
+) -> set[str]:
     """The values that something reads at full precision. Rounding any other to float16 early loses nothing."""
     exact = {output.name for output in outputs if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16}
     for node in reversed(nodes):
-        rounds = node.op_type in _PRODUCTS or (node.op_type in _MOVES and exact.isdisjoint(node.output))
+        rounds = _rounds(node, precise) or (node.op_type in _MOVES and exact.isdisjoint(node.output))
         if not rounds and node.op_type not in _SHAPE_ONLY:
             exact.update(filter(None, node.input))
+        exact.update(_positions(node))
     return exact
 
 
@@ -48,6 +75,14 @@ def product_dtype(g: Builder, operands: Sequence[Value]) -> torch.dtype:
     """The dtype of a convolution or matrix product."""
     dtype = widened(dtype_of(operands[0]))
     return torch.float16 if g.half and dtype == torch.float32 and all(map(_fits, operands)) else dtype
+
+
+def float_product_dtype(g: Builder, node: Node, operands: Sequence[Value]) -> torch.dtype:
+    """The dtype in which this node multiplies them."""
+    dtype = widened(dtype_of(operands[0])) if node.precise else product_dtype(g, operands)
+    if not dtype.is_floating_point and g.device.type != "cpu":
+        raise Refusal("integer products on a GPU")
+    return dtype
 
 
 def arithmetic_dtype(node: Node, operands: Sequence[Value]) -> torch.dtype:
@@ -63,6 +98,15 @@ def selection_dtype(g: Builder, node: Node, operands: Sequence[Value]) -> torch.
     if all(isinstance(operand, Tensor) and operand.dtype == torch.float16 for operand in operands):
         return torch.float16
     return product_dtype(g, operands) if node.narrow else arithmetic_dtype(node, operands)
+
+
+def _rounds(node: onnx.NodeProto, precise: set[str]) -> bool:
+    return node.op_type in _PRODUCTS and precise.isdisjoint(node.output)
+
+
+def _positions(node: onnx.NodeProto) -> Sequence[str]:
+    index = _POSITIONS.get(node.op_type)
+    return [] if index is None else node.input[index : index + 1]
 
 
 def _fits(value: Value) -> bool:

@@ -25,7 +25,9 @@ class Node:
     inputs: list[Value | None]
     inner: bool  # A convolution or matrix product comes later: see precision.py.
     narrow: bool  # The result will be rounded to float16 before anything computes with it.
+    precise: bool  # The result is a position or an angle, so even a product takes float32.
     declared_shape: Callable[[str], list[int] | None]
+    settled_size: Callable[[Value, int], int]  # A size that decides a rank: see trials.py.
     unread: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +55,10 @@ class Node:
         if not isinstance(value, np.ndarray):
             raise Refusal(f'an input "{self.proto.input[index]}" that is not constant')
         return value
+
+    def gives(self, index: int) -> bool:
+        """Whether the node names this optional output."""
+        return any(self.proto.output[index : index + 1])
 
     def attr(self, name: str, default: Any = None) -> Any:
         self.ignore(name)

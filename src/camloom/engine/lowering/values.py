@@ -19,7 +19,7 @@ Array: TypeAlias = NDArray[Any]
 
 
 class Refusal(Exception):
-    """Something that the lowering lacks. The walk turns it into a ModelError that names the node."""
+    """What the lowering lacks, then any way around it. The walk turns it into a ModelError that names the node."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,26 +7,36 @@ batch size.
 
 from camloom.engine.lowering.operators import (
     activations,
+    attention,
     elementwise,
     indexing,
     norms,
     pooling,
     products,
+    quantisation,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    scatter,
     shapes,
     sources,
 )
 
 __all__ = [
     "activations",
+    "attention",
     "elementwise",
     "indexing",
     "norms",
     "pooling",
     "products",
+    "quantisation",
+    "recurrent",
     "reductions",
     "resize",
+    "sampling",
+    "scatter",
     "shapes",
     "sources",
 ]

@@ -1,4 +1,4 @@
-"""Activation functions. None of them overflows, so each keeps its input's dtype."""
+"""Activation functions. None of them overflows, so within the network each keeps its input's dtype."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from camloom.engine.lowering.builder import Builder
-from camloom.engine.lowering.precision import arithmetic_dtype
+from camloom.engine.lowering.precision import arithmetic_dtype, wide
 from camloom.engine.lowering.registry import Node, lowers
 from camloom.engine.lowering.values import Value
 
@@ -31,7 +31,9 @@ _WITH_ALPHA: dict[str, tuple[Callable[..., Any], float]] = {
 
 @lowers(*_PLAIN)
 def plain(g: Builder, node: Node) -> Value:
-    return g.call(_PLAIN[node.op], g.tensor(node[0]))
+    # Boxes leave a sigmoid as shares of the picture, and float16's steps near 1 are a third of a pixel in 640.
+    decodes = node.op in ("Sigmoid", "Tanh") and not node.inner
+    return g.call(_PLAIN[node.op], wide(g, node[0]) if decodes else g.tensor(node[0]))
 
 
 @lowers(*_WITH_ALPHA)
@@ -49,6 +51,14 @@ def selu(g: Builder, node: Node) -> Value:
 @lowers("ThresholdedRelu")
 def thresholded_relu(g: Builder, node: Node) -> Value:
     return g.call(torch.threshold, g.tensor(node[0]), node.attr("alpha", 1.0), 0.0)
+
+
+@lowers("Shrink")
+def shrink(g: Builder, node: Node) -> Value:
+    x, limit, bias = wide(g, node[0]), node.attr("lambd", 0.5), node.attr("bias", 0.0)
+    real = x if x.dtype.is_floating_point else g.tensor(x, torch.float64)
+    kept = g.call(F.hardshrink, real, limit)
+    return g.tensor(g.call(torch.sub, kept, g.call(torch.sign, kept), alpha=bias), x.dtype)
 
 
 @lowers("Gelu")
@@ -82,10 +92,21 @@ def prelu(g: Builder, node: Node) -> Value:
     return g.call(torch.where, g.call(torch.lt, x, 0, gives=torch.bool), scaled, x, gives=x.dtype)
 
 
-@lowers("Softmax", "LogSoftmax")
+def _hardmax(x: torch.Tensor, axis: int) -> torch.Tensor:
+    return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1.0)
+
+
+_ALONG_AXIS: dict[str, Callable[..., Any]] = {
+    "Softmax": torch.softmax,
+    "LogSoftmax": torch.log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@lowers(*_ALONG_AXIS)
 def softmax(g: Builder, node: Node) -> Value:
     # PyTorch accumulates in float32 whatever the dtype.
-    function = torch.softmax if node.op == "Softmax" else torch.log_softmax
+    function = _ALONG_AXIS[node.op]
     x = g.tensor(node[0], arithmetic_dtype(node, node.given))
     axis = node.axis(-1 if node.opset >= 13 else 1)
     if node.opset >= 13 or axis == x.ndim - 1:

@@ -41,6 +41,7 @@ _UNARY: dict[str, Function] = {
     "Acosh": torch.acosh,
     "Atanh": torch.atanh,
     "Not": torch.logical_not,
+    "BitwiseNot": torch.bitwise_not,
 }
 _OVERFLOWING: dict[str, Function] = {
     "Exp": torch.exp,
@@ -58,6 +59,11 @@ _TESTS: dict[str, Function] = {
     "And": torch.logical_and,
     "Or": torch.logical_or,
     "Xor": torch.logical_xor,
+}
+_BITWISE: dict[str, Function] = {
+    "BitwiseAnd": torch.bitwise_and,
+    "BitwiseOr": torch.bitwise_or,
+    "BitwiseXor": torch.bitwise_xor,
 }
 _GATED: dict[Any, Function] = {torch.sigmoid: F.silu, F.hardsigmoid: F.hardswish}
 
@@ -106,6 +112,11 @@ def div(g: Builder, node: Node) -> Value:
 def mod(g: Builder, node: Node) -> Value:
     function = torch.fmod if node.attr("fmod", 0) else torch.remainder
     return _binary(g, function, node[0], node[1], widened(dtype_of(node[0])))
+
+
+@lowers(*_BITWISE)
+def bitwise(g: Builder, node: Node) -> Value:
+    return _binary(g, _BITWISE[node.op], node[0], node[1], dtype_of(node[0]))
 
 
 @lowers("Pow")

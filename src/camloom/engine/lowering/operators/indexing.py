@@ -47,10 +47,48 @@ def gather(g: Builder, node: Node) -> Value:
 
 @lowers("GatherElements")
 def gather_elements(g: Builder, node: Node) -> Value:
-    x, axis, indices = g.tensor(node[0]), node.axis(0), g.tensor(node[1], torch.int64)
-    from_end = g.call(torch.add, indices, g.size(x, axis))
-    negative = g.call(torch.lt, indices, 0, gives=torch.bool)
-    return g.call(torch.gather, x, axis, g.call(torch.where, negative, from_end, indices, gives=torch.int64))
+    x, axis = g.tensor(node[0]), node.axis(0)
+    return g.call(torch.gather, x, axis, from_start(g, g.tensor(node[1], torch.int64), g.size(x, axis)))
+
+
+@lowers("GatherND")
+def gather_nd(g: Builder, node: Node) -> Value:
+    x, table, shared = g.tensor(node[0]), g.tensor(node[1], torch.int64), node.attr("batch_dims", 0)
+    width = node.settled_size(node[1], -1)
+    index = []
+    for axis in range(shared):
+        places = g.create(torch.arange, g.size(x, axis), ndim=1, dtype=torch.int64)
+        index.append(g.reshape(places, [-1, *[1] * (table.ndim - 2 - axis)]))
+    # Each keeps its last axis for now, since PyTorch would read a rank-0 index on the host.
+    index = [g.call("unsqueeze", places, -1, ndim=places.ndim + 1) for places in index]
+    index += [g.call(torch.narrow, table, -1, column, 1) for column in range(width)]
+    picked = g.call(operator.getitem, x, tuple(index), ndim=table.ndim + x.ndim - len(index))
+    return g.call("squeeze", picked, table.ndim - 1, ndim=picked.ndim - 1)
+
+
+@lowers("Trilu")
+def triangle(g: Builder, node: Node) -> Value:
+    x, upper = g.tensor(node[0]), node.attr("upper", 1)
+    rows, columns = (g.create(torch.arange, size, ndim=1, dtype=torch.int64) for size in g.shape(x)[-2:])
+    # A mask, because torch.triu wants its offset on the host.
+    diagonal = g.reshape(rows, [-1, 1])
+    if node.optional(1) is not None:
+        diagonal = g.call(torch.add, diagonal, g.reshape(g.tensor(node[1]), []))
+    outside = g.call(torch.gt if upper else torch.lt, diagonal, columns, gives=torch.bool)
+    return g.call("masked_fill", x, outside, 0)
+
+
+@lowers("CenterCropPad")
+def centre_crop_pad(g: Builder, node: Node) -> Value:
+    x = g.tensor(node[0])
+    before: list[Dim] = [0] * x.ndim
+    after: list[Dim] = [0] * x.ndim
+    for axis, size in zip(node.attr("axes", range(x.ndim)), node.numbers(1), strict=True):
+        # The odd cell is added to the end, or taken from it. A negative pad crops.
+        growth = size - g.size(x, axis)
+        before[axis] = (growth + compute(torch.sym_min, compute(torch.sym_max, 0 - growth, 0), 1)) // 2
+        after[axis] = growth - before[axis]
+    return g.call(F.pad, x, pad_list(before, after))
 
 
 @lowers("Pad")
@@ -73,6 +111,12 @@ def pad(g: Builder, node: Node) -> Value:
             raise Refusal(f"negative pads with mode={mode}")
         x = _take(g, x, axis, _folded_positions(g, mode, g.size(x, axis), before[axis], after[axis]))
     return x
+
+
+def from_start(g: Builder, indices: Tensor, size: Dim) -> Tensor:
+    """ONNX counts negative indices from the end, which torch.gather and torch.scatter do not."""
+    negative = g.call(torch.lt, indices, 0, gives=torch.bool)
+    return g.call(torch.where, negative, g.call(torch.add, indices, size), indices, gives=torch.int64)
 
 
 def _take(g: Builder, x: Tensor, axis: int, positions: Tensor) -> Tensor:

@@ -44,8 +44,18 @@ def group_norm(g: Builder, node: Node) -> Value:
 
 
 @lowers("LayerNormalization")
-def layer_norm(g: Builder, node: Node) -> Value:
+def layer_norm(g: Builder, node: Node) -> list[Value]:
     node.choice("stash_type", 1)
+    results: list[Value] = [_layer_norm(g, node)]
+    if node.gives(1) or node.gives(2):
+        x, axes = g.tensor(node[0], torch.float32), list(range(node.axis(-1), node[0].ndim))
+        variance = g.call(torch.var, x, axes, correction=0, keepdim=True)
+        results.append(g.call(torch.mean, x, axes, True))
+        results.append(g.call(torch.rsqrt, g.call(torch.add, variance, node.attr("epsilon", 1e-5))))
+    return results
+
+
+def _layer_norm(g: Builder, node: Node) -> Tensor:
     x, axis, epsilon = g.tensor(node[0]), node.axis(-1), node.attr("epsilon", 1e-5)
     parameters = [g.tensor(value, x.dtype) for value in node.given[1:]]
     shape = g.shape(x)[axis:]
@@ -54,6 +64,24 @@ def layer_norm(g: Builder, node: Node) -> Value:
         return g.call(F.layer_norm, x, shape, *parameters, eps=epsilon)
     y = g.call(torch.mul, g.call(F.layer_norm, x, shape, eps=epsilon), parameters[0])
     return g.call(torch.add, y, parameters[1]) if len(parameters) > 1 else y
+
+
+@lowers("RMSNormalization")
+def rms_norm(g: Builder, node: Node) -> Value:
+    node.choice("stash_type", 1)
+    x = g.tensor(node[0])
+    exact = wide(g, x)
+    mean = g.call(torch.mean, g.call(torch.square, exact), list(range(node.axis(-1), x.ndim)), True)
+    y = g.call(torch.mul, exact, g.call(torch.rsqrt, g.call(torch.add, mean, node.attr("epsilon", 1e-5))))
+    return g.tensor(g.call(torch.mul, y, g.tensor(node[1], y.dtype)), x.dtype)
+
+
+@lowers("MeanVarianceNormalization")
+def mean_variance_norm(g: Builder, node: Node) -> Value:
+    x, axes = g.tensor(node[0]), node.attr("axes", [0, 2, 3]) or list(range(node[0].ndim))
+    exact = wide(g, x)
+    spread = g.call(torch.add, g.call(torch.std, exact, axes, correction=0, keepdim=True), node.attr("epsilon", 1e-9))
+    return g.tensor(g.call(torch.div, g.call(torch.sub, exact, g.call(torch.mean, exact, axes, True)), spread), x.dtype)
 
 
 @lowers("LpNormalization")

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from camloom.engine.lowering.builder import Builder
+from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.operators.windows import Window, pad_list
-from camloom.engine.lowering.precision import product_dtype
+from camloom.engine.lowering.precision import float_product_dtype
 from camloom.engine.lowering.registry import Node, lowers
-from camloom.engine.lowering.values import Dim, Refusal, Tensor, Value, compute
+from camloom.engine.lowering.values import Dim, Refusal, Tensor, Value, compute, dtype_of
 
 _CONV: dict[int, Callable[..., Any]] = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}
 _TRANSPOSED: dict[int, Callable[..., Any]] = {3: F.conv_transpose1d, 4: F.conv_transpose2d, 5: F.conv_transpose3d}
@@ -73,12 +73,26 @@ def gemm(g: Builder, node: Node) -> Value:
     return product if alpha == 1 else g.call(torch.mul, product, alpha)
 
 
+@lowers("Einsum")
+def einsum(g: Builder, node: Node) -> Value:
+    equation = node.attr("equation").replace(" ", "")
+    left, arrow, right = equation.partition("->")
+    terms = [term.replace("...", "") for term in left.split(",")]
+    unnamed = max(value.ndim - len(term) for value, term in zip(node.given, terms, strict=True))
+    letters = "".join(terms)
+    if not arrow:
+        right = "..." + "".join(letter for letter in letters if letters.count(letter) == 1)
+    ndim = len(right.replace("...", "")) + (unnamed if "..." in right else 0)
+    # One operand is only summed, which may overflow as any ReduceSum may.
+    dtype = float_product_dtype(g, node, node.given) if len(terms) > 1 else widened(dtype_of(node[0]))
+    result = g.call(torch.einsum, equation, *[g.tensor(value, dtype) for value in node.given], ndim=ndim)
+    # PyTorch sums small integers into int64.
+    return result if dtype.is_floating_point else g.call("to", result, dtype)
+
+
 def _float_dtype(g: Builder, node: Node) -> torch.dtype:
     # A bias is left out: one that is nearly zero throughout is no reason to leave float16.
-    dtype = product_dtype(g, node.given[:2])
-    if not dtype.is_floating_point and g.device.type != "cpu":
-        raise Refusal("integer products on a GPU")
-    return dtype
+    return float_product_dtype(g, node, node.given[:2])
 
 
 def _operands(g: Builder, node: Node) -> tuple[Tensor, Tensor, Tensor | None]:

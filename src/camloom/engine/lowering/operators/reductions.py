@@ -76,7 +76,7 @@ def top_k(g: Builder, node: Node) -> list[Value]:
     x, axis, (count,) = g.tensor(node[0]), node.axis(-1), node.numbers(1, "k")
     # ONNX gives ties to the lower index. torch.topk does not, and float16 scores tie often.
     ranked = g.emit(torch.sort, x, dim=axis, descending=bool(node.attr("largest", 1)), stable=True)
-    both = [g.call(operator.getitem, ranked, i, ndim=x.ndim, gives=t) for i, t in enumerate((x.dtype, torch.int64))]
+    both = g.unpack(ranked, (x.ndim, x.dtype), (x.ndim, torch.int64))
     return [g.call(torch.narrow, part, axis, 0, count) for part in both]
 
 

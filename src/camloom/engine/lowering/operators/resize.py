@@ -17,7 +17,14 @@ from camloom.engine.lowering.host import to_float32
 from camloom.engine.lowering.registry import Node, lowers, positive
 from camloom.engine.lowering.values import Dim, Refusal, Value, compute
 
-_TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn")
+_TRANSFORMS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "asymmetric",
+    "align_corners",
+    "tf_half_pixel_for_nn",
+    "half_pixel_symmetric",
+)
 _NATIVE = ("half_pixel", "pytorch_half_pixel", "align_corners")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
@@ -31,8 +38,8 @@ def resize(g: Builder, node: Node) -> Value:
     mode = node.choice("mode", "nearest", "linear", "cubic")
     transform = "asymmetric" if old else node.choice("coordinate_transformation_mode", *_TRANSFORMS)
     rounding = "old" if old else node.choice("nearest_mode", *_ROUNDINGS)
-    node.choice("antialias", 0)
-    node.choice("keep_aspect_ratio_policy", "stretch")
+    antialias = bool(node.attr("antialias", 0)) and mode != "nearest"
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     node.ignore("extrapolation_value")  # It concerns only tf_crop_and_resize.
     cubic = node.attr("cubic_coeff_a", -0.75), bool(node.attr("exclude_outside", 0))
     axes = [positive(axis, x.ndim) for axis in node.attr("axes", range(x.ndim))]
@@ -45,7 +52,17 @@ def resize(g: Builder, node: Node) -> Value:
                 steps.append((axis, _scaled(g.size(x, axis), scale), *_fraction(scale)))
     if mode != "nearest" and not x.dtype.is_floating_point:
         raise Refusal(f"mode={mode} on integers")
-    return g.call(_resize, x, steps, mode, transform, rounding, cubic)
+    fitted = g.emit(_keep_aspect, steps, policy == "not_larger") if sizes and policy != "stretch" else steps
+    return g.call(_resize, x, fitted, mode, transform, rounding, cubic, antialias)
+
+
+def _keep_aspect(steps: list[_Step], smallest: bool) -> list[_Step]:
+    """Give every axis the smallest of the scales, or the largest."""
+    _, _, above, below = steps[0]
+    for _, _, top, bottom in steps[1:]:
+        if (top * below < above * bottom) == smallest:
+            above, below = top, bottom
+    return [(axis, (2 * old * above + below) // (2 * below), above, below) for axis, _, _, old in steps]
 
 
 def _scaled(size: Dim, scale: float) -> Dim:
@@ -61,11 +78,17 @@ def _fraction(scale: float) -> tuple[int, int]:
 
 
 def _resize(
-    x: torch.Tensor, steps: list[_Step], mode: str, transform: str, rounding: str, cubic: tuple[float, bool]
+    x: torch.Tensor,
+    steps: list[_Step],
+    mode: str,
+    transform: str,
+    rounding: str,
+    cubic: tuple[float, bool],
+    antialias: bool,
 ) -> torch.Tensor:
     steps = [step for step in steps if step[2] != step[3]]
     exact = all(size * below == x.shape[axis] * above for axis, size, above, below in steps)
-    if x.ndim == 4 and steps and exact and all(step[0] >= 2 for step in steps):
+    if x.ndim == 4 and steps and exact and not antialias and all(step[0] >= 2 for step in steps):
         sizes = {step[0]: step[1] for step in steps}
         height, width = sizes.get(2, x.shape[2]), sizes.get(3, x.shape[3])
         whole = height % x.shape[2] == 0 and width % x.shape[3] == 0
@@ -78,6 +101,8 @@ def _resize(
         top, bottom = _positions(x, step, transform)
         if mode == "nearest":
             y = _pick(y, step[0], _rounded(top, bottom, rounding, step[2] < step[3]))
+        elif antialias and step[2] < step[3]:
+            y = _smooth(y, step, top, bottom, mode, cubic)
         else:
             y = _blend(y, step[0], top, bottom, cubic if mode == "cubic" else None)
     return y.to(x.dtype)
@@ -105,6 +130,8 @@ def _positions(x: torch.Tensor, step: _Step, transform: str) -> tuple[torch.Tens
         return cells * below, above
     if transform == "tf_half_pixel_for_nn":
         return (2 * cells + 1) * below, 2 * above
+    if transform == "half_pixel_symmetric":
+        return (2 * cells + 1 - size) * below + (x.shape[axis] - 1) * above, 2 * above
     if transform != "half_pixel" and size == 1:
         return cells, 1
     if transform == "align_corners":
@@ -146,3 +173,22 @@ def _blend(
         terms.append(_pick(x, axis, left + tap) * weight)
         weights.append(weight)
     return (terms[0] + terms[1] + terms[2] + terms[3]) / (weights[0] + weights[1] + weights[2] + weights[3])
+
+
+def _smooth(
+    x: torch.Tensor, step: _Step, top: torch.Tensor, bottom: int, mode: str, cubic: tuple[float, bool]
+) -> torch.Tensor:
+    """Shrink one axis with the filter stretched by as much, so that every cell of the input counts."""
+    (axis, _, above, below), (a, exclude_outside) = step, cubic
+    reach = ((2 if mode == "cubic" else 1) * below + above - 1) // above
+    cells = (top // bottom)[:, None] + torch.arange(1 - reach, reach + 1, device=x.device)
+    d = (cells * bottom - top[:, None]).abs().to(x.dtype) * (above / (below * bottom))
+    if mode == "cubic":
+        d = d.clamp(max=2)
+        weights = torch.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    else:
+        weights = (1 - d).clamp(min=0)
+    if exclude_outside:
+        weights = weights * ((cells >= 0) & (cells < x.shape[axis]))
+    weights = weights / weights.sum(1, keepdim=True)
+    return (_pick(x, axis, cells) * weights.reshape([*cells.shape] + [1] * (x.ndim - 1 - axis))).sum(axis + 1)

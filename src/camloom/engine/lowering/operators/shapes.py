@@ -5,9 +5,10 @@ from functools import reduce
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from camloom.engine.lowering.builder import Builder
-from camloom.engine.lowering.precision import selection_dtype
+from camloom.engine.lowering.precision import selection_dtype, wide
 from camloom.engine.lowering.registry import Node, lowers
 from camloom.engine.lowering.values import Refusal, Value, compute
 
@@ -103,6 +104,18 @@ def space_to_depth(g: Builder, node: Node) -> Value:
     cells = g.reshape(x, [batch, channels, height // block, block, width // block, block])
     order = [0, 2, 4, 3, 5, 1] if node.choice("mode", "DCR", "CRD") == "DCR" else [0, 2, 4, 1, 3, 5]
     return g.call("permute", g.call("flatten", g.call("permute", cells, order), 3, ndim=4), [0, 3, 1, 2])
+
+
+@lowers("Col2Im")
+def columns_to_image(g: Builder, node: Node) -> Value:
+    sides, block = node.numbers(1), node.numbers(2)
+    if len(sides) != 2:
+        raise Refusal(f"windows over {len(sides)} axes")
+    top, left, bottom, right = node.attr("pads", [0] * 4)
+    # F.fold pads both ends alike, so the padding is cropped afterwards. Blocks that overlap are summed, hence `wide`.
+    padded = [sides[0] + top + bottom, sides[1] + left + right]
+    y = g.call(F.fold, wide(g, node[0]), padded, block, node.attr("dilations", 1), 0, node.attr("strides", 1), ndim=4)
+    return g.call(F.pad, y, [-left, -right, -top, -bottom])
 
 
 def _keep_if_one(size: int) -> int:

@@ -15,6 +15,7 @@ from camloom.engine.lowering.values import (
     compute,
     dtype_of,
     from_items,
+    onnx_dtype,
 )
 
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -44,6 +45,30 @@ def arange(g: Builder, node: Node) -> Value:
     return g.create(torch.arange, start, limit, step, ndim=1, dtype=widened(dtype_of(node[0])))
 
 
+@lowers("EyeLike")
+def eye_like(g: Builder, node: Node) -> Value:
+    rows, columns = (g.create(torch.arange, size, ndim=1, dtype=torch.int64) for size in g.shape(node[0]))
+    diagonal = g.reshape(g.call(torch.add, rows, node.attr("k", 0)), [-1, 1])
+    dtype = onnx_dtype(node.attr("dtype")) if node.attr("dtype") else dtype_of(node[0])
+    return g.tensor(g.call(torch.eq, diagonal, columns, gives=torch.bool), widened(dtype))
+
+
+@lowers("OneHot")
+def one_hot(g: Builder, node: Node) -> Value:
+    indices, depth = g.tensor(node[0], torch.int64), compute(torch.sym_int, *node.numbers(1))
+    axis, values = node.axis(-1, indices.ndim + 1), g.tensor(node[2])
+    classes = g.create(torch.arange, depth, ndim=1, dtype=torch.int64)
+    classes = g.reshape(classes, [-1, *[1] * (indices.ndim - axis)])
+    indices = g.call("unsqueeze", indices, axis, ndim=indices.ndim + 1)
+    hit = g.call(torch.eq, indices, classes, gives=torch.bool)
+    if node.opset >= 11:
+        hit = g.call(
+            torch.logical_or, hit, g.call(torch.eq, indices, g.call(torch.sub, classes, depth), gives=hit.dtype)
+        )
+    off, on = (g.call(torch.select, values, 0, index, ndim=0) for index in range(2))
+    return g.call(torch.where, hit, on, off, gives=values.dtype)
+
+
 @lowers("Shape")
 def shape(g: Builder, node: Node) -> Value:
     return from_items(g.shape(node[0])[node.attr("start", 0) : node.attr("end")], torch.int64)
@@ -60,8 +85,10 @@ def identity(g: Builder, node: Node) -> Value:
 
 
 @lowers("Dropout")
-def dropout(g: Builder, node: Node) -> Value:
+def dropout(g: Builder, node: Node) -> list[Value]:
     node.ignore("ratio", "seed")
     if any(node.constants(2)):
         raise Refusal("training_mode=1")
-    return node[0]
+    if not node.gives(1) or node.opset < 10:  # The mask was not boolean before.
+        return [node[0]]
+    return [node[0], g.create(torch.ones, g.shape(node[0]), ndim=node[0].ndim, dtype=torch.bool)]
