@@ -4,29 +4,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from camloom.errors import CamloomError
+from camloom.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from camloom import ops
+    from camloom import layers, ops
+    from camloom.diagnose import check
     from camloom.engine import Engine
-    from camloom.graph import make_dynamic
+    from camloom.graph import Network, make_dynamic
+    from camloom.layers import Kernel, layer
     from camloom.pipeline import Detection, Frame, Pipeline
 
-__version__ = "0.1.0"
-__all__ = ["CamloomError", "Detection", "Engine", "Frame", "Pipeline", "make_dynamic", "ops"]
+__all__ = [
+    "CamloomError",
+    "Detection",
+    "Engine",
+    "Frame",
+    "Kernel",
+    "Network",
+    "Pipeline",
+    "check",
+    "layer",
+    "layers",
+    "make_dynamic",
+    "ops",
+]
 
 # Loaded on first use, so that `import camloom` costs no NumPy, ONNX or PyAV.
 _HOMES = {
     "Detection": "pipeline",
     "Engine": "engine",
     "Frame": "pipeline",
+    "Kernel": "layers",
+    "Network": "graph",
     "Pipeline": "pipeline",
+    "check": "diagnose",
+    "layer": "layers",
     "make_dynamic": "graph",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("camloom.ops")
+    if name in ("layers", "ops"):
+        return import_module(f"camloom.{name}")
     if name in _HOMES:
         return getattr(import_module(f"camloom.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'camloom' has no attribute {name!r}")

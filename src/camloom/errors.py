@@ -24,6 +24,14 @@ class BatchError(ModelError):
     """A model cannot run at batch sizes other than the one it was exported with."""
 
 
+class EngineFileError(ModelError):
+    """A .loom file is missing, damaged, altered, oversized or of a newer format."""
+
+
+class LayerError(ModelError):
+    """A custom layer is missing, is defined wrongly, or fails."""
+
+
 class DeviceError(CamloomError):
     """A device or back end that was asked for cannot be had."""
 

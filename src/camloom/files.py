@@ -37,6 +37,18 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def saving(path: Path, what: str) -> Iterator[Path]:
+    """`written_whole` for a file that the user named, with its failures explained."""
+    subject = f'{what} cannot be saved as "{path}"'
+    check_writable(path, subject)
+    try:
+        with written_whole(path.resolve()) as partial:
+            yield partial
+    except (OSError, ValueError) as error:
+        raise OutputError(f"{subject}: {one_line(error)}") from error
+
+
 def partial_name(path: Path) -> Path:
     """A hidden name beside `path`, with the same suffix, for a file that is still being written."""
     return path.with_name(f".{path.stem[:48]}.{secrets.token_hex(4)}.part{path.suffix}")

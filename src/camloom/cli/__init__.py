@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from camloom import CamloomError, __version__
+from camloom.cli.check import check
 from camloom.cli.demo import demo
+from camloom.cli.models import build, dynamic, inspect
 from camloom.cli.run import run
 from camloom.errors import without_secrets
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
-app.command()(demo)
-app.command()(run)
+for command in (demo, run, inspect, dynamic, build, check):
+    app.command()(command)
 
 
 @app.callback()

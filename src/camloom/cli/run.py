@@ -1,16 +1,13 @@
 """`camloom run`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from camloom.cli.options import option
 from camloom.errors import ArgumentError
 
 _MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
-
-
-def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
 # Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
@@ -23,33 +20,35 @@ def run(
             show_default=False,
         ),
     ],
-    model: Annotated[str | None, _option(_MODEL, "FILE", "An ONNX file, or yolox-nano.")] = None,
-    head: Annotated[str | None, _option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
-    labels: Annotated[str | None, _option(_MODEL, "FILE", "Class names, one a line.")] = None,
-    score: Annotated[str | None, _option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
-    iou: Annotated[str | None, _option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
-    max_detections: Annotated[str | None, _option(_MODEL, "N", "The most objects in a frame (300).")] = None,
-    input_size: Annotated[str | None, _option(_PREPROCESS, "H,W", "For a model whose size is free.")] = None,
-    color: Annotated[str | None, _option(_PREPROCESS, "ORDER", "rgb or bgr.")] = None,
-    fit: Annotated[str | None, _option(_PREPROCESS, "HOW", "center, corner or stretch.")] = None,
-    pad: Annotated[str | None, _option(_PREPROCESS, "X", "The padding's pixel value.")] = None,
-    scale: Annotated[str | None, _option(_PREPROCESS, "X", "input = (pixel * scale - mean) / std")] = None,
-    mean: Annotated[str | None, _option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
-    std: Annotated[str | None, _option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
-    device: Annotated[str | None, _option(_SPEED, "NAME", "auto, cpu, cuda or cuda:N.")] = None,
-    backend: Annotated[str | None, _option(_SPEED, "NAME", "auto, onnxruntime or torch.")] = None,
-    precision: Annotated[str | None, _option(_SPEED, "NAME", "auto, fp32 or fp16.")] = None,
-    compile: Annotated[bool | None, _option(_SPEED, None, "torch.compile on a GPU.", "--compile/--no-compile")] = None,
-    batch: Annotated[str | None, _option(_SPEED, "N", "The largest batch (64 on a GPU, 2 on the CPU).")] = None,
-    batch_wait_ms: Annotated[str | None, _option(_SPEED, "MS", "How long a frame waits for a full batch (5).")] = None,
-    decode_threads: Annotated[str | None, _option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
-    max_frames: Annotated[str | None, _option(_OUTPUT, "N", "Stop each camera after this many frames.")] = None,
-    duration: Annotated[str | None, _option(_OUTPUT, "TIME", "Stop after 60s, 10m, 2h, ...")] = None,
-    keep_open: Annotated[bool | None, _option(_OUTPUT, None, "Go on when no camera is left.", "--keep-open")] = None,
-    out: Annotated[str | None, _option(_OUTPUT, "FILE", "Events as JSON Lines; - for standard output.")] = None,
-    overwrite: Annotated[bool | None, _option(_OUTPUT, None, "Replace existing output files.", "--overwrite")] = None,
-    append: Annotated[bool | None, _option(_OUTPUT, None, "Add to an existing events file.", "--append")] = None,
-    video: Annotated[str | None, _option(_OUTPUT, "FILE", "An annotated mosaic of the cameras.")] = None,
+    model: Annotated[str | None, option(_MODEL, "FILE", "An ONNX or .loom file, or yolox-nano.")] = None,
+    head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
+    labels: Annotated[str | None, option(_MODEL, "FILE", "Class names, one a line.")] = None,
+    score: Annotated[str | None, option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
+    iou: Annotated[str | None, option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
+    max_detections: Annotated[str | None, option(_MODEL, "N", "The most objects in a frame (300).")] = None,
+    layers: Annotated[list[str] | None, option(_MODEL, "FILE.py", "A file or module that defines its layers.")] = None,
+    trust: Annotated[bool | None, option(_MODEL, None, "Use the compiled code in an engine file.", "--trust")] = None,
+    input_size: Annotated[str | None, option(_PREPROCESS, "H,W", "For a fully convolutional model.")] = None,
+    color: Annotated[str | None, option(_PREPROCESS, "ORDER", "rgb or bgr.")] = None,
+    fit: Annotated[str | None, option(_PREPROCESS, "HOW", "center, corner or stretch.")] = None,
+    pad: Annotated[str | None, option(_PREPROCESS, "X", "The padding's pixel value.")] = None,
+    scale: Annotated[str | None, option(_PREPROCESS, "X", "input = (pixel * scale - mean) / std")] = None,
+    mean: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
+    std: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
+    device: Annotated[str | None, option(_SPEED, "NAME", "auto, cpu, cuda or cuda:N.")] = None,
+    backend: Annotated[str | None, option(_SPEED, "NAME", "auto, onnxruntime, torch or tensorrt.")] = None,
+    precision: Annotated[str | None, option(_SPEED, "NAME", "auto, fp32 or fp16.")] = None,
+    compile: Annotated[bool | None, option(_SPEED, None, "torch.compile on a GPU.", "--compile/--no-compile")] = None,
+    batch: Annotated[str | None, option(_SPEED, "N", "The largest batch (64 on a GPU, 2 on the CPU).")] = None,
+    batch_wait_ms: Annotated[str | None, option(_SPEED, "MS", "How long a frame waits for a full batch (5).")] = None,
+    decode_threads: Annotated[str | None, option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
+    max_frames: Annotated[str | None, option(_OUTPUT, "N", "Stop each camera after this many frames.")] = None,
+    duration: Annotated[str | None, option(_OUTPUT, "TIME", "Stop after 60s, 10m, 2h, ...")] = None,
+    keep_open: Annotated[bool | None, option(_OUTPUT, None, "Go on when no camera is left.", "--keep-open")] = None,
+    out: Annotated[str | None, option(_OUTPUT, "FILE", "Events as JSON Lines; - for standard output.")] = None,
+    overwrite: Annotated[bool | None, option(_OUTPUT, None, "Replace existing output files.", "--overwrite")] = None,
+    append: Annotated[bool | None, option(_OUTPUT, None, "Add to an existing events file.", "--append")] = None,
+    video: Annotated[str | None, option(_OUTPUT, "FILE", "An annotated mosaic of the cameras.")] = None,
 ) -> None:
     """Run a model on videos, pictures and cameras."""
     settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}

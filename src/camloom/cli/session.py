@@ -3,7 +3,8 @@
 import logging
 import signal
 import time
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -39,6 +40,7 @@ class Session:
 
     def __enter__(self) -> "Session":
         log, handler = logging.getLogger("camloom"), _Lines(self.console)
+        self._undo.callback(log.setLevel, log.level)
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         self._undo.callback(log.removeHandler, handler)
@@ -70,6 +72,17 @@ class Session:
                 pipeline.run()
         finally:
             summarise(self.console, pipeline.stats(), time.monotonic() - started)
+
+
+@contextmanager
+def working(layers: Iterable[str] | None) -> Iterator[None]:
+    """For a command with no pipeline: notices are shown, and the user's layers are defined."""
+    from camloom.layers.registry import import_layers
+
+    with Session():
+        for module in layers or ():
+            import_layers(module)
+        yield
 
 
 def _give_up(*_: Any) -> None:

@@ -27,6 +27,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
     iou: Annotated[_Fraction, "a number from 0 to 1"] = 0.45
     max_detections: Annotated[int, Meta(ge=1, le=10_000), "a whole number from 1 to 10000"] = 300
+    layers: Annotated[list[_Text] | None, "a .py file or a module's name, or a list of them"] = None
+    trust: _Switch = False
     # Preprocessing. None leaves the choice to the head.
     input_size: Annotated[tuple[_Side, _Side] | None, "a size up to 8192, or [height, width]"] = None
     color: Annotated[Literal["rgb", "bgr"] | None, "rgb or bgr"] = None
@@ -74,6 +76,8 @@ def make_settings(values: Mapping[str, Any]) -> Settings:
 
 def convert(key: str, value: Any) -> Any:
     kind = _TYPES[key]
+    if value is None:
+        return None
     try:
         return msgspec.convert(_spelled_out(key, value), kind, strict=False)
     except (msgspec.ValidationError, OverflowError, TypeError, ValueError):
@@ -82,6 +86,8 @@ def convert(key: str, value: Any) -> Any:
 
 def _spelled_out(key: str, value: Any) -> Any:
     """The ways in which people write a value, as the one way that msgspec takes."""
+    if key == "layers":
+        return [_spelled_out("out", item) for item in (value if isinstance(value, list | tuple) else [value])]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):  # NumPy's numbers

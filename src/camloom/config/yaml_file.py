@@ -78,6 +78,8 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         value = convert(key, value)
     elif not isinstance(value, str):
         raise ArgumentError("model is not one path or name; give an ONNX file")
+    if key == "layers":
+        return [_setting("out", item, folder) if item.endswith(".py") else item for item in value]
     if key in _PATHS and isinstance(value, str) and value not in ("-", *KNOWN):
         return str(folder / os.path.expanduser(value))  # noqa: PTH111 - pathlib's raises at "~name" of no user
     return value

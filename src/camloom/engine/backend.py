@@ -1,7 +1,8 @@
 """What a back end must do."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class Plan:
     precision: str
     threads: int | None
     compile: bool
+    code: Mapping[str, bytes]  # trusted: what `Backend.code` gave on some machine, and plugin libraries
 
     def shape(self, index: int, batch: int) -> tuple[Any, ...]:
         shape = self.inputs[index].shape
@@ -62,7 +64,10 @@ class Backend(ABC):
 
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._batch = plan.inputs, plan.batch
+        self._gpu = plan.device.gpu
         self.notices: list[str] = []
+        self._staging = threading.Lock()
+        self._stage: Stage | None = None
 
     @abstractmethod
     def run(self, inputs: list[Tensor], batch: int) -> list[Any]:
@@ -71,15 +76,31 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def code(self) -> dict[str, bytes]:
+        """Compiled work to save, named "OWNER/NAME". A later `Plan.code` may hold it, on any machine."""
+        return {}
+
     @contextmanager
     def staged(self) -> Iterator[Stage]:
-        """This version serves the CPU, where each caller has its own buffer and runs beside the others."""
+        """Through `run`. On the CPU, each caller has its own buffer and runs beside the others."""
+        if self._gpu is None:
+            yield self._new_stage(np.zeros if self._batch.min > 1 else np.empty)
+            return
+        import cupy
+
+        with self._staging, cupy.cuda.Device(self._gpu):
+            self._stage = self._stage or self._new_stage(cupy.zeros)
+            yield self._stage
+
+    def _new_stage(self, allocate: Callable[..., Any]) -> Stage:
         spec = self._inputs[0]
-        images = np.empty((self._batch.max, *filter(None, spec.shape[1:])), spec.dtype)
+        lent: list[Any] = []
+        images = allocate((self._batch.max, *filter(None, spec.shape[1:])), spec.dtype)
 
         def run(count: int) -> list[Any]:
             size = max(count, self._batch.min)
-            images[count:size] = 0
-            return self.run([borrow(spec.name, images[:size])], size)
+            outputs = self.run([borrow(spec.name, images[:size])], size)
+            lent[:] = outputs  # held until the next run, which is later in the stream than their readers
+            return outputs
 
-        yield Stage(borrow(spec.name, images), 0, run)
+        return Stage(borrow(spec.name, images), 0, run)

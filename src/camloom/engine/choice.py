@@ -4,28 +4,54 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 
+import msgspec
+
 from camloom.devices import INSTALL_CUDA, Device, choose_device
 from camloom.engine.backend import Backend
-from camloom.errors import ArgumentError, suggest
+from camloom.engine.profile import BatchProfile
+from camloom.errors import ArgumentError, quoted, suggest
+from camloom.ops._core import checks
 
-BACKENDS = {"onnxruntime": "OnnxRuntime", "torch": "Torch"}
+BACKENDS = {"onnxruntime": "OnnxRuntime", "torch": "Torch", "tensorrt": "TensorRT"}
+PRECISIONS = ("auto", "fp32", "fp16")
+
+
+class Choices(msgspec.Struct, frozen=True):
+    """What was asked for, as an engine file keeps it: `auto` is settled again on each machine."""
+
+    batch: BatchProfile
+    backend: str = "auto"
+    device: str = "auto"
+    precision: str = "auto"
+    compile: bool = True
+
+    def __post_init__(self) -> None:
+        BatchProfile.of(tuple(self.batch))
+        checks.choice("backend", self.backend, ["auto", *BACKENDS])
+        checks.choice("precision", self.precision, PRECISIONS)
 
 
 def candidates(backend: str, device: str) -> Iterator[tuple[str, Device]]:
     """What to try, best first. Only a choice that was left to `auto` ever varies."""
     if backend != "auto" and backend not in BACKENDS:
-        raise ArgumentError(f"backend is {backend!r}; {suggest(str(backend), ['auto', *BACKENDS])}")
+        raise ArgumentError(f"backend is {quoted(backend)}; {suggest(str(backend), ['auto', *BACKENDS])}")
     chosen = choose_device(device)
     if chosen.gpu is not None:
         for name in ("torch", "onnxruntime") if backend == "auto" else (backend,):
             yield name, chosen
-    if chosen.gpu is None or device == "auto":
+    if chosen.gpu is None or (device == "auto" and backend != "tensorrt"):
         yield "onnxruntime" if backend == "auto" else backend, chosen if chosen.gpu is None else Device(None, "")
+
+
+def has_tensorrt() -> bool:
+    return bool(find_spec("tensorrt") or find_spec("tensorrt_rtx"))
 
 
 def problem(name: str, device: Device) -> str | None:
     """Why a back end cannot be had on a device, or None."""
-    if find_spec(name) is None:
+    if name == "tensorrt" and not has_tensorrt():
+        return "tensorrt is not installed; install camloom's tensorrt extra: pip install '.[tensorrt]'"
+    if name != "tensorrt" and find_spec(name) is None:
         return f"{name} is not installed; {'pip install torch' if device.gpu is None else INSTALL_CUDA}"
     return import_module(f"camloom.engine.{name}").problem(device.gpu)
 

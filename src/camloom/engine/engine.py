@@ -1,35 +1,52 @@
 """The engine: checks what goes in, and leaves the running to a back end."""
 
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
-from camloom.engine import choice
-from camloom.engine.backend import Backend, Plan, Stage
+import onnx
+from msgspec import structs
+
+from camloom.engine import plugins as libraries
+from camloom.engine.backend import Backend, Stage
+from camloom.engine.choice import Choices, candidates, problem
+from camloom.engine.file import FORMAT, Contents, Manifest, read_file, write_file
+from camloom.engine.opening import Opened, open_first, plan_for, prepared, require_layers
 from camloom.engine.profile import BatchProfile
-from camloom.engine.transport import deliver
-from camloom.errors import ArgumentError, DeviceError, ModelError, suggest
-from camloom.graph import TensorSpec, exported_batch, inputs_of, load_model, make_dynamic, outputs_of
-from camloom.graph.loading import ModelSource
+from camloom.errors import ArgumentError, DeviceError, ModelError, quoted
+from camloom.files import saving
+from camloom.graph import TensorSpec, load_model, outputs_of
+from camloom.graph.loading import ModelSource, describe_source, layers_of
+from camloom.layers import registry
+from camloom.layers.nodes import custom_nodes
 from camloom.ops._core import checks
 from camloom.ops._core.arrays import Tensor, borrow
+from camloom.ops._core.transport import deliver
+from camloom.version import __version__
 
 log = logging.getLogger("camloom")
-PRECISIONS = ("auto", "fp32", "fp16")
+PathLike = str | os.PathLike[str]
 
 
 class Engine:
-    """Make one with `Engine.build`. Threads may share it, and it works in a `with` block."""
+    """Make one with `Engine.build` or `Engine.load`. Threads may share it, and it works in a `with` block."""
 
-    def __init__(self, plan: Plan, name: str, backend: Backend, reason: str) -> None:
+    def __init__(self, opened: Opened, choices: Choices | None) -> None:
+        plan, self.backend, backend, self.reason = opened
         self.inputs: list[TensorSpec] = plan.inputs
         self.outputs: list[TensorSpec] = outputs_of(plan.model)
-        self.batch, self.backend, self.precision = plan.batch, name, backend.precision
+        self.batch, self.precision = plan.batch, backend.precision
         self.device, self.gpu = str(plan.device), plan.device.gpu
-        self.reason = reason
-        self._batched = plan.batched
+        self._plan, self._choices = plan, choices
+        known = registry.known()
+        self.layers = {x.op_type: known[x.op_type] for x in custom_nodes(plan.model) if x.op_type in known}
+        self.graph, self.batched = plan.model, plan.batched
         self._backend: Backend | None = backend
+        for notice in backend.notices:
+            log.warning("%s", notice)
 
     @classmethod
     def build(
@@ -40,45 +57,85 @@ class Engine:
         device: str = "auto",
         precision: str = "auto",
         *,
+        input_size: int | tuple[int, int] | None = None,
+        inline: bool = True,
+        plugins: Iterable[PathLike] = (),
         threads: int | None = None,
         compile: bool = True,
     ) -> "Engine":
-        """Prepare an ONNX file or model for every batch from min to max, applying `make_dynamic` if that is needed.
+        """Prepare an ONNX file, model or `Network` for every batch from min to max, making it dynamic if need be.
 
-        `threads` is the number that one ONNX Runtime call may use. `compile=False` skips `torch.compile`, for a
-        quick start at a lower speed. `engine.reason` says why this back end and device were chosen.
+        `input_size` is a new (height, width) for a fully convolutional model. `inline=False` runs layers by their
+        kernels even if they have an expression. `plugins` are TensorRT plugin libraries. `threads` is the number
+        that one ONNX Runtime call may use. `compile=False` skips `torch.compile`, for a quick start at a lower
+        speed. `engine.reason` says why this back end and device were chosen.
         """
-        profile = BatchProfile.of(batch)
-        if precision not in PRECISIONS:
-            raise ArgumentError(f"precision is {precision!r}; {suggest(str(precision), PRECISIONS)}")
-        if threads is not None:
-            checks.integer("threads", threads, 1, 1024)
-        options = list(choice.candidates(backend, device))
-        graph = load_model(model)
-        leading = exported_batch(graph)
-        if not profile.min == profile.max == (leading or 1):
-            graph, leading = make_dynamic(model), None
-        inputs = inputs_of(graph)
-        batched = [spec.shape[:1] == (leading,) for spec in inputs]
-        passed_over: list[str] = []
-        for index, (name, place) in enumerate(options):
-            plan = Plan(graph, inputs, batched, profile, place, precision, threads, compile)
-            try:
-                if problem := choice.problem(name, place):
-                    raise DeviceError(problem)
-                opened = choice.backend_class(name)(plan)
-            except (DeviceError, ModelError) as error:
-                passed_over.append(f"{name} on {place}: {error}")
-                if index + 1 == len(options):
-                    raise type(error)("; ".join(passed_over)) from error
-            else:
-                break
-        engine = cls(plan, name, opened, "; ".join(passed_over) or place.reason)
-        if passed_over:
-            log.warning("auto fell back to %s: %s", engine, engine.reason)
-        for notice in opened.notices:
-            log.warning("%s", notice)
+        choices = Choices(BatchProfile.of(batch), backend, device, precision, bool(compile))
+        options, code = list(candidates(backend, device)), libraries.read(plugins, backend)
+        with registry.preferring(layers_of(model)):
+            graph = load_model(model)
+            require_layers(graph, choices)
+            graph = prepared(graph, describe_source(model), choices, input_size, inline)
+            opened = open_first(plan_for(graph, choices, _threads(threads), code), options, backend == "auto")
+            engine = cls(opened, choices)
+        if engine.batch.min == engine.batch.max:
+            log.warning(
+                "the engine is static: it takes only a batch of %d, since min and max are equal", engine.batch.max
+            )
         return engine
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        backend: str | None = None,
+        device: str | None = None,
+        precision: str | None = None,
+        *,
+        trust: bool = False,
+        plugins: Iterable[PathLike] = (),
+        threads: int | None = None,
+        compile: bool | None = None,
+    ) -> "Engine":
+        """Open a .loom file with the choices that it was built with, but for those given here.
+
+        Where a stored choice cannot be had on this machine, `auto` takes over, with a warning. Compiled code in the
+        file is used only with `trust=True`; otherwise the engine is rebuilt from the graph. A TensorRT plan, which
+        is nothing but code, opens too if it is trusted.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"path is {quoted(path)}; give the path of a .loom file")
+        if libraries.is_plan(Path(path)):
+            return cls(libraries.open_plan(Path(path), backend, device, plugins, trust is True), None)
+        contents = read_file(Path(path), trust is True)
+        asked = {"backend": backend, "device": device, "precision": precision, "compile": compile}
+        given = {name: value for name, value in asked.items() if value is not None}
+        choices = _attainable(contents.manifest.choices, given)
+        code = {**contents.code, **libraries.read(plugins, choices.backend)}
+        libraries.require_trusted(contents, code, path)
+        require_layers(contents.model, choices, contents.manifest.layers)
+        if contents.withheld:
+            log.info("the engine is rebuilt from its graph, since the file's compiled code was not trusted")
+        plan = plan_for(contents.model, choices, _threads(threads), code)
+        return cls(
+            open_first(plan, list(candidates(choices.backend, choices.device)), choices.backend == "auto"), choices
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a .loom file, which opens on any machine: the graph, the choices, and any compiled code."""
+        if self._choices is None:
+            raise ModelError("the engine came from a TensorRT plan, so it has no graph to save; use export_plan")
+        code = {**libraries.among(self._plan.code), **self._open().code()}
+        manifest = Manifest(FORMAT, __version__, self._choices, {name: x.__module__ for name, x in self.layers.items()})
+        write_file(Path(path), Contents(manifest, self.graph, code))
+
+    def export_plan(self, path: PathLike) -> None:
+        """Write the tensorrt back end's plain plan, for DeepStream, Triton or trtexec."""
+        if self.backend != "tensorrt":
+            raise ModelError(f'the engine runs on {self.backend}, so it has no plan; build it with backend="tensorrt"')
+        plan = self._open().plain_plan()  # type: ignore[attr-defined]
+        with saving(Path(path), "the plan") as partial:
+            partial.write_bytes(plan)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Outputs by name, of the same library and on the same device as the first input. The caller owns them."""
@@ -101,7 +158,7 @@ class Engine:
             raise ArgumentError(f"the inputs are {given}; the model takes a dict with the keys {names}")
         tensors = []
         sizes: set[int] = set()
-        for spec, batched in zip(self.inputs, self._batched, strict=True):
+        for spec, batched in zip(self.inputs, self.batched, strict=True):
             tensor = borrow(f'input "{spec.name}"', inputs[spec.name])
             floats = spec.dtype.kind == "f" and tensor.dtype.startswith("float")
             if (
@@ -131,6 +188,7 @@ class Engine:
     def close(self) -> None:
         """Give back the engine's memory now, rather than when it is collected."""
         backend, self._backend = self._backend, None
+        self.layers = {}
         if backend:
             backend.close()
 
@@ -146,3 +204,35 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<Engine: {self}>"
+
+
+def engine_for(graph: onnx.ModelProto, choices: Choices, threads: int | None = None) -> Engine:
+    """An engine for a graph as it is, with no rewrite and no notice."""
+    require_layers(graph, choices)
+    options = list(candidates(choices.backend, choices.device))
+    return Engine(open_first(plan_for(graph, choices, threads, {}), options, False), choices)
+
+
+def _threads(threads: int | None) -> int | None:
+    return None if threads is None else checks.integer("threads", threads, 1, 1024)
+
+
+def _attainable(stored: Choices, given: dict[str, Any]) -> Choices:
+    """A file's choices are preferences. Those of the caller, as in `build`, are had or are an error."""
+    wanted = structs.replace(stored, **given)
+    fallback = Choices(stored.batch, **{"compile": stored.compile, **given})
+    if wanted == fallback:
+        return wanted
+    try:
+        options = list(candidates(wanted.backend, wanted.device))
+        problems = [problem(name, place) for name, place in options]
+    except DeviceError as error:
+        options, problems = [], [str(error)]
+    if all(problems):
+        log.warning(
+            "the engine was built for %s on %s, so auto takes over: %s", stored.backend, stored.device, problems[0]
+        )
+        return fallback
+    usable = next(name for (name, _), trouble in zip(options, problems, strict=True) if not trouble)
+    # ONNX Runtime keeps a model's own precision, whichever another back end was asked for.
+    return structs.replace(wanted, precision=fallback.precision) if usable == "onnxruntime" else wanted

@@ -1,7 +1,6 @@
 """A lowered model compiled once for all batch sizes, and captured in one CUDA graph for each bucket of them."""
 
 import logging
-import os
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -11,14 +10,13 @@ from typing import Any
 import torch
 
 from camloom.engine.backend import Plan, Sequel
-from camloom.errors import ModelError, one_line
-from camloom.files import cache_dir
+from camloom.engine.inductor import inductor
+from camloom.errors import LayerError, ModelError, one_line
 from camloom.graph import TensorSpec
 
 log = logging.getLogger("camloom")
 Forward = Callable[..., tuple[torch.Tensor, ...]]
 _PLANNING_S = 3.0
-_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class Replayer:
@@ -26,23 +24,23 @@ class Replayer:
 
     def __init__(self, module: torch.fx.GraphModule, plan: Plan, device: torch.device, half: bool) -> None:
         self.notices: list[str] = []
+        self.code: dict[str, bytes] = {}
         self.stream = torch.cuda.Stream(device)
         self._batched, self._sizes = plan.batched, plan.batch.buckets()
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
         self._sequels: dict[tuple[int, Sequel], tuple[torch.cuda.CUDAGraph, Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._forward: Forward = module.forward
-        self._tuned: set[int] = set()
-        self._code = module.forward.__code__ if plan.compile else None
+        self._traced = module.forward.__code__ if plan.compile else None
         self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
         with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32(), ExitStack() as compiler:
             self.inputs = [
                 _buffer(spec, plan.shape(index, plan.batch.max), device, half) for index, spec in enumerate(plan.inputs)
             ]
             if plan.compile:
-                compiler.enter_context(_inductor())
-                self._compile(plan.batch.opt)
-            self._plan()
+                compiler.enter_context(inductor(device, plan.code, self.code))
+            if not (plan.compile and self._compile(plan.batch.opt)):
+                self._sizes = _planned(self._sizes, set(), lambda size: self._forward(*self._arguments(size)))
             for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
                 self._capture(size)
         self.stream.synchronize()
@@ -52,7 +50,7 @@ class Replayer:
         # Detached, or Dynamo would guard on the buffer behind each view.
         return [x[:size].detach() if batched else x for x, batched in zip(self.inputs, self._batched, strict=True)]
 
-    def _compile(self, usual_size: int) -> None:
+    def _compile(self, usual_size: int) -> bool:
         # Dynamo compiles a size of 1 apart from all others. Running it as 2 halves the time to start.
         sizes = [size for size in self._sizes if size > 1] or [1]
         arguments = self._arguments(first := max(usual_size, sizes[0]))
@@ -65,26 +63,14 @@ class Replayer:
             with _cudnn(benchmark=True):  # timing its kernels takes seconds, so only these sizes get that
                 compiled(*arguments)
                 compiled(*self._arguments(sizes[-1]))
-        except torch.OutOfMemoryError:
+            sizes = _planned(sizes, {first, sizes[-1]}, lambda size: compiled(*self._arguments(size)))
+        except (torch.OutOfMemoryError, LayerError):
             raise
         except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
             self.notices.append(f"torch.compile failed, so the model runs more slowly without it: {one_line(error)}")
-        else:
-            self._forward, self._sizes, self._tuned = compiled, sizes, {first, sizes[-1]}
-
-    def _plan(self) -> None:
-        """Run each size once, since a capture forbids cuDNN to plan.
-
-        For depthwise convolutions it compiles kernels, seconds for each size and at every start. So the sizes
-        that help most go first, and when time is up the rest are left to run as the next larger one.
-        """
-        sizes, deadline = self._sizes, time.monotonic() + _PLANNING_S
-        planned = self._tuned or {sizes[-1]}
-        while len(planned) < len(sizes) and (len(planned) < 3 or time.monotonic() < deadline):
-            size = _most_helpful(sizes, planned)
-            self._forward(*self._arguments(size))
-            planned = planned | {size}
-        self._sizes = sorted(planned)
+            return False
+        self._forward, self._sizes = compiled, sizes
+        return True
 
     def _capture(self, size: int) -> None:
         arguments = self._arguments(size)
@@ -96,9 +82,15 @@ class Replayer:
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(self._pool, capture_error_mode="thread_local")
         try:
-            return graph, work()
-        finally:
-            graph.capture_end()
+            result = work()
+        except BaseException as error:
+            with suppress(RuntimeError):  # it would only say that the capture failed
+                graph.capture_end()
+            if isinstance(error, LayerError):
+                raise LayerError(f"in a CUDA graph, {error}; camloom check says what to change") from error
+            raise
+        graph.capture_end()
+        return graph, result
 
     def replay(self, count: int) -> list[torch.Tensor]:
         """Run the bucket that holds `count` on the current stream. The next replay of any bucket reuses the outputs."""
@@ -147,8 +139,22 @@ class Replayer:
         self.stream.synchronize()
         self._sequels.clear()
         self._graphs.clear()
-        if self._code:
-            torch._dynamo.eval_frame.remove_from_cache(self._code)  # its cache would keep the weights alive
+        if self._traced:
+            torch._dynamo.eval_frame.remove_from_cache(self._traced)  # its cache would keep the weights alive
+
+
+def _planned(sizes: list[int], done: set[int], run: Callable[[int], Any]) -> list[int]:
+    """Run each size once, since a capture forbids cuDNN to plan, and return those that there was time for.
+
+    For depthwise convolutions it compiles kernels, seconds for each size and at every start. So the sizes
+    that help most go first, and when time is up the rest are left to run as the next larger one.
+    """
+    planned, deadline = done or {sizes[-1]}, time.monotonic() + _PLANNING_S
+    while len(planned) < len(sizes) and (len(planned) < 3 or time.monotonic() < deadline):
+        size = _most_helpful(sizes, planned)
+        run(size)
+        planned = planned | {size}
+    return sorted(planned)
 
 
 def _most_helpful(sizes: list[int], planned: set[int]) -> int:
@@ -185,20 +191,3 @@ def _cudnn(**flags: bool) -> Iterator[None]:
     finally:
         for name, value in before.items():
             setattr(torch.backends.cudnn, name, value)
-
-
-@contextmanager
-def _inductor() -> Iterator[None]:
-    """Keep Inductor's work in camloom's cache, since its default folder is lost at a reboot, and end its workers."""
-    from torch._inductor.async_compile import shutdown_compile_workers
-    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
-
-    # PyTorch writes its default into the variable when imported, so being set does not mean that the user set it.
-    if os.environ.get(_CACHE_VARIABLE) in (None, default_cache_dir()):
-        with suppress(OSError):
-            (cache_dir() / "inductor").mkdir(parents=True, exist_ok=True)
-            os.environ[_CACHE_VARIABLE] = str(cache_dir() / "inductor")
-    try:
-        yield
-    finally:
-        shutdown_compile_workers()

@@ -10,9 +10,10 @@ import torch
 from camloom.engine.backend import Backend, Plan, Stage
 from camloom.engine.lowering import lower
 from camloom.engine.replay import Replayer, exact_float32
-from camloom.engine.transport import deliver
+from camloom.engine.torch_layers import Layers
 from camloom.errors import DeviceError, ModelError, one_line
 from camloom.ops._core.arrays import Tensor, borrow
+from camloom.ops._core.transport import deliver
 
 
 def problem(gpu: int | None) -> str | None:
@@ -25,18 +26,21 @@ def problem(gpu: int | None) -> str | None:
 class Torch(Backend):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._gpu = plan.device.gpu
         automatic = "fp32" if self._gpu is None else "fp16"
         self.precision = automatic if plan.precision == "auto" else plan.precision
         device = torch.device("cpu") if self._gpu is None else torch.device("cuda", self._gpu)
         self._lock = threading.Lock()
         self._replayer: Replayer | None = None
+        self._layers = Layers(plan.model)
         with _explained(f"batch {plan.batch.max}"):
-            self._module: Any = lower(plan.model, device, self.precision == "fp16")
+            self._module: Any = lower(plan.model, device, self.precision == "fp16", self._layers)
             if self._gpu is None:
                 return
             if any(None in plan.shape(index, 1) for index in range(len(plan.inputs))):
                 self.notices.append("the model's input size is not fixed, so it runs without CUDA graphs")
+                return
+            for layer in (call.layer for call in self._layers.calls.values() if call.layer.cuda is None):
+                self.notices.append(f"{layer} has no cuda version, so it runs on the host, without CUDA graphs")
                 return
             self._replayer = Replayer(self._module, plan, device, self.precision == "fp16")
             self.notices += self._replayer.notices
@@ -52,6 +56,9 @@ class Torch(Backend):
                 with exact_float32():
                     return [output.clone() for output in self._module(*tensors)]
 
+    def code(self) -> dict[str, bytes]:
+        return self._replayer.code if self._replayer else {}
+
     @contextmanager
     def staged(self) -> Iterator[Stage]:
         if (replayer := self._replayer) is None:
@@ -66,7 +73,8 @@ class Torch(Backend):
         with self._lock:
             if self._replayer:
                 self._replayer.close()
-            self._module = self._replayer = None
+            self._module = self._replayer = self._stage = None
+            self._layers.calls.clear()
         if self._gpu is not None:
             torch.cuda.empty_cache()
 

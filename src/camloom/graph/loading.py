@@ -1,15 +1,29 @@
-"""Reading an ONNX model, with a one-line reason for each way a file can fail to be one."""
+"""Reading and writing an ONNX model, with a one-line reason for each way a file can fail to be one."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import onnx
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from camloom.errors import ArgumentError, ModelError, one_line
+from camloom.files import saving
 from camloom.graph.walk import tensors_in
 
-ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+@runtime_checkable
+class Buildable(Protocol):
+    """A `Network`."""
+
+    @property
+    def layers(self) -> Mapping[str, Any]: ...
+
+    def to_onnx(self) -> onnx.ModelProto: ...
+
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto | Buildable
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _PROTOBUF_LIMIT_BYTES = 2**31 - 1
@@ -22,6 +36,8 @@ _COPY_AGAIN = "download or export it again"
 def load_model(source: ModelSource) -> onnx.ModelProto:
     """A model with all its weights in memory and only real inputs as inputs. The caller owns the result."""
     subject = describe_source(source)
+    if isinstance(source, Buildable):
+        return source.to_onnx()
     if isinstance(source, onnx.ModelProto):
         model = onnx.ModelProto()
         model.CopyFrom(source)
@@ -35,12 +51,26 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     return model
 
 
+def save_model(model: onnx.ModelProto, path: Path) -> None:
+    with saving(path, "the model") as partial:
+        partial.write_bytes(model.SerializeToString())
+
+
+def layers_of(source: ModelSource | None) -> Mapping[str, Any]:
+    """The layers that a source brings with it."""
+    return source.layers if isinstance(source, Buildable) else {}
+
+
 def describe_source(source: ModelSource) -> str:
     """The words that open an error about this model."""
+    if isinstance(source, Buildable):
+        return "the network"
     if isinstance(source, onnx.ModelProto):
         return f'model "{" ".join(source.graph.name.split())}"' if source.graph.name else "model"
     if not isinstance(source, str | os.PathLike):
-        raise ArgumentError(f"model is of type {type(source).__name__}; give a path or an onnx.ModelProto")
+        raise ArgumentError(
+            f"model is of type {type(source).__name__}; give a path or an onnx.ModelProto, or a Network"
+        )
     return f'model "{" ".join(os.fsdecode(source).splitlines())}"'
 
 
@@ -73,6 +103,8 @@ def _parse(content: bytes, subject: str) -> onnx.ModelProto:
             raise ModelError(f"{subject} is cut short or damaged ({len(content):,} bytes); {_COPY_AGAIN}") from None
         model.Clear()
     if not opens_as_onnx and not model.graph.output:
+        if content.startswith(b"PK") and b"manifest.json" in content[:64]:
+            raise ModelError(f"{subject} is an engine file; open it with Engine.load, or give the ONNX file")
         hint = "looks like a PyTorch checkpoint or another zip file" if content.startswith(b"PK") else "is not ONNX"
         raise ModelError(f"{subject} {hint}; export the model to ONNX and give that file")
     return model

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from camloom.errors import ModelError
+from camloom.graph.inference import infer_types
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,10 @@ def inputs_of(model: onnx.ModelProto) -> list[TensorSpec]:
 
 def outputs_of(model: onnx.ModelProto) -> list[TensorSpec]:
     """The outputs as declared, with shape inference filling in the types and sizes that the exporter left out."""
-    outputs = model.graph.output
+    outputs = list(model.graph.output)
     if not all(map(_is_fully_declared, outputs)):
-        outputs = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+        types = infer_types(model)
+        outputs = [onnx.ValueInfoProto(name=value.name, type=types.get(value.name, value.type)) for value in outputs]
     return [_spec(value, "output") for value in outputs]
 
 

@@ -70,3 +70,23 @@ def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
                 if not lacking[index]:
                     heapq.heappush(ready, index)
     return ordered
+
+
+def part_of(
+    model: onnx.ModelProto,
+    outputs: Iterable[str],
+    nodes: Sequence[onnx.NodeProto] | None = None,
+    inputs: Sequence[onnx.ValueInfoProto] | None = None,
+) -> onnx.ModelProto:
+    """A model that computes just these values, with no claim about their types or shapes."""
+    names = list(dict.fromkeys(outputs))
+    kept = needed_for(names, model.graph.node if nodes is None else nodes)
+    used = {name for node in kept for name in reads_of(node)}.union(names)
+    part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    part.graph.name = "part"
+    part.graph.node.extend(kept)
+    part.graph.input.extend(model.graph.input if inputs is None else inputs)
+    part.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    part.graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name in used)
+    part.graph.sparse_initializer.extend(model.graph.sparse_initializer)
+    return part

@@ -1,6 +1,7 @@
 """What a model expects, and what its outputs mean."""
 
 from camloom.errors import ArgumentError, ModelError, quoted, suggest
+from camloom.heads.decoded import Decoded
 from camloom.heads.head import Head, Limits, Sample
 from camloom.heads.records import (
     DeepStreamYolo,
@@ -24,6 +25,7 @@ HEADS: dict[str, type[Head]] = {
         DeepStreamYoloObjectness,
         Tensorrtx,
         TensorrtxYolov8,
+        Decoded,
     )
 }
 _SAME_AS = {

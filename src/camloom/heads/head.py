@@ -15,6 +15,7 @@ class Sample:
     outputs: dict[str, Any]
     input_size: tuple[int, int]
     metadata: dict[str, str]
+    decoded_classes: int | None = None  # how many a decoding layer in the model chooses from
 
     def __str__(self) -> str:
         shapes = [str(list(array.shape)) for array in self.outputs.values()]

@@ -1,5 +1,6 @@
 """How a model takes its pictures."""
 
+import copy
 import json
 import logging
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import onnx
 
 from camloom.errors import ModelError
 from camloom.graph import inputs_of
+from camloom.graph.dynamic.resizing import with_input_size
 from camloom.ops.decode_yolo.layouts import MAX_INPUT_SIDE
 
 log = logging.getLogger("camloom")
@@ -21,8 +23,8 @@ class ImageInput(NamedTuple):
     is_uint8: bool
 
 
-def settle_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> ImageInput:
-    """Describe the model's one input. Where its height and width are free, they are fixed in `model`."""
+def settle_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[onnx.ModelProto, ImageInput]:
+    """The model with a fixed height and width, which are `size` if that is given, and its one input."""
     specs = inputs_of(model)
     shape = specs[0].shape if len(specs) == 1 else ()
     channel_axes = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (3, 1)]
@@ -34,15 +36,17 @@ def settle_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> ImageI
     axes = (2, 3) if channel_axes[0] == 1 else (1, 2)
     declared = shape[axes[0]], shape[axes[1]]
     if size and any(fixed not in (None, wanted) for fixed, wanted in zip(declared, size, strict=True)):
-        raise ModelError(f"input_size is {list(size)}, but the model takes {specs[0]}; leave it out, or export again")
+        model, declared = with_input_size(model, size, f"the model, which takes {specs[0]},"), size
     height, width = (fixed or free for fixed, free in zip(declared, size or _exported_size(model), strict=True))
     if max(height, width) > MAX_INPUT_SIDE:
         raise ModelError(f"the model takes {specs[0]}; the limit is {MAX_INPUT_SIDE} pixels a side")
     if None in declared and not size:
         log.info("the model's input size is free, so %dx%d is used; --input-size overrides", width, height)
-    dims = model.graph.input[0].type.tensor_type.shape.dim
-    dims[axes[0]].dim_value, dims[axes[1]].dim_value = height, width
-    return ImageInput(channel_axes[0] == 3, shape[channel_axes[0]] or 3, (height, width), specs[0].dtype == "u1")
+    if None in declared:
+        model = copy.deepcopy(model)
+        dims = model.graph.input[0].type.tensor_type.shape.dim
+        dims[axes[0]].dim_value, dims[axes[1]].dim_value = height, width
+    return model, ImageInput(channel_axes[0] == 3, shape[channel_axes[0]] or 3, (height, width), specs[0].dtype == "u1")
 
 
 def _exported_size(model: onnx.ModelProto) -> tuple[int, int]:

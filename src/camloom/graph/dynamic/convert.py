@@ -5,45 +5,61 @@ from collections.abc import Sequence
 import onnx
 import onnx.inliner
 
-from camloom.errors import BatchError
+from camloom.errors import BatchError, LayerError
 from camloom.graph.dynamic.assemble import forget_shapes, name_inputs, name_outputs, relabelled, rewritten
 from camloom.graph.dynamic.follow import follow, input_options
 from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.proof import Proof
-from camloom.graph.dynamic.runtime import RunFailure, Session, part_of
+from camloom.graph.dynamic.resizing import with_input_size
+from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.dynamic.samples import find_samples
+from camloom.graph.dynamic.stand_ins import StandIns
 from camloom.graph.dynamic.step import Refusal
 from camloom.graph.dynamic.trace import Trace
-from camloom.graph.loading import ModelSource, describe_source, load_model
+from camloom.graph.loading import ModelSource, describe_source, layers_of, load_model
 from camloom.graph.signature import exported_batch, inputs_of
-from camloom.graph.walk import bodies_of, in_running_order, needed_for
+from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of
+from camloom.layers import registry
 
 
-def make_dynamic(path_or_model: ModelSource) -> onnx.ModelProto:
+def make_dynamic(path_or_model: ModelSource, *, input_size: int | tuple[int, int] | None = None) -> onnx.ModelProto:
     """A new model that runs at any batch size, checked against the original on the CPU.
 
     The batch axis is named "batch" on its inputs and outputs. Raises BatchError, naming the first node at fault,
-    if the samples of a batch would not each get the result that they get alone.
+    if the samples of a batch would not each get the result that they get alone. A custom node with no
+    registered layer is worked around, and reported as unproven. `input_size` is a new (height, width) for a
+    fully convolutional model.
     """
-    model = load_model(path_or_model)
-    subject = f"{describe_source(path_or_model)} cannot be made dynamic"
+    with registry.preferring(layers_of(path_or_model)):
+        model, subject = load_model(path_or_model), describe_source(path_or_model)
+        return dynamic_copy(model if input_size is None else with_input_size(model, input_size, subject), subject)
+
+
+def dynamic_copy(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
+    """`make_dynamic` for a model that has been loaded, and which is used up."""
+    subject += " cannot be made dynamic"
     batch = exported_batch(model)
     as_it_is = f"run it at batch {batch}" if batch else "run it at the batch it was exported with"
     if not any(spec.shape for spec in inputs_of(model)):
         raise BatchError(f"{subject}: no input has an axis that could be the batch; export it with declared shapes")
+    model = _tidied(model)
+    stand_ins = StandIns(model)
     try:
-        return _convert(model)
+        with stand_ins.registered():
+            result = _convert(model)
     except Refusal as refusal:
-        reason = " ".join(str(refusal).split())
+        reason = stand_ins.explain(" ".join(str(refusal).split()))
         raise BatchError(f"{subject}: {reason}; {as_it_is}, or export it again without that step") from None
     except RunFailure as failure:
-        raise BatchError(
-            f"{subject}: ONNX Runtime cannot run the original on the CPU ({failure}); {as_it_is}, or export it again"
-        ) from None
+        if isinstance(failure.__cause__, LayerError):
+            raise LayerError(stand_ins.explain(str(failure.__cause__))) from failure.__cause__
+        reason = stand_ins.explain(f"ONNX Runtime cannot run the original on the CPU ({failure})")
+        raise BatchError(f"{subject}: {reason}; {as_it_is}, or export it again") from None
+    stand_ins.restore(result)
+    return result
 
 
 def _convert(model: onnx.ModelProto) -> onnx.ModelProto:
-    model = _tidied(model)
     original = Session(part_of(model, [value.name for value in model.graph.output]))
     samples = find_samples(model, original)
     declared = list(onnx.GraphProto(output=model.graph.output).output)

@@ -13,6 +13,7 @@ import onnx
 from camloom.graph.dynamic.layout import Layouts
 from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.trace import Trace
+from camloom.layers.nodes import is_custom
 
 _ORDERING = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual", "TopK"}
 _ROUNDING = {"Ceil", "Floor", "QuantizeLinear", "Round", "Sign"}
@@ -21,7 +22,7 @@ _MOST_PINNED_ELEMENTS = 2**23
 
 
 def tensors_to_pin(model: onnx.ModelProto, trace: Trace, layouts: Layouts) -> list[str]:
-    names = dict.fromkeys(name for node in model.graph.node if _jumps(node) for name in node.input if name in layouts)
+    names = dict.fromkeys(name for node in model.graph.node if jumps(node) for name in node.input if name in layouts)
     pins, elements = [], 0
     for name in reversed(names):
         elements += prod(trace.shapes[name])
@@ -32,7 +33,7 @@ def tensors_to_pin(model: onnx.ModelProto, trace: Trace, layouts: Layouts) -> li
 
 def cut_at_pins(model: onnx.ModelProto, values: Feeds) -> None:
     """Makes each pinned tensor an output, and gives the operators that jump a new input in its place."""
-    for node in filter(_jumps, model.graph.node):
+    for node in filter(jumps, model.graph.node):
         for index, name in enumerate(node.input):
             if name in values:
                 node.input[index] = _stand_in(name)
@@ -54,10 +55,10 @@ def pinned_feeds(values: Sequence[Feeds], layouts: Layouts, *, for_original: boo
     }
 
 
-def _jumps(node: onnx.NodeProto) -> bool:
+def jumps(node: onnx.NodeProto) -> bool:
     if node.op_type == "Cast":
         return any(attribute.name == "to" and attribute.i not in _FLOATS for attribute in node.attribute)
-    return node.op_type in _ORDERING | _ROUNDING
+    return node.op_type in _ORDERING | _ROUNDING or is_custom(node)  # a layer may well pick the best of something
 
 
 def _stand_in(name: str) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import ADDED, Array, Layout, Layouts
-from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session, part_of
+from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
 from camloom.graph.dynamic.step import Refusal, Step
 from camloom.graph.dynamic.tiled import all_same, is_tiled, repeated
-from camloom.graph.walk import reads_of, writes_of
+from camloom.graph.walk import part_of, reads_of, writes_of
 
 _MOST_TILED_OPERANDS = 3
 

@@ -6,9 +6,9 @@ from math import prod
 import onnx
 
 from camloom.graph.dynamic.layout import Array, Shape
-from camloom.graph.dynamic.runtime import Feeds, Session, part_of
+from camloom.graph.dynamic.runtime import Feeds, Session
 from camloom.graph.dynamic.samples import Samples
-from camloom.graph.walk import reads_of, writes_of
+from camloom.graph.walk import part_of, reads_of, writes_of
 
 _MEASURING_OPS = ("Shape", "Size")
 _NOT_TENSORS = ("SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "Optional")

@@ -203,7 +203,7 @@ class Place:
             packed = self.empty([shape[axis] for axis in order], dtype).native
             axes = [order.index(axis) for axis in range(len(order))]
             return _view("", packed.permute(axes) if self.library == "torch" else packed.transpose(axes))
-        with self._current():
+        with self.current():
             if self.library == "torch":
                 torch = sys.modules["torch"]
                 device = "cpu" if self.gpu is None else self.gpu
@@ -215,12 +215,12 @@ class Place:
         name = tensor.dtype if dtype is None else str(dtype)
         if tensor.contiguous and name == tensor.dtype:
             return tensor
-        with self._current(tensor.library):
+        with self.current(tensor.library):
             if tensor.library == "torch":
                 return _view("", tensor.native.detach().to(getattr(sys.modules["torch"], name)).contiguous())
             return _view("", tensor.native.astype(name, order="C"))
 
-    def _current(self, library: Library | None = None) -> AbstractContextManager[Any]:
+    def current(self, library: Library | None = None) -> AbstractContextManager[Any]:
         """Make this place current in a library. Their allocators tie memory to the current stream."""
         library = library or self.library
         if self.gpu is None or (library == "torch" == self.library and not self._foreign_stream):

@@ -9,7 +9,8 @@ import hashlib
 import re
 import struct
 import threading
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,10 +43,21 @@ def read_source(path: Path, seen: set[Path] | None = None) -> str:
 
 def compile_source(source: str, name: str, architecture: str) -> bytes:
     """Machine code for an architecture such as "90". Needs no GPU."""
-    program = nvrtc.createProgram(source, name, [], [])
+    with compiled(source, name, architecture) as (code, _):
+        return code
+
+
+@contextmanager
+def compiled(
+    source: str, name: str, architecture: str, options: Sequence[str] = (), empty: Sequence[str] = (), symbol: str = ""
+) -> Iterator[tuple[bytes, int]]:
+    """The code and NVRTC's program, which knows the mangled name of `symbol`. `empty` headers may be included."""
+    program = nvrtc.createProgram(source, name, [b"\n"] * len(empty), [header.encode() for header in empty])
     try:
-        nvrtc.compileProgram(program, [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo"])
-        return nvrtc.getCUBIN(program) + b"\0"  # CuPy takes the last byte for a string's end
+        if symbol:
+            nvrtc.addNameExpression(program, symbol)
+        nvrtc.compileProgram(program, [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", *options])
+        yield nvrtc.getCUBIN(program) + b"\0", program  # CuPy takes the last byte for a string's end
     except nvrtc.NVRTCError:
         log = RuntimeError(nvrtc.getProgramLog(program))
         raise DeviceError(f"{name} does not compile for sm_{architecture}: {one_line(log, 2000)}") from None

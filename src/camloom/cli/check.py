@@ -1,0 +1,105 @@
+"""`camloom check`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from camloom.cli import options
+from camloom.cli.options import option
+from camloom.errors import ArgumentError, one_line, quoted, suggest
+
+_LAYER, _MODEL = "For a layer", "For a model"
+_MOST_RANDOM_ELEMENTS = 1 << 26
+
+
+def check(
+    subject: Annotated[str, typer.Argument(metavar="FILE.py:LAYER | MODEL", show_default=False)],
+    input: Annotated[list[str] | None, option(None, "SHAPE|FILE.npy", "An example, once for each input.")] = None,
+    set: Annotated[list[str] | None, option(_LAYER, "NAME=VALUE", "An attribute, or a weight's shape or .npy.")] = None,
+    batch: options.Batch = None,
+    device: options.Device = None,
+    tolerance: Annotated[float | None, option(None, "X", "The largest relative error.")] = None,
+    layers: options.Layers = None,
+    video: Annotated[str | None, option(_MODEL, "FILE", "A video, picture or folder, in place of random data.")] = None,
+    frames: Annotated[int | None, option(_MODEL, "N", "How many frames to take (16).")] = None,
+    backend: Annotated[str | None, option(_MODEL, "NAME", "auto, onnxruntime, torch or tensorrt.")] = None,
+    precision: Annotated[str | None, option(_MODEL, "NAME", "auto, fp32 or fp16.")] = None,
+    compile: Annotated[bool | None, option(_MODEL, None, "torch.compile on a GPU.", "--compile/--no-compile")] = None,
+    trust: Annotated[bool | None, option(_MODEL, None, "Use the compiled code in an engine file.", "--trust")] = None,
+    input_size: Annotated[str | None, option(_MODEL, "H,W", "A new size for a fully convolutional model.")] = None,
+    head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
+    score: Annotated[str | None, option(_MODEL, "X", "The lowest score of a detection (0.25).")] = None,
+    color: Annotated[str | None, option(_MODEL, "ORDER", "rgb or bgr.")] = None,
+    scale: Annotated[str | None, option(_MODEL, "X", "input = (pixel * scale - mean) / std")] = None,
+    mean: Annotated[str | None, option(_MODEL, "X,Y,Z", "One value, or one for each channel.")] = None,
+    std: Annotated[str | None, option(_MODEL, "X,Y,Z", "One value, or one for each channel.")] = None,
+) -> None:
+    """Check a layer against its reference, or a model against float32 ONNX Runtime. A fault gives status 1."""
+    flags = options.given(
+        **{name: x for name, x in locals().items() if name not in ("subject", "input", "set", "layers")}
+    )
+    flags.update(options.given(batch=options.batch_profile(batch)))
+    import camloom
+    from camloom.cli.session import working
+
+    with working(layers):
+        examples = [_array("--input", text, seed) for seed, text in enumerate(input or ())]
+        if subject.endswith(".py") or (":" in subject and subject.rpartition(":")[2].isidentifier()):
+            report = _check_layer(subject, examples, set or [], flags)
+        elif set:
+            raise ArgumentError("--set is for a layer, which is named as FILE.py:LAYER")
+        else:
+            report = camloom.check(subject, *examples, **flags)
+    print(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dict[str, Any]) -> Any:
+    from camloom.diagnose.layer import OPTIONS, check_layer
+    from camloom.layers import Layer
+    from camloom.layers.registry import import_layers
+
+    source, name = (subject, "") if subject.endswith(".py") else subject.rsplit(":", 1)
+    found = {key: value for key, value in vars(import_layers(source)).items() if isinstance(value, Layer)}
+    layer = found.get(name) if name or len(found) != 1 else next(iter(found.values()))
+    if layer is None:
+        advice = suggest(name, found) if found else "define one with @camloom.layer"
+        raise ArgumentError(
+            f'"{source}" has no layer {quoted(name)}; {advice}' if name else f"name a layer after the colon: {advice}"
+        )
+    for flag in sorted(flags.keys() - {*OPTIONS}):
+        raise ArgumentError(
+            f"--{flag.replace('_', '-')} is for a model; a layer is checked on every back end that it has"
+        )
+    if len(examples) != len(layer.parameters.inputs):
+        names = ", ".join(layer.parameters.inputs)
+        raise ArgumentError(f"{layer} needs one --input for each of {names}: a shape such as 2,8,5,5, or a .npy file")
+    weights, attributes = {}, {}
+    for seed, pair in enumerate(pairs, len(examples)):
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise ArgumentError(f"--set is {quoted(pair)}; use NAME=VALUE")
+        if key in layer.parameters.weights:
+            weights[key] = _array(f"--set {key}", text, seed)
+        else:
+            attributes[key] = layer.parameters.from_text(key, text)
+    return check_layer(layer, examples, weights | attributes, **flags)
+
+
+def _array(flag: str, text: str, seed: int) -> Any:
+    """A .npy file, or normally distributed numbers of a shape."""
+    import math
+
+    import numpy as np
+
+    if text.lower().endswith(".npy"):
+        try:
+            return np.array(np.load(text, mmap_mode="r", allow_pickle=False))
+        except (EOFError, OSError, ValueError) as error:
+            raise ArgumentError(f'{flag} "{text}" cannot be read: {one_line(error, 120)}') from None
+    shape = options.integers(flag, text, "a shape such as 2,8,5,5, or a .npy file")
+    if min(shape) < 1 or len(shape) > 8 or math.prod(shape) > _MOST_RANDOM_ELEMENTS:
+        raise ArgumentError(
+            f"{flag} is {quoted(text)}; use 1 to 8 sizes above 0, of up to {_MOST_RANDOM_ELEMENTS:,} elements"
+        )
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)

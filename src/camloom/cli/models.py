@@ -1,0 +1,77 @@
+"""`camloom inspect`, `dynamic` and `build`."""
+
+from typing import Annotated
+
+import typer
+
+from camloom.cli import options
+from camloom.cli.options import option
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(metavar="FILE", help="An ONNX or .loom file.", show_default=False)],
+    layers: options.Layers = None,
+) -> None:
+    """Show what a model or an engine file takes, gives and needs."""
+    from camloom.cli.session import working
+    from camloom.diagnose.summary import summary
+
+    with working(layers):
+        for label, text in summary(model):
+            print(f"{label:10}{''.join(x if x.isprintable() else '?' for x in text)}")
+
+
+def dynamic(
+    model: Model,
+    out: Annotated[str | None, option(None, "FILE", "The new model (NAME_dynamic.onnx).", "--out", "-o")] = None,
+    input_size: options.InputSize = None,
+    layers: options.Layers = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Free a model from the batch size that it was exported with."""
+    path = options.target(out, model, "_dynamic.onnx", overwrite)
+    from camloom.cli.session import working
+    from camloom.config.settings import convert
+    from camloom.graph import inputs_of, make_dynamic, outputs_of
+    from camloom.graph.loading import save_model
+
+    with working(layers):
+        result = make_dynamic(model, input_size=convert("input_size", input_size))
+        save_model(result, path)
+        print(f"wrote {path}: {', '.join(map(str, inputs_of(result)))} -> {', '.join(map(str, outputs_of(result)))}")
+
+
+def build(
+    model: Model,
+    out: Annotated[str | None, option(None, "FILE", "The engine file (NAME.loom).", "--out", "-o")] = None,
+    batch: options.Batch = None,
+    backend: options.Backend = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    input_size: options.InputSize = None,
+    layers: options.Layers = None,
+    plugin: Annotated[list[str] | None, option(None, "FILE.so", "A TensorRT plugin library.")] = None,
+    plan: Annotated[bool, option(None, None, "Write a plain TensorRT plan instead (NAME.plan).", "--plan")] = False,
+    compile: options.Compile = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Build an engine for a range of batch sizes, and save it."""
+    path = options.target(out, model, ".plan" if plan else ".loom", overwrite)
+    from camloom import Engine
+    from camloom.cli.session import working
+    from camloom.config.settings import convert
+
+    chosen = options.given(
+        batch=options.batch_profile(batch),
+        backend=backend or ("tensorrt" if plan else None),
+        device=device,
+        precision=precision,
+        input_size=convert("input_size", input_size),
+        plugins=plugin,
+        compile=compile,
+    )
+    with working(layers), Engine.build(model, **chosen) as engine:
+        (engine.export_plan if plan else engine.save)(path)
+        print(f"wrote {path}: {engine} ({engine.reason})")

@@ -1,0 +1,72 @@
+"""What a model is checked on: the user's arrays, pictures from a video, or random numbers."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import av
+import numpy as np
+
+from camloom import ops
+from camloom.engine import Engine
+from camloom.errors import ArgumentError, SourceError, one_line, quoted
+from camloom.graph.dynamic.samples import Samples
+from camloom.heads.image_input import ImageInput
+from camloom.layers.call import borrowed
+from camloom.ops._core.transport import deliver
+from camloom.ops.letterbox.batch import Recipe
+from camloom.video.sources import resolve
+
+Feeds = dict[str, Any]
+_FRAME_STEP = 10  # frames in a row are nearly the same
+
+
+def given_inputs(engine: Engine, given: Any) -> Feeds:
+    names = [spec.name for spec in engine.inputs]
+    listed = given if isinstance(given, list | tuple) else [given]
+    feeds = given if isinstance(given, Mapping) else dict(itertools.zip_longest(names[: len(listed)], listed))
+    if feeds.keys() != set(names):
+        raise ArgumentError(f"the example has the inputs {list(feeds)}; the model takes a dict with the keys {names}")
+    arrays = {name: np.asarray(deliver(borrowed(name, feeds[name]), "numpy", None)) for name in names}
+    if not all(array.size for array in arrays.values()):
+        raise ArgumentError("the example is empty; give at least one sample")
+    return {x.name: arrays[x.name].astype(x.dtype) if x.dtype.kind == "f" else arrays[x.name] for x in engine.inputs}
+
+
+def random_inputs(engine: Engine, count: int, picture: tuple[ImageInput, Recipe] | None) -> Feeds:
+    """Blotches rather than plain noise, to which a network answers all alike. Floats lie in 0 to 1."""
+    if picture:
+        random = np.random.default_rng(0)
+        blotches = random.integers(0, 256, (count, 24, 32, 3), np.uint8)
+        return _prepared(engine, list(blotches), *picture)
+    return Samples(tuple(engine.inputs), count).whole()
+
+
+def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageInput, Recipe]) -> Feeds:
+    subject = f"the video {quoted(os.fspath(source) if isinstance(source, os.PathLike) else source, 200)}"
+    sources = resolve(source)
+    if any(each.live for each in sources):
+        raise ArgumentError(f"{subject} is a live source; give a file, a picture or a folder")
+    try:
+        frames = (frame for each in sources for location in each.locations for frame in _frames(location))
+        # One at a time, since only the network's input is kept.
+        samples = [_prepared(engine, [frame], *picture) for frame in itertools.islice(frames, count)]
+    except (av.FFmpegError, IndexError) as error:
+        raise SourceError(f"{subject} cannot be read: {one_line(error)}") from None
+    if not samples:
+        raise SourceError(f"{subject} has no frames")
+    return {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def _frames(location: Any) -> Iterator[Any]:
+    with open(location, "rb") as file, av.open(file, "r") as container:  # noqa: PTH123 - it may be bytes
+        for frame in itertools.islice(container.decode(video=0), 0, None, _FRAME_STEP):
+            yield frame.to_ndarray(format="rgb24")
+
+
+def _prepared(engine: Engine, frames: list[Any], image: ImageInput, recipe: Recipe) -> Feeds:
+    spec = engine.inputs[0]
+    options = {"dtype": spec.dtype, "channels_last": image.channels_last, **asdict(recipe)}
+    return {spec.name: ops.letterbox(frames, image.size, **options).images}

@@ -1,0 +1,38 @@
+"""What a check found."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`kind` is one of the short names in docs/checking.md; `where` is the version or the output at fault."""
+
+    kind: str
+    where: str
+    text: str
+
+
+@dataclass(repr=False)
+class Report:
+    subject: str
+    findings: list[Finding] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # among them, what could not be checked
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def extend(self, other: "Report") -> None:
+        self.findings += other.findings
+        self.passed += other.passed
+        self.notes += other.notes
+
+    def __repr__(self) -> str:
+        lines = [f"{self.subject}: {'ok' if self.ok else 'FAILED'}"]
+        lines += [f"  wrong  {finding.where}: {finding.text}" for finding in self.findings]
+        lines += [f"  ok     {text}" for text in self.passed]
+        return "\n".join(lines + [f"  note   {text}" for text in self.notes])

@@ -1,0 +1,50 @@
+"""Where `torch.compile` keeps its work: in camloom's cache, and in an engine file."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+
+import torch
+
+from camloom.errors import one_line
+from camloom.files import cache_dir
+
+log = logging.getLogger("camloom")
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+@contextmanager
+def inductor(device: torch.device, stored: Mapping[str, bytes], made: dict[str, bytes]) -> Iterator[None]:
+    """Start from the stored work that fits this machine, put what the block compiles in `made`, and end the workers.
+
+    Inductor keys its work by the graph and its own settings, so stale work is never used, only wasted.
+    """
+    from torch._inductor.async_compile import shutdown_compile_workers
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+    from torch.compiler._cache import CacheArtifactManager
+
+    # Its default folder is lost at a reboot. PyTorch writes that into the variable, so being set says nothing.
+    if os.environ.get(_CACHE_VARIABLE) in (None, default_cache_dir()):
+        with suppress(OSError):
+            (cache_dir() / "inductor").mkdir(parents=True, exist_ok=True)
+            os.environ[_CACHE_VARIABLE] = str(cache_dir() / "inductor")
+    machine = f"{torch.__version__} {torch.cuda.get_device_name(device)}"
+    name = f"torch/{hashlib.sha256(machine.encode()).hexdigest()[:16]}"
+    try:
+        with getattr(CacheArtifactManager, "with_fresh_cache", nullcontext)():  # without other models' work
+            if name in stored:
+                _load(stored[name])
+            yield
+            if saved := torch.compiler.save_cache_artifacts():
+                made[name] = saved[0]
+    finally:
+        shutdown_compile_workers()
+
+
+def _load(work: bytes) -> None:
+    try:
+        torch.compiler.load_cache_artifacts(work)
+    except Exception as error:  # it unpickles, so anything can be raised
+        log.warning("the engine file's compiled code does not load, so it is compiled again: %s", one_line(error))

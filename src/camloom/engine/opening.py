@@ -1,0 +1,86 @@
+"""From a model to a running back end: the rewrites that a profile needs, and the first back end that takes it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import onnx
+import onnx.inliner
+
+from camloom.devices import Device
+from camloom.engine import choice
+from camloom.engine.backend import Backend, Plan
+from camloom.engine.choice import Choices
+from camloom.errors import DeviceError, LayerError, ModelError
+from camloom.graph import exported_batch, inputs_of
+from camloom.graph.dynamic.convert import dynamic_copy
+from camloom.graph.dynamic.resizing import with_input_size
+from camloom.graph.network import inline_layers
+from camloom.layers import registry
+from camloom.layers.nodes import call_of, custom_nodes, missing_layer
+
+log = logging.getLogger("camloom")
+
+
+class Opened(NamedTuple):
+    plan: Plan
+    name: str
+    backend: Backend
+    reason: str
+
+
+def prepared(model: onnx.ModelProto, subject: str, choices: Choices, input_size: Any, inline: bool) -> onnx.ModelProto:
+    """The graph that an engine runs and saves. `model` is used up."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    if input_size is not None:
+        model = with_input_size(model, input_size, subject)
+    if inline:
+        model = inline_layers(model)
+    if choices.batch.min == choices.batch.max == (exported_batch(model) or 1):
+        return model
+    return dynamic_copy(model, subject)
+
+
+def require_layers(model: onnx.ModelProto, choices: Choices, modules: Mapping[str, str] | None = None) -> None:
+    """Only TensorRT can have a custom node without a layer, from a plugin."""
+    for node in custom_nodes(model):
+        if node.op_type in registry.known():
+            call_of(node)
+        elif choices.backend != "tensorrt" or node.op_type in (modules or {}):
+            raise missing_layer(node.op_type, (modules or {}).get(node.op_type))
+
+
+def plan_for(model: onnx.ModelProto, choices: Choices, threads: int | None, code: Mapping[str, bytes]) -> Plan:
+    inputs, leading = inputs_of(model), exported_batch(model)
+    if any(spec.dim_names[:1] == ("batch",) for spec in inputs):  # as make_dynamic leaves them
+        leading = None
+    batched = [spec.shape[:1] == (leading,) for spec in inputs]
+    if leading and not choices.batch.min == choices.batch.max == leading:
+        raise ModelError(f"the graph has a fixed batch of {leading}, but the profile is {choices.batch}")
+    return Plan(model, inputs, batched, choices.batch, Device(None), choices.precision, threads, choices.compile, code)
+
+
+def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: bool) -> Opened:
+    passed_over: list[str] = []
+    for index, (name, place) in enumerate(options):
+        plan = replace(plan, device=place)
+        try:
+            if problem := choice.problem(name, place):
+                raise DeviceError(problem)
+            backend = choice.backend_class(name)(plan)
+        except LayerError:
+            raise  # a fault in the user's code, which another back end would only hide
+        except (DeviceError, ModelError) as error:
+            passed_over.append(f"{name} on {place}: {error}")
+            if index + 1 == len(options):
+                raise type(error)("; ".join(passed_over)) from error
+        else:
+            break
+    reason = "; ".join(passed_over) or place.reason
+    if passed_over:
+        log.warning("auto fell back to %s on %s: %s", name, place, reason)
+    if automatic and place.gpu is not None and choice.has_tensorrt():
+        reason += "; TensorRT is installed, but is used only if you ask for the tensorrt back end"
+    return Opened(plan, name, backend, reason)

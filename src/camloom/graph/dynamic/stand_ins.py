@@ -1,0 +1,88 @@
+"""Working around custom nodes that have no layer, by taking it on trust that they treat each sample alone."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+import onnx
+
+from camloom.graph.inference import Types, dtype_of, infer_types, shape_of
+from camloom.layers import Layer, registry
+from camloom.layers.nodes import DOMAIN, custom_nodes
+from camloom.layers.sizes import Shape
+
+log = logging.getLogger("camloom")
+UNPROVEN = "camloom.unproven"  # in a model's metadata: the operators that were taken on trust
+
+
+class StandIns:
+    """A stand-in gives each sample values made from that sample, in the declared shape, or else in its input's."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._originals: dict[str, onnx.NodeProto] = {}
+        self._layers: dict[str, Layer] = {}
+        self._guessed: list[str] = []
+        known, weights = registry.known(), {weight.name for weight in model.graph.initializer}
+        weights.update(node.output[0] for node in model.graph.node if node.op_type == "Constant")
+        strangers = [node for node in custom_nodes(model) if node.op_type not in known]
+        types = infer_types(model) if strangers else {}
+        for number, node in enumerate(strangers):
+            name = f"stand_in_{number}"
+            self._originals[name] = onnx.NodeProto()
+            self._originals[name].CopyFrom(node)
+            first = next((index for index, each in enumerate(node.input) if each and each not in weights), 0)
+            self._layers[name] = self._stand_in(name, node, first, types)
+            node.CopyFrom(onnx.helper.make_node(name, list(filter(None, node.input)), node.output, domain=DOMAIN))
+
+    def _stand_in(self, name: str, node: onnx.NodeProto, first: int, types: Types) -> Layer:
+        declared = [shape_of(output, types.get(output)) for output in node.output]
+        usable = [shape if shape and all(isinstance(x, int) for x in shape[1:]) else None for shape in declared]
+        self._guessed += [output for output, shape in zip(node.output, usable, strict=True) if shape is None]
+        place = len(list(filter(None, node.input[:first])))
+
+        def shapes(*inputs: Shape) -> Any:
+            results = [inputs[place] if shape is None else (inputs[place][0], *shape[1:]) for shape in usable]
+            return results if len(results) > 1 else results[0]
+
+        def values(*inputs: Any) -> Any:
+            rows, wanted = inputs[place].reshape(len(inputs[place]), -1), shapes(*(x.shape for x in inputs))
+            return tuple(
+                np.stack([np.resize(row, shape[1:]) for row in rows]).astype(dtype or inputs[0].dtype)
+                for shape, dtype in zip(wanted if len(usable) > 1 else [wanted], dtypes, strict=True)
+            )
+
+        dtypes = [dtype_of(types.get(output)) or dtype_of(types.get(node.input[first])) for output in node.output]
+        outputs = {f"out{index}": dtype for index, dtype in enumerate(dtypes)}
+        inputs = [Parameter(f"x{index}", Parameter.POSITIONAL_ONLY) for index, each in enumerate(node.input) if each]
+        values.__signature__ = Signature(inputs)  # type: ignore[attr-defined]
+        return Layer(values, name=name, shape=shapes, outputs=outputs)
+
+    @contextmanager
+    def registered(self) -> Iterator[None]:
+        with registry.preferring(self._layers):
+            yield
+
+    def explain(self, reason: str) -> str:
+        """A refusal in the user's names, with what was assumed."""
+        for name, node in reversed(self._originals.items()):
+            reason = reason.replace(name, node.op_type)
+        if self._guessed:
+            reason += f' (taking "{self._guessed[0]}", from a custom node with no layer, to have its input\'s shape)'
+        return reason
+
+    def restore(self, model: onnx.ModelProto) -> None:
+        """Put the custom nodes back, and say that they are unproven."""
+        for node in (node for node in model.graph.node if node.op_type in self._originals):
+            inputs = iter(list(node.input))
+            node.CopyFrom(self._originals[node.op_type])
+            node.input[:] = [next(inputs) if name else "" for name in node.input]
+        if names := ", ".join(dict.fromkeys(node.op_type for node in self._originals.values())):
+            onnx.helper.set_model_props(model, {x.key: x.value for x in model.metadata_props} | {UNPROVEN: names})
+            log.warning(
+                "the dynamic batch is unproven for %s, which has no registered layer: the graph around it is proven, "
+                "but the node must treat each sample alone, and hold no batch size in its attributes",
+                names,
+            )

@@ -1,0 +1,41 @@
+"""Bringing a model up to the operator set that a `Network` writes."""
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+
+from camloom.errors import ModelError, one_line
+from camloom.graph.walk import in_running_order
+from camloom.layers.nodes import DOMAIN, custom_nodes
+
+OPSET = 18
+IR_VERSION = 8
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=OPSET)
+
+
+def upgraded(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
+    """The model at OPSET or later, with its own functions inlined and its nodes in order. `model` is used up."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    ordered = onnx.GraphProto(node=in_running_order(model.graph.node)).node
+    del model.graph.node[:]
+    model.graph.node.extend(ordered)
+    domains = {node.output[0]: node.domain for node in custom_nodes(model)}
+    for node in custom_nodes(model):
+        node.domain = node.domain or DOMAIN  # the converter stops at a stranger in the standard domain
+    if opset_of(model) < OPSET:
+        try:
+            model = onnx.version_converter.convert_version(model, OPSET)
+        except Exception as error:  # of several unrelated types
+            raise ModelError(
+                f"{subject} cannot be raised from opset {opset_of(model)} to {OPSET}: {one_line(error)}; "
+                f"export it again at {OPSET} or later"
+            ) from None
+    for node in model.graph.node:
+        if domains.get(node.output[0]) == "":
+            node.ClearField("domain")
+    model.ir_version = max(model.ir_version, IR_VERSION)
+    return model

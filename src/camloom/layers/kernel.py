@@ -1,0 +1,128 @@
+"""A layer's CUDA source: which kernel, what it is given, and on what grid."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from camloom.errors import LayerError, quoted
+from camloom.files import read_text
+from camloom.layers.declaration import Argument, read_declaration
+from camloom.layers.parameters import Function, Parameters
+
+Setting = int | Sequence[int] | Callable[..., Any]
+_Getter = Callable[[Sequence[Any], Mapping[str, Any]], Any]
+_AXES = ("batch", "channels", "height", "width")
+_COUNTS = ("n", "count", "size", "numel", "total")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel as it is, with its own arguments and grid.
+
+    `source` is text, or a Path. `name` picks one of several kernels. `args`, `grid`, `block` and `shared` (bytes)
+    may be functions of the layer's inputs and, by name, of its weights, its attributes and `out`. By default,
+    arguments are matched by name, and there is one thread for each element of the first result.
+    """
+
+    source: str | os.PathLike[str]
+    name: str | None = None
+    _: KW_ONLY
+    args: Callable[..., Sequence[Any]] | None = None
+    grid: Setting | None = None
+    block: Setting = 256
+    shared: Setting = 0
+    options: Sequence[str] = ()  # for NVRTC
+
+
+class Launcher:
+    """A `Kernel` as a layer's cuda version. All that can be wrong without a GPU is found when it is made."""
+
+    wants = frozenset({"out"})
+
+    def __init__(self, layer: str, kernel: Kernel, parameters: Parameters, outputs: Mapping[str, Any]) -> None:
+        self.subject = f'the kernel of layer "{layer}"'
+        self.source, self.options = kernel.source, tuple(kernel.options)
+        if not isinstance(self.source, str) or self.source.endswith((".cu", ".cuh")):
+            path = Path(self.source)
+            self.source, self.options = (
+                read_text(path, "the CUDA source"),
+                (*self.options, f"-I{path.resolve().parent}"),
+            )
+        try:
+            self.declaration = read_declaration(self.source, kernel.name)
+        except LayerError as error:
+            raise LayerError(f'layer "{layer}": {error}') from None
+        self._settings = {
+            name: Function(f"{name}= of {self.subject}", value, parameters, ["out"]) if callable(value) else value
+            for name in ("args", "grid", "block", "shared")
+            if (value := getattr(kernel, name)) is not None
+        }
+        self._getters = [] if kernel.args else self._match(parameters, list(outputs))
+
+    def _match(self, parameters: Parameters, outputs: list[str]) -> list[_Getter]:
+        """Pointers go by name, and the others in order: the const ones to inputs and weights, the rest to results."""
+        arguments, names = self.declaration.arguments, parameters.tensors + outputs
+        pointers = [argument for argument in arguments if argument.pointer]
+        if len(pointers) != len(names):
+            raise LayerError(
+                f"{self.subject} takes {len(pointers)} pointers, but the layer has {len(names)} arrays "
+                f"({', '.join(names)}); say what it gets with Kernel(source, args=...)"
+            )
+        places = {argument: names.index(argument.name) for argument in pointers if argument.name in names}
+        free = [index for index in range(len(names)) if index not in places.values()]
+        unnamed = sorted((argument for argument in pointers if argument not in places), key=lambda x: not x.const)
+        places.update(zip(unnamed, free, strict=True))
+        for argument, place in places.items():
+            if argument.const and place >= len(parameters.tensors):
+                raise LayerError(
+                    f'{self.subject} would get the result as "{argument.name}", which is const; '
+                    "say what it gets with Kernel(source, args=...)"
+                )
+        return [
+            partial(_array, places[argument]) if argument.pointer else self._number(argument, parameters)
+            for argument in arguments
+        ]
+
+    def _number(self, argument: Argument, parameters: Parameters) -> _Getter:
+        name, first_result = argument.name, len(parameters.tensors)
+        if name in parameters.attributes:
+            return lambda arrays, attributes: attributes[name]
+        if name.lower() in _COUNTS:
+            return lambda arrays, attributes: arrays[first_result].size
+        if name in _AXES:
+            return lambda arrays, attributes: (*arrays[0].shape, 1, 1, 1, 1)[_AXES.index(name)]
+        if name == "plane":
+            return lambda arrays, attributes: math.prod(arrays[0].shape[2:])
+        known = ", ".join([*parameters.attributes, "n", *_AXES, "plane"])
+        raise LayerError(
+            f"{self.subject} takes {quoted(name)}; call it one of {known}, or give Kernel(source, args=...)"
+        )
+
+    def __call__(self, tensors: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        from camloom.layers.launch import launch
+
+        out = keywords["out"]
+        results = list(out) if isinstance(out, tuple) else [out]
+        if not any(result.size for result in results):
+            return
+        given = {name: x(tensors, keywords) if isinstance(x, Function) else x for name, x in self._settings.items()}
+        values = given.get("args", [getter([*tensors, *results], keywords) for getter in self._getters])
+        block = self._dimensions("block", given["block"])
+        grid = self._dimensions("grid", given.get("grid", -(-results[0].size // math.prod(block))))
+        launch(self, tensors[0].dtype.name, values, results, grid, block, int(given["shared"]))
+
+    def _dimensions(self, name: str, value: Any) -> tuple[int, ...]:
+        sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if not 1 <= len(sizes) <= 3 or not all(hasattr(size, "__index__") and size >= 1 for size in sizes):
+            raise LayerError(
+                f"{name}= of {self.subject} is {quoted(value)}; it must be 1 to 3 integers, each 1 or more"
+            )
+        return tuple(map(int, sizes))
+
+
+def _array(place: int, arrays: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    return arrays[place]

@@ -1,0 +1,154 @@
+"""inspect, dynamic, build and check, and running what they make."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import camloom
+from camloom import Engine, Network, Pipeline, layers
+from camloom.cli import main
+from tests import needs
+from tests.media import read_events, spot_model, write_video
+
+LAYERS = """
+import numpy as np, camloom
+
+@camloom.layer(cpu=lambda x, gain: x * np.float32(gain))
+def amplify(x, *, gain: float = 1.0, axes: tuple[int, ...] = (), on: bool = True):
+    return x * gain
+
+@camloom.layer(cpu=lambda x, slope: np.where(x > 0, x, x * np.resize(slope, x.shape)))
+def mistaken(x, *, slope: np.ndarray):
+    return np.where(x > 0, x, x * slope[:, None, None])
+"""
+SPOT = ["--head", "yolov5", "--pad", "0"]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    onnx.save(spot_model(), "spot.onnx")
+    Path("mine.py").write_text(LAYERS)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["camloom", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        assert (exit.value.code or 0) == status, out + err
+        return out + err
+
+    return run
+
+
+def test_dynamic_and_inspect_on_centerface(command):
+    model = needs.data("models/centerface.onnx")
+    assert "fixed at 10; camloom dynamic" in command("inspect", model)
+    assert "input.1 float32[batch,3,96,128] -> 537 float32[batch,1,24,32]" in command(
+        "dynamic", model, "--input-size", "96,128"
+    )
+    assert "batch     free\n" in command("inspect", "centerface_dynamic.onnx")
+
+
+def test_build_inspect_check_and_run(command):
+    write_video(Path("clip.mp4"))
+    assert "wrote spot.loom: onnxruntime on cpu, fp32, batch 2 to 6" in command(
+        "build", "spot.onnx", "--batch", "2,3,6", "--device", "cpu"
+    )
+    assert "min 2, opt 3, max 6" in command("inspect", "spot.loom")
+    assert "ok     detections: " in command("check", "spot.loom", "--video", "clip.mp4", "--head", "yolov5")
+    assert "batch 2 to 6" in command("run", "clip.mp4", "--model", "spot.loom", *SPOT, "--out", "a.jsonl")
+    assert "batch 1 to 3" in command(
+        "run", "clip.mp4", "--model", "spot.loom", *SPOT, "--batch", "3", "--device", "cpu"
+    )
+    command("run", "clip.mp4", "--model", "spot.onnx", *SPOT, "--device", "cpu", "--out", "b.jsonl")
+    first, second = ([event["objects"] for event in read_events(Path(name))] for name in ("a.jsonl", "b.jsonl"))
+    assert first == second and all(first)
+    assert "warning: the engine is static" in command(
+        "build", "spot.onnx", "--batch", "1", "--overwrite", "--device", "cpu"
+    )
+
+
+def test_a_users_layer_in_fresh_processes(command):
+    write_video(Path("clip.mp4"))
+    net, amplify = Network("spot.onnx"), camloom.layers.registry.import_layers("mine.py").amplify
+    net.outputs = {name: amplify(value) for name, value in net.outputs.items()}
+    Engine.build(net, 2, device="cpu").save("mine.loom")
+    Path("sub").mkdir()
+    Path("sub/run.yaml").write_text(
+        "model: ../mine.loom\nlayers: ../mine.py\nhead: yolov5\npad: 0\ncameras: [../clip.mp4]"
+    )
+
+    def fresh(*arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "camloom", *arguments], capture_output=True, text=True, check=False
+        )
+
+    refused = fresh("run", "clip.mp4", "--model", "mine.loom", *SPOT)
+    assert refused.returncode == 1 and refused.stderr.count("\n") == 1 and "--layers FILE.py" in refused.stderr
+    assert fresh("run", "sub/run.yaml", "--out", "a.jsonl").returncode == 0
+    assert all(event["objects"] for event in read_events(Path("a.jsonl")))
+
+
+@pytest.mark.parametrize("device", needs.DEVICES)
+def test_a_pipeline_reads_a_model_that_decodes_by_itself(device):
+    model, video = needs.data("models/yolox_nano.onnx"), needs.data("video/street_720p.mp4")
+    net = Network(model)
+    net.output("found", layers.decode_yolo(net.outputs.pop("output"), layout="yolox", input_size=(416, 416)))
+    options = {"cameras": [video], "max_frames": 3, "score": 0.5, "max_detections": 50, "batch": 2, "compile": False}
+    found = []
+    for each in (net, model):
+        with Pipeline(each, device=device, **options) as pipeline:
+            found.append([frame.objects for frame in pipeline])
+    assert found[0] == found[1] and found[0][0][0].label == "person"
+
+
+def test_checking_layers(command):
+    np.save("x.npy", np.ones((2, 3)))
+    options = ["--set", "gain=2", "--set", "axes=1,2", "--set", "on=false", "--batch", "4"]
+    assert 'layer "amplify": ok' in command("check", "mine.py:amplify", "--input", "x.npy", *options)
+    assert "by the wrong axis" in command(
+        "check", "mine.py:mistaken", "--input", "1,3,4,5", "--set", "slope=3", status=1
+    )
+    assert ": ok" in command(
+        "check", "camloom.layers:max_pool2d", "--input", "1,2,5,5", "--set", "kernel_size=3", "--device", "cpu"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("inspect missing.onnx", "does not exist"),
+        ("inspect missing.loom", "does not exist"),
+        ("inspect spot.onnx --layers gone.py", 'the layers file "gone.py" does not exist'),
+        ("inspect spot.onnx --layers gone", "No module named 'gone'"),
+        ("dynamic spot.onnx -o spot.onnx --overwrite", "is the model itself"),
+        ("dynamic spot.onnx -o mine.py", "exists; name another file with --out, or pass --overwrite"),
+        ("dynamic spot.onnx -o no/a.onnx", "its folder does not exist"),
+        ("dynamic spot.onnx --input-size big", "input_size is 'big'"),
+        ("build spot.onnx --batch 1-8", "--batch is '1-8'; use MIN,OPT,MAX"),
+        ("build spot.onnx --batch 8,4,2", "1 <= min <= opt <= max"),
+        ("build spot.onnx --backend tensorflow", "backend is 'tensorflow'"),
+        ("build spot.onnx --plugin a.so", "needs the tensorrt back end"),
+        ("check mine.py", "name a layer after the colon: use one of amplify, mistaken"),
+        ("check mine.py:amplfy", 'did you mean "amplify"'),
+        ("check mine.py:amplify", "needs one --input for each of x"),
+        ("check mine.py:amplify --input 2,x", "use a shape such as"),
+        ("check mine.py:amplify --input 9999,9999,9999", "of up to 67,108,864 elements"),
+        ("check mine.py:amplify --input gone.npy", '"gone.npy" cannot be read'),
+        ("check mine.py:amplify --input 2,2 --set gain", "use NAME=VALUE"),
+        ("check mine.py:amplify --input 2,2 --set gain=loud", "gain is 'loud'; it must be float"),
+        ("check mine.py:amplify --input 2,2 --video a.mp4", "--video is for a model"),
+        ("check spot.onnx --set a=1", "--set is for a layer"),
+    ],
+)
+def test_mistakes_get_one_line(command, arguments, message):
+    before = sorted(path.name for path in Path().glob("*.*"))
+    text = command(*arguments.split(), status=1)
+    assert text.startswith("camloom: error: ") and text.count("\n") == 1 and message in text, text
+    assert sorted(path.name for path in Path().glob("*.*")) == before
