@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from tests.graph.models import newest_opset, session
 
@@ -193,7 +194,7 @@ GRAPHS |= {
         **BOX_WEIGHTS,
     ),
     "old roi align": model_of(
-        BOXES + 'RoiAlign<sampling_ratio=3, output_height=3, mode="max">(x, boxes, pictures)', **BOX_WEIGHTS
+        BOXES + 'RoiAlign<sampling_ratio=1, output_height=3, mode="max">(x, boxes, pictures)', **BOX_WEIGHTS
     ),
     "gather by coordinates": model_of(
         "i = ArgMax<axis=2>(x) t = Transpose<perm=[0,1,3,2]>(i) y = GatherND<batch_dims=2>(x, t)"
@@ -253,15 +254,27 @@ GRAPHS |= {
         axis=[2],
         one=[1],
     ),
+    "condition on the batch": model_of(
+        f"s = Size(x) c = Less(s, many) y = If(c) {branches('p = Relu(x)', 'q = Neg(x)')}", many=360 * 100
+    ),
+    "arithmetic on the batch": model_of(
+        f"{BATCH} f = Cast<to=1>(b) h = Mul(f, more) r = Ceil(h) i = Cast<to=7>(r) least = Min(i, b)"
+        " most = Max(least, one) few = Less(most, one) many = Not(few) rows = Where(many, most, one)"
+        " t = Concat<axis=0>(rows, rest) y = Reshape(x, t)",
+        more=1.5,
+        one=[1],
+        rest=[-1],
+        **INDEX,
+    ),
     "constant condition": model_of(
         f"y = If(no) {branches('t = NonZero(x) p = Cast<to=1>(t)', 'q = Neg(x)')}", no=False
     ),
     "own functions": with_function(
         with_function(
-            model_of("a = own.Twice<slope=0.5>(x) y = own.Leak<by=3.0>(a)"),
+            model_of("a = own.Twice<slope=0.5>(x) b = own.Twice(a) y = own.Leak<by=3.0>(b)"),
             "Leak<by>(a) => (y) { y = LeakyRelu<alpha: float = @by>(a) }",
         ),
-        "Twice<slope>(x) => (y) { a = own.Leak<by: float = @slope>(x) y = Add(a, a) }",
+        "Twice<slope: float = 0.25>(x) => (y) { a = own.Leak<by: float = @slope>(x) y = Add(a, a) }",
     ),
 }
 # These came with later releases of onnx and of ONNX Runtime than the oldest that camloom allows.
@@ -301,3 +314,7 @@ if newest_opset() >= 23:
         ),
         "rms norm": model_of("y = RMSNormalization(x, scale)", scale=floats(8), **TOKENS),
     }
+    try:
+        session(GRAPHS["deformable convolution"])
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        del GRAPHS["deformable convolution"]  # Its kernel came later still.

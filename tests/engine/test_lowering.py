@@ -117,7 +117,7 @@ def test_inputs_and_outputs_keep_their_order_and_types():
 
 
 def test_a_condition_is_checked_at_sizes_that_were_not_tried():
-    model = model_of(f"s = Size(x) c = Less(s, many) y = If(c) {EITHER}", many=360 * 100)
+    model = GRAPHS["condition on the batch"]
     module = lowering.lower(model, CPU, False)
     assert_matches(module, model, torch.from_numpy(picture(model, 99)))
     with pytest.raises(RuntimeError, match=r"condition of an If.*onnxruntime"):

@@ -38,11 +38,7 @@ def on_host(node: Node) -> list[Value] | None:
             return [_each(_choose, [node[0], np.array(1), np.array(0)], dtype)]
         if dtype in (torch.uint8, torch.int8, torch.int16):
             return None  # These wrap around, which Python's ints do not.
-        return [
-            _each(torch.sym_float, [node[0]], dtype)
-            if dtype.is_floating_point
-            else _each(torch.sym_int, [node[0]], dtype)
-        ]
+        return [_each(float, [node[0]], dtype) if dtype.is_floating_point else _each(int, [node[0]], dtype)]
     if node.op == "ReduceProd" and node[0].ndim == 1 and not node.attr("noop_with_empty_axes", 0):
         node.ignore("axes")
         product = math.prod(items_of(node[0]).flat)
@@ -97,11 +93,11 @@ def _divide_towards_zero(a: int, b: int) -> int:
 
 
 def _floor(x: float) -> float:
-    return torch.sym_float(math.floor(x))
+    return float(math.floor(x))
 
 
 def _ceil(x: float) -> float:
-    return torch.sym_float(math.ceil(x))
+    return float(math.ceil(x))
 
 
 def to_float32(x: float) -> float:
@@ -119,7 +115,7 @@ _TESTS: dict[str, Callable[..., Any]] = {
     "LessOrEqual": operator.le,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
-    "Not": torch.sym_not,
+    "Not": operator.not_,
     "And": operator.and_,
     "Or": operator.or_,
 }
@@ -129,8 +125,8 @@ _ANY: dict[str, Callable[..., Any]] = {
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Abs": operator.abs,
-    "Min": torch.sym_min,
-    "Max": torch.sym_max,
+    "Min": min,
+    "Max": max,
 }
 _INTEGER: dict[str, Callable[..., Any]] = _ANY | {"Div": _divide_towards_zero, "Mod": operator.mod}
 _FLOAT: dict[str, Callable[..., Any]] = _ANY | {

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from camloom.engine.lowering.builder import Builder
-from camloom.engine.lowering.values import Dim, Refusal, Size, Tensor, Value, items_of, onnx_dtype
+from camloom.engine.lowering.values import Dim, Refusal, Size, Tensor, Value, compute, items_of, onnx_dtype
 
 # A free first axis, and any other free axis: large enough, and even enough, for the strides of a backbone.
 _TRIALS = ((1, 224), (2, 448), (5, 672))
@@ -28,7 +28,7 @@ class Trials:
     def condition(self, value: Value) -> bool:
         if isinstance(value, Tensor):
             raise Refusal("a condition that depends on tensor data")
-        return bool(self._settle(items_of(value).item(), "the condition of an If"))
+        return bool(self._settle(compute(_as_number, items_of(value).item()), "the condition of an If"))
 
     def size(self, value: Value, axis: int) -> int:
         return self._settle(self._g.size(value, axis), "the number of coordinates in an index")
@@ -69,6 +69,11 @@ class Trials:
             else:
                 known[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
         return known[wanted]
+
+
+def _as_number(condition: bool) -> int:
+    """Dynamo can branch on a symbolic condition, but cannot compare it."""
+    return 1 if condition else 0
 
 
 def _expect(number: int, answer: int, what: str) -> None:

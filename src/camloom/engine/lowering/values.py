@@ -91,7 +91,11 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def compute(function: Callable[..., Any], *numbers: Any) -> Any:
-    """Apply a function to numbers: now if all are known, otherwise at run time."""
+    """Apply a function to numbers: now if all are known, otherwise at run time.
+
+    Use Python's own `min`, `max`, `int` and `float`: Dynamo makes them symbolic where it must, whereas in PyTorch 2.11
+    it cannot trace `torch.sym_max` and its kin on plain numbers.
+    """
     size = next((number for number in numbers if isinstance(number, Size)), None)
     if size is None:
         return function(*numbers)
@@ -112,7 +116,10 @@ def items_of(value: Value) -> Array:
 
 
 def dtype_of(value: Value) -> torch.dtype:
-    return _named(value.dtype.name) if isinstance(value, np.ndarray) else value.dtype
+    if not isinstance(value, np.ndarray):
+        return value.dtype
+    # onnx 1.17 gives 8-bit floats and 4-bit integers as bytes, with their real type as the name of a field.
+    return _named(value.dtype.names[0] if value.dtype.names else value.dtype.name)
 
 
 def onnx_dtype(element_type: int) -> torch.dtype:

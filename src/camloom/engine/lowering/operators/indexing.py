@@ -26,7 +26,7 @@ def slice_(g: Builder, node: Node) -> Value:
         if step < 0:
             # PyTorch has no negative steps. In the flipped tensor, position i is at -1 - i.
             x = g.call(torch.flip, x, [axis])
-            start, end, step = compute(torch.sym_min, -1 - start, g.size(x, axis) - 1), -1 - end, -step
+            start, end, step = compute(min, -1 - start, g.size(x, axis) - 1), -1 - end, -step
         index[axis] = slice(
             None if start == 0 else start, None if end == _ENDLESS else end, None if step == 1 else step
         )
@@ -86,7 +86,7 @@ def centre_crop_pad(g: Builder, node: Node) -> Value:
     for axis, size in zip(node.attr("axes", range(x.ndim)), node.numbers(1), strict=True):
         # The odd cell is added to the end, or taken from it. A negative pad crops.
         growth = size - g.size(x, axis)
-        before[axis] = (growth + compute(torch.sym_min, compute(torch.sym_max, 0 - growth, 0), 1)) // 2
+        before[axis] = (growth + compute(min, compute(max, 0 - growth, 0), 1)) // 2
         after[axis] = growth - before[axis]
     return g.call(F.pad, x, pad_list(before, after))
 
@@ -131,5 +131,5 @@ def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim)
         return g.call(torch.clamp, positions, 0, last)
     if mode == "wrap":
         return g.call(torch.remainder, positions, size)
-    in_period = g.call(torch.remainder, positions, compute(torch.sym_max, 2 * last, 1))
+    in_period = g.call(torch.remainder, positions, compute(max, 2 * last, 1))
     return g.call(operator.sub, last, g.call(torch.abs, g.call(torch.sub, in_period, last)))

@@ -107,6 +107,6 @@ def _beyond(g: Builder, x: Tensor, window: Window, ceil_mode: bool) -> list[Dim]
     for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
         end = g.size(x, axis + 2) + window.before[axis]
         room = end + window.after[axis] - span
-        last = compute(torch.sym_min, (room + stride - 1) // stride, (end - 1) // stride)
+        last = compute(min, (room + stride - 1) // stride, (end - 1) // stride)
         reach.append(last * stride - room)
     return reach

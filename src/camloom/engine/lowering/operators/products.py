@@ -38,10 +38,10 @@ def conv_transpose(g: Builder, node: Node) -> Value:
             overhang = span + extra[axis] - stride
             total = g.size(x, axis + 2) * stride + overhang - wanted[axis] if wanted else overhang
             totals.append(total)
-        window.share([compute(torch.sym_max, total, 0) for total in totals])
+        window.share([compute(max, total, 0) for total in totals])
         if wanted:
             # An output larger than the kernel reaches grows at its end.
-            extra = [more - compute(torch.sym_min, total, 0) for more, total in zip(extra, totals, strict=True)]
+            extra = [more - compute(min, total, 0) for more, total in zip(extra, totals, strict=True)]
     if window.symmetric and not wanted:
         return g.call(function, x, weight, bias, window.strides, window.before, extra, group, window.dilations)
     # Crop the full result by padding it negatively. The bias comes last, because added cells get it too.

@@ -41,7 +41,7 @@ def arange(g: Builder, node: Node) -> Value:
     (start,), (limit,), (step,) = (node.numbers(index) for index in range(3))
     # torch.arange refuses a limit on the wrong side of the start, where ONNX gives no elements.
     if not isinstance(step, Size):
-        limit = compute(torch.sym_max if step > 0 else torch.sym_min, limit, start)
+        limit = compute(max if step > 0 else min, limit, start)
     return g.create(torch.arange, start, limit, step, ndim=1, dtype=widened(dtype_of(node[0])))
 
 
@@ -55,7 +55,7 @@ def eye_like(g: Builder, node: Node) -> Value:
 
 @lowers("OneHot")
 def one_hot(g: Builder, node: Node) -> Value:
-    indices, depth = g.tensor(node[0], torch.int64), compute(torch.sym_int, *node.numbers(1))
+    indices, depth = g.tensor(node[0], torch.int64), compute(int, *node.numbers(1))
     axis, values = node.axis(-1, indices.ndim + 1), g.tensor(node[2])
     classes = g.create(torch.arange, depth, ndim=1, dtype=torch.int64)
     classes = g.reshape(classes, [-1, *[1] * (indices.ndim - axis)])

@@ -4,8 +4,6 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from camloom.engine.lowering.builder import Builder
 from camloom.engine.lowering.registry import Node
 from camloom.engine.lowering.values import Dim, Refusal, Value, compute
@@ -52,7 +50,7 @@ class Window:
             totals: list[Dim] = []
             for axis, (span, stride) in enumerate(zip(self.spans, self.strides, strict=True), 2):
                 left_over = 0 if stride == 1 else compute(operator.mod, g.size(x, axis) - 1, stride)
-                totals.append(compute(torch.sym_max, span - 1 - left_over, 0))
+                totals.append(compute(max, span - 1 - left_over, 0))
             self.share(totals)
         return self
 
