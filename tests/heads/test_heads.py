@@ -122,9 +122,7 @@ def test_a_box_wholly_inside_the_padding_is_dropped(tmp_path):
 
 
 def test_an_input_size_that_the_model_cannot_take():
-    with pytest.raises(
-        CamloomError, match=r"input_size is \[32, 32\], but the model takes images float32\[1,3,64,64\]"
-    ):
+    with pytest.raises(CamloomError, match=r"takes images float32\[1,3,64,64\], cannot take an input size of 32,32"):
         Pipeline(spot_model(), input_size=32, device="cpu")
 
 

@@ -60,9 +60,10 @@ def test_mtcnn_with_its_prelu_nodes_replaced_equals_the_original(name, how):
     assert net.replace("PRelu", prelu) == {"pnet": 3, "rnet": 4}[name]
     assert "PRelu" not in {node.op_type for node in net.to_onnx().graph.node}
     original = onnxruntime.InferenceSession(path)
-    with build(net, (1, 4, 8), how) as engine:
+    size = {"pnet": (37, 50), "rnet": (24, 24)}[name]
+    with build(net, (1, 4, 8), how, input_size=size) as engine:
         for batch in (1, 3, 8):
-            feed = {engine.inputs[0].name: noise(batch, *{"pnet": (37, 50), "rnet": (24, 24)}[name], 3) / 2}
+            feed = {engine.inputs[0].name: noise(batch, *size, 3) / 2}
             for actual, expected in zip(engine.run(feed).values(), original.run(None, feed), strict=True):
                 np.testing.assert_allclose(actual, expected, atol=2e-5)  # float32 sums in another order
 

@@ -59,7 +59,8 @@ class Layers:
         floats = arithmetic_dtype(node, [first]) if dtype_of(first).is_floating_point else torch.float32
         tensors = [g.tensor(x, floats if widened(dtype_of(x)) == torch.float32 else None) for x in node.given]
         shapes = self._shapes(call, node, tensors)
-        results = g.emit(torch.ops.camloom.layer.default, tensors, _key(call, shapes))
+        key, self.calls[node.proto.output[0]] = _keyed(call, shapes)
+        results = g.emit(torch.ops.camloom.layer.default, tensors, key)
         return [
             g.call(operator.getitem, Tensor(results, 0, dtype), index, ndim=len(shape), gives=dtype)
             for index, (shape, dtype) in enumerate(zip(shapes, _dtypes(call, tensors[0].dtype), strict=True))
@@ -74,11 +75,13 @@ class Layers:
         return call.shapes(shapes)
 
 
-def _key(call: Call, shapes: list[Any]) -> str:
-    """The same in every process, so that Inductor's cache hits, unless what the cache assumes has changed."""
+def _keyed(call: Call, shapes: list[Any]) -> tuple[str, Call]:
+    """A key, and the equal call that it stands for.
+
+    It is the same in every process, so that Inductor's cache hits, unless what the cache assumes has changed.
+    """
     digest = hashlib.sha256(repr((shapes, call.layer.outputs, call.attributes)).encode()).hexdigest()[:16]
     with _NAMING:
         keys = (f"{call.layer.name}:{digest}:{count}" for count in itertools.count())
-        key = next(key for key in keys if key not in _CALLS)
-        _CALLS[key] = call
-    return key
+        pairs = ((key, _CALLS.setdefault(key, call)) for key in keys)
+        return next(pair for pair in pairs if pair[1].layer is call.layer)

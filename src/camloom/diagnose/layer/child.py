@@ -47,6 +47,7 @@ def check_in_child(cases: Cases, gpu: int, with_engine: bool) -> Report:
 def _run(folder: Path) -> int | None:
     """The child's exit status, or None if it stayed too long at one step."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
+    environment["PYTHONSAFEPATH"] = "1"  # it finds the modules that we found, and no others
     command = [sys.executable, "-m", __package__ or "", str(folder)]
     with (folder / "output").open("wb") as output:
         child = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

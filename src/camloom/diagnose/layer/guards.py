@@ -90,6 +90,8 @@ def faults(call: Call, case: Case, xp: ModuleType, version: Version) -> Iterator
 def _unwritten(call: Call, case: Case, first: list[Any], second: list[Any]) -> str | None:
     for index, (name, *runs) in enumerate(zip(call.layer.outputs, first, second, strict=True)):
         kept = [_bytes_of(run) == poison for run, poison in zip(runs, POISONS, strict=True)]
+        if runs[0].dtype.kind == "f":  # a NaN's bits change on the way through another float type
+            kept[0] |= np.isnan(runs[0])[..., None]
         # Memory that a version takes for itself is poisoned only by luck, so one run is enough there.
         mask = (kept[0] & kept[1]).all(-1) | (kept[1].all(-1) & case.wrong(index, runs[1]) & (runs[1].itemsize > 2))
         if mask.any():
