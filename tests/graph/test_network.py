@@ -253,3 +253,11 @@ def test_shape_rules_work_on_free_heights_and_widths():
     for inline in (True, False):
         engine = Engine.build(net, device="cpu", inline=inline)
         np.testing.assert_array_equal(engine.run({"x": X})["y"], ops.max_pool2d(X, 2))
+
+
+def test_a_functions_default_attribute_survives_inlining():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
+        g (float[1,2] x) => (float[1,2] y) { y = own.Leak(x) }
+        <domain: "own", opset_import: ["": 18]> Leak <a: float = 0.5> (x) => (y) { y = LeakyRelu<alpha: float = @a>(x) }""")
+    for source in (model, Network(model), camloom.make_dynamic(model)):
+        assert Engine.build(source, device="cpu").run({"x": np.float32([[-2, 2]])})["y"].tolist() == [[-1, 2]]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import onnx
-import onnx.inliner
 
 from camloom.devices import Device
 from camloom.engine import choice
@@ -16,6 +15,7 @@ from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import exported_batch, inputs_of
 from camloom.graph.dynamic.convert import dynamic_copy
 from camloom.graph.dynamic.resizing import with_input_size
+from camloom.graph.functions import inlined
 from camloom.graph.network import inline_layers
 from camloom.layers import registry
 from camloom.layers.nodes import call_of, custom_nodes, missing_layer
@@ -32,8 +32,7 @@ class Opened(NamedTuple):
 
 def prepared(model: onnx.ModelProto, subject: str, choices: Choices, input_size: Any, inline: bool) -> onnx.ModelProto:
     """The graph that an engine runs and saves. `model` is used up."""
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    model = inlined(model)
     if input_size is not None:
         model = with_input_size(model, input_size, subject)
     if inline:

@@ -1,10 +1,10 @@
 """Bringing a model up to the operator set that a `Network` writes."""
 
 import onnx
-import onnx.inliner
 import onnx.version_converter
 
 from camloom.errors import ModelError, one_line
+from camloom.graph.functions import inlined
 from camloom.graph.walk import in_running_order
 from camloom.layers.nodes import DOMAIN, custom_nodes
 
@@ -18,8 +18,7 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 def upgraded(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
     """The model at OPSET or later, with its own functions inlined and its nodes in order. `model` is used up."""
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    model = inlined(model)
     ordered = onnx.GraphProto(node=in_running_order(model.graph.node)).node
     del model.graph.node[:]
     model.graph.node.extend(ordered)

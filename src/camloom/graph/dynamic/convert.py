@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import onnx
-import onnx.inliner
 
 from camloom.errors import BatchError, LayerError
 from camloom.graph.dynamic.assemble import forget_shapes, name_inputs, name_outputs, relabelled, rewritten
@@ -16,6 +15,7 @@ from camloom.graph.dynamic.samples import find_samples
 from camloom.graph.dynamic.stand_ins import StandIns
 from camloom.graph.dynamic.step import Refusal
 from camloom.graph.dynamic.trace import Trace
+from camloom.graph.functions import inlined
 from camloom.graph.loading import ModelSource, describe_source, layers_of, load_model
 from camloom.graph.signature import exported_batch, inputs_of
 from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of
@@ -118,8 +118,7 @@ def _unedited(
 
 def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     """One flat list of nodes in running order, all of which the outputs need."""
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    model = inlined(model)
     outputs = [value.name for value in model.graph.output]
     ordered = onnx.GraphProto(node=needed_for(outputs, in_running_order(model.graph.node)))
     del model.graph.node[:]
