@@ -6,17 +6,13 @@ Each class has the name of the one that it stands for, and test_stand_in.py hold
 import base64
 import enum
 import json
-import threading
 
 import numpy as np
 import onnx
 
-from camloom.errors import CamloomError
-from camloom.graph.walk import needed_for
 from tests.trt import arithmetic
 from tests.trt.arithmetic import Interpreter, is_plugin
-
-MARK = b"ftrt"
+from tests.trt.stand_in_runtime import MARK, Runtime, Strict, declared_dtype, declared_shape
 
 
 class Package:
@@ -56,12 +52,6 @@ class Package:
 
     def complain(self, message):
         self.logger.log(self.real.ILogger.ERROR, message)
-
-
-class Strict:
-    def __setattr__(self, name, value):
-        assert name.startswith("_") or hasattr(type(self), name), name
-        super().__setattr__(name, value)
 
 
 class IPluginRegistry(Strict):
@@ -151,7 +141,7 @@ class Builder(Strict):
         trt, model, shapes, records, smaller = self._trt, network._model, {}, {}, {}
         assert config._cleared == ["TF32"]
         for value in model.graph.input:
-            declared = _declared(value)
+            declared = declared_shape(value)
             shapes[value.name] = config._shapes[value.name] if -1 in declared else [declared] * 3
             assert all(a in (-1, b) for shape in shapes[value.name] for a, b in zip(declared, shape, strict=True))
 
@@ -163,137 +153,10 @@ class Builder(Strict):
             return arithmetic.blank_results(records[key], arrays)
 
         for end in (0, 2) if network._plugins else ():
-            Interpreter(model).run({x.name: np.zeros(shapes[x.name][end], _dtype(x)) for x in model.graph.input}, plan)
+            Interpreter(model).run(
+                {x.name: np.zeros(shapes[x.name][end], declared_dtype(x)) for x in model.graph.input}, plan
+            )
         trt.built.append(model)
         graph = base64.b64encode(model.SerializeToString()).decode()
         contents = {"version": trt.__version__, "graph": graph, "shapes": shapes, "plugins": records}
         return memoryview(MARK + json.dumps(contents).encode())
-
-
-class Runtime(Strict):
-    def __init__(self, trt):
-        self._trt = trt
-
-    def deserialize_cuda_engine(self, data):
-        trt = self._trt
-        trt.refuse_loads -= 1
-        if trt.refuse_loads >= 0 or data[:4] != MARK or json.loads(data[4:])["version"] != trt.__version__:
-            return trt.complain("Serialization assertion failed. Version tag does not match")
-        engine = ICudaEngine(trt, json.loads(data[4:]))
-        return trt.complain("Cannot create a plugin") if None in engine._plugins.values() else engine
-
-
-class ICudaEngine(Strict):
-    num_io_tensors = 0
-
-    def __init__(self, trt, contents):
-        self._trt, self._shapes, self._records = trt, contents["shapes"], contents["plugins"]
-        self._model = model = onnx.ModelProto.FromString(base64.b64decode(contents["graph"]))
-        self._values = {x.name: x for x in (*model.graph.output, *model.graph.input)}  # no order is promised
-        self.num_io_tensors = len(self._values)
-        self._plugins = {
-            key: arithmetic.create(trt, trt.registry._creators[x["name"], "1", ""], x["fields"], "RUNTIME")
-            for key, x in self._records.items()
-        }
-
-    def get_tensor_name(self, index):
-        return sorted(self._values, reverse=True)[index]
-
-    def get_tensor_mode(self, name):
-        return self._trt.TensorIOMode.INPUT if name in self._shapes else self._trt.TensorIOMode.OUTPUT
-
-    def get_tensor_location(self, name):
-        return self._trt.TensorLocation.DEVICE
-
-    def get_tensor_format(self, name):
-        return self._trt.TensorFormat.LINEAR
-
-    def get_tensor_dtype(self, name):
-        return getattr(self._trt, _dtype(self._values[name]).name)
-
-    def get_tensor_shape(self, name):
-        assert name in self._shapes
-        return self._trt.Dims(_declared(self._values[name]))
-
-    def get_tensor_profile_shape(self, name, profile):
-        assert profile == 0
-        return list(map(self._trt.Dims, self._shapes[name]))
-
-    def create_execution_context(self):
-        return IExecutionContext(self)
-
-
-class IExecutionContext(Strict):
-    def __init__(self, engine):
-        self._engine, self._trt, self._busy = engine, engine._trt, threading.Lock()
-        self._interpreter, self._addresses, self._allocators, self._blanks = Interpreter(engine._model), {}, {}, {}
-        self._shapes = {name: tuple(low) for name, (low, _, high) in engine._shapes.items() if low == high}
-        self._plugins = {key: plugin.attach_to_context(None) for key, plugin in engine._plugins.items()}
-        assert all(self._plugins[key] is not plugin for key, plugin in engine._plugins.items())
-
-    def set_input_shape(self, name, shape):
-        low, _, high = self._engine._shapes[name]
-        if fits := len(shape) == len(low) and all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True)):
-            self._shapes[name] = tuple(self._trt.Dims(shape))
-        return fits
-
-    def get_tensor_shape(self, name):
-        engine, key = self._engine, repr(self._shapes)
-        if key not in self._blanks:
-            feeds = {x: np.zeros(self._shapes[x], _dtype(engine._values[x])) for x in engine._shapes}
-            self._blanks[key] = self._interpreter.run(feeds, self._plugin)
-        shape = self._blanks[key][name].shape
-        varies = any(node.op_type == "NonZero" for node in needed_for([name], engine._model.graph.node))
-        return self._trt.Dims((*shape[:-1], -1) if varies else shape)
-
-    def set_tensor_address(self, name, address):
-        assert name in self._engine._values and address and address % self._trt.memory.alignment == 0
-        self._addresses[name] = address
-        return True
-
-    def set_output_allocator(self, name, allocator):
-        assert isinstance(allocator, self._trt.IOutputAllocator)
-        self._allocators[name] = allocator
-        return True
-
-    def execute_async_v3(self, stream):
-        assert stream > 2, "a default stream makes TensorRT wait for the whole device"
-        assert self._busy.acquire(blocking=False), "a context serves one thread at a time"
-        try:
-            if self._trt.failure:
-                self._trt.complain(self._trt.failure)
-                return False
-            self._execute(stream)
-        except CamloomError:  # a plugin's, which the bindings print and drop
-            self._trt.complain("Error Code 2: Internal Error (Assertion pluginUtils::isSuccess(status) failed)")
-            return False
-        finally:
-            self._addresses.clear()  # stricter than TensorRT: the memory behind an old address may be gone
-            self._busy.release()
-        return True
-
-    def _execute(self, stream):
-        trt, dtypes = self._trt, {name: _dtype(value) for name, value in self._engine._values.items()}
-        feeds = {x: trt.memory.read(self._addresses[x], y, dtypes[x], stream) for x, y in self._shapes.items()}
-        for name, array in self._interpreter.run(feeds, lambda *given: self._plugin(*given, stream)).items():
-            assert array.dtype == dtypes[name]
-            if allocator := self._allocators.get(name):
-                self._addresses[name] = allocator.reallocate_output_async(name, 0, array.nbytes + 64, 256, stream)
-                allocator.notify_shape(name, trt.Dims(array.shape))
-            trt.memory.write(self._addresses[name], trt.spoil(name, array).astype(array.dtype), stream)
-
-    def _plugin(self, node, arrays, stream=None):
-        trt, key = self._trt, node.output[0]
-        if node.op_type in trt.foreign:
-            return [trt.foreign[node.op_type](*arrays)]
-        if stream is None:
-            return arithmetic.blank_results(self._engine._records[key], arrays)
-        return arithmetic.run_plugin(trt, self._plugins[key], self._engine._records[key], arrays, trt.memory, stream)
-
-
-def _declared(value):
-    return [dim.dim_value or -1 for dim in value.type.tensor_type.shape.dim]
-
-
-def _dtype(value):
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))

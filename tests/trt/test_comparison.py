@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from camloom import Engine
+from camloom.engine.tensorrt.comparison import compare
 from camloom.errors import ModelError
 from tests.graph.models import noise, parse
 from tests.graph.test_precision import MODELS
-from tests.needs import data
+from tests.needs import data, module
 from tests.trt.networks import build, plain
 
 FAULTS = {
@@ -61,3 +63,17 @@ def test_real_models_pass_in_float16(host_trt, name):
     size = (48, 64) if name == "mtcnn_pnet" else None
     engine = build(data(f"models/{name}.onnx"), (1, 1, 2), "fp16", input_size=size)
     assert engine._backend.notices == []
+
+
+def test_real_rounding_passes_where_a_model_amplifies_it_and_a_fault_still_does_not():
+    """ONNX Runtime computes float16 in float32, but PyTorch rounds at each step. YOLOX is sensitive to dark noise."""
+    module("torch")
+    engine = Engine.build(data("models/yolox_nano.onnx"), (1, 1, 1), "torch", "cpu", "fp16")
+
+    def run(arrays, batch):
+        return list(engine.run({"images": arrays[0]}).values())
+
+    assert compare(engine._plan, "fp16", run, "it") == []
+    every_tenth = np.arange(3549)[:, None] % 10 == 0
+    with pytest.raises(ModelError, match="it is refused"):
+        compare(engine._plan, "fp16", lambda *given: [run(*given)[0] + every_tenth], "it")

@@ -1,6 +1,7 @@
 """Layers as plugins, which are subclasses of the real binding classes, and as steps between plans."""
 
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,6 +68,14 @@ def test_a_rule_that_needs_equal_sizes_runs_between_plans(host_trt):
     x = noise(2, 6)
     close(build(network(lambda x: total(x, x * 2) + 1, 6)).run({"x": x})["y"], x * 3 + 1)
     assert plugins_in(host_trt) == [0, 0]
+
+
+def test_bindings_that_garble_a_field_get_no_plugins(host_trt, monkeypatch):
+    host_trt.PluginField = lambda name, data, kind: SimpleNamespace(data=np.full(len(data), data[0], np.int8))
+    found, x = library.Library(host_trt, is_rtx=False), noise(2, 3, 2, 1)
+    monkeypatch.setattr(library, "load", lambda: found)
+    close(build(layered()).run({"x": x})["y"], layered_answer(x))
+    assert plugins_in(host_trt) == [0, 0, 0]
 
 
 def test_built_in_layers_as_plugins(trt):

@@ -22,7 +22,7 @@ def test_members_are_the_real_ones(bindings, ours):
         assert callable(member) == callable(theirs), name
         if callable(member):
             signatures = re.findall(rf"{name}\((self: .*)\) ->", theirs.__doc__)
-            counts = [(len(re.findall(r"\w: ", text)), text.count(" = ")) for text in signatures]
+            counts = [(len(re.findall(r"(?:^|, )\w+: ", text)), text.count(" = ")) for text in signatures]
             count = len(inspect.signature(member).parameters)
             assert any(most - optional <= count <= most for most, optional in counts), (name, signatures)
 
