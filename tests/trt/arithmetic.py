@@ -122,7 +122,8 @@ def create(trt, creator, fields, phase):
 def plan_plugin(trt, plugin, arrays, smaller):
     """The build phase. An axis is free if it has another size in `smaller`. Gives what a plan keeps."""
     for kind in trt.PluginCapabilityType.__members__.values():
-        assert trt.IPluginV3.get_capability_interface(plugin, kind) is plugin
+        capability = trt.IPluginV3.get_capability_interface(plugin, kind)
+        assert capability is plugin or capability.interface_info.kind == f"PLUGIN_V3ONE_{kind.name}"  # 10.3 wraps it
     kinds = plugin.get_output_data_types([getattr(trt, x.dtype.name) for x in arrays])
     original, plugin = plugin, plugin.clone()
     assert plugin is not original and plugin.num_outputs == len(kinds)
