@@ -1,5 +1,6 @@
 """What the stand-in does inside: ONNX Runtime for standard nodes, and the documented life cycle for plugins."""
 
+import ctypes
 import operator
 
 import numpy as np
@@ -111,6 +112,12 @@ def dynamic(trt, desc):
     return wrapped
 
 
+def taken(plugin):
+    """TensorRT keeps a reference to each plugin that it is given. The 10.3 bindings crash if Python frees one."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(plugin))
+    return plugin
+
+
 def create(trt, creator, fields, phase):
     """Through the bindings' C++ side, which calls back into Python as it does for TensorRT."""
     encoded = {name: text.encode() for name, text in fields.items()}
@@ -122,10 +129,11 @@ def create(trt, creator, fields, phase):
 def plan_plugin(trt, plugin, arrays, smaller):
     """The build phase. An axis is free if it has another size in `smaller`. Gives what a plan keeps."""
     for kind in trt.PluginCapabilityType.__members__.values():
-        capability = trt.IPluginV3.get_capability_interface(plugin, kind)
-        assert capability is plugin or capability.interface_info.kind == f"PLUGIN_V3ONE_{kind.name}"  # 10.3 wraps it
+        assert plugin.get_capability_interface(kind) is plugin
+        if not trt.real.__version__.startswith("10."):  # in 10.3 the base class's method calls nothing
+            assert trt.IPluginV3.get_capability_interface(plugin, kind) is plugin
     kinds = plugin.get_output_data_types([getattr(trt, x.dtype.name) for x in arrays])
-    original, plugin = plugin, plugin.clone()
+    original, plugin = plugin, taken(plugin.clone())
     assert plugin is not original and plugin.num_outputs == len(kinds)
     inputs = [DimsExprs(x.ndim) for x in arrays]
     for index, (array, other) in enumerate(zip(arrays, smaller, strict=True)):

@@ -79,7 +79,9 @@ class IExecutionContext(Strict):
         self._engine, self._trt, self._busy = engine, engine._trt, threading.Lock()
         self._interpreter, self._addresses, self._allocators, self._blanks = Interpreter(engine._model), {}, {}, {}
         self._shapes = {name: tuple(low) for name, (low, _, high) in engine._shapes.items() if low == high}
-        self._plugins = {key: plugin.attach_to_context(None) for key, plugin in engine._plugins.items()}
+        self._plugins = {
+            key: arithmetic.taken(plugin.attach_to_context(None)) for key, plugin in engine._plugins.items()
+        }
         assert all(self._plugins[key] is not plugin for key, plugin in engine._plugins.items())
 
     def set_input_shape(self, name, shape):

@@ -156,7 +156,8 @@ def test_enqueue_keeps_to_its_stream(install, dtype):
     for batch in (1, 3):
         descs = [arithmetic.described(trt, (batch, 8), dtype)]
         arrays = cupy.zeros((batch, 8), dtype), cupy.zeros((1000, batch, 8), dtype)
-        contexts.append((made.attach_to_context(None), cupy.cuda.Stream(non_blocking=True), descs, *arrays))
+        attached = arithmetic.taken(made.attach_to_context(None))
+        contexts.append((attached, cupy.cuda.Stream(non_blocking=True), descs, *arrays))
     cupy.cuda.Device().synchronize()
     for index in range(1000):
         for attached, stream, descs, x, y in contexts:
