@@ -108,6 +108,15 @@ def test_a_pipeline_reads_a_model_that_decodes_by_itself(device):
     assert found[0] == found[1] and found[0][0][0].label == "person"
 
 
+def test_a_plain_plan_without_a_gpu(command):
+    needs.module("tensorrt_rtx")
+    text = command("build", needs.data("models/lprnet_batch4.onnx"), "--plan", "--batch", "1,4,8", "--device", "cpu")
+    assert "wrote lprnet_batch4.plan: batch min 1, opt 4, max 8; unchecked" in text
+    assert "is a TensorRT plan, which is code" in command(
+        "run", needs.data("coco"), "--model", "lprnet_batch4.plan", status=1
+    )
+
+
 def test_checking_layers(command):
     np.save("x.npy", np.ones((2, 3)))
     options = ["--set", "gain=2", "--set", "axes=1,2", "--set", "on=false", "--batch", "4"]
@@ -134,6 +143,7 @@ def test_checking_layers(command):
         ("build spot.onnx --batch 1-8", "--batch is '1-8'; use MIN,OPT,MAX"),
         ("build spot.onnx --batch 8,4,2", "1 <= min <= opt <= max"),
         ("build spot.onnx --backend tensorflow", "backend is 'tensorflow'"),
+        ("build spot.onnx --plan --backend torch", "--plan is TensorRT's"),
         ("build spot.onnx --plugin a.so", "needs the tensorrt back end"),
         ("check mine.py", "name a layer after the colon: use one of amplify, mistaken"),
         ("check mine.py:amplfy", 'did you mean "amplify"'),

@@ -175,6 +175,25 @@ def test_weights_by_position_and_several_batched_inputs():
     assert check(camloom.layer(lambda a, b: a - b, name="b", cpu=np.subtract), X, X[:, :1], **SMALL).ok
 
 
+def test_zero_weights_hide_nothing():
+    assert not check(camloom.layer(prelu_reference, cpu=lambda x: np.maximum(x, 0)), X, slope=np.zeros(4), **SMALL).ok
+
+
+def test_inputs_that_are_weights_are_not_batched():
+    scaled = camloom.layer(lambda x, w: x * w, name="a", cpu=lambda x, w: x * w.reshape(1, -1, 1, 1))
+    assert "w was taken to be the same for all samples" in str(report := check(scaled, X[:1], noise(1, 4, 1, 1)))
+    assert report.ok
+    assert check(camloom.layer(lambda x, y, w: x + y * w, name="b"), noise(3, 3), noise(3, 3), noise(3), **SMALL).ok
+    assert check(camloom.layer(lambda x, each: x * each[:, None], name="c"), noise(3, 4), noise(3), **SMALL).ok
+
+
+@pytest.mark.parametrize("compile", ["njit", "vectorize"])
+def test_numba_versions_pass_though_they_lack_float16(compile):
+    fast = getattr(needs.module("numba"), compile)(lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0) * slope)
+    report = check(camloom.layer(leaky.__wrapped__, name="fast", cpu=fast), X, slope=0.1, **SMALL)
+    assert report.ok and report.passed[0].endswith("float16"), report
+
+
 def test_numbers_outside_the_layers_domain_are_not_held_against_it():
     assert check(camloom.layer(lambda x: np.sqrt(x), name="root", cpu=lambda x: np.sqrt(abs(x))), abs(X), **SMALL).ok
 

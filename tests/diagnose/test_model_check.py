@@ -118,3 +118,11 @@ def test_bad_arguments(examples, options, message):
 def test_a_plain_function_is_no_layer():
     with pytest.raises(CamloomError, match=r"make it a layer with @camloom\.layer"):
         check(lambda x: x, noise(2))
+
+
+def test_random_input_has_both_signs_and_an_engine_takes_no_choices():
+    net, relu = Network(), camloom.layer(leaky.__wrapped__, name="relu", cpu=lambda x: np.maximum(x, 0))
+    net.output("y", relu(net.input("x", ("batch", 3, 8, 8)), slope=0.1))
+    assert not check(net, device="cpu").ok
+    with pytest.raises(CamloomError, match="to check another choice, give the model"):
+        check(Engine.build(net, device="cpu"), precision="fp16")

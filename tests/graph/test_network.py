@@ -53,6 +53,7 @@ def cases(torch):
         "masks": (lambda x: x * ((x > 0) & (x <= 1) | ~(x >= -1)) + x.where(x != x.relu(), 5) * (x < 1),),
         "peaks": (lambda x: x * (x.max_pool2d(3, 1, 1) == x), lambda x: x * (f.max_pool2d(x, 3, 1, 1) == x)),
         "reductions": (lambda x: x.sum(1, True) + x.max((2, 3), True), lambda x: x.sum(1, True) + x.amax((2, 3), True)),
+        "true division": (lambda x: x.argmax(1) / 2 + 1 / (x.argmax(1) + 1) + (x[:, 0] > 0) * 0.5,),
         "argmax": (lambda x: x.argmax(1) + 1,),
         "index": (lambda x: x[:, -1, None, ..., 1:5:2][:, :, :-2],),
         "backwards": (lambda x: x[..., ::-2], lambda x: x.flip(-1)[..., ::2]),
@@ -220,6 +221,11 @@ def test_a_replacement_that_does_not_fit_changes_nothing(nodes, by, message):
         (lambda net, x: layers.reshape(x, shape=(7, -1)), r"a sample of \[3, 8, 6\] cannot become"),
         (lambda net, x: x.scale(B), "there are 4 values for axis 1"),
         (lambda net, x: x.argmax(1) * 0.5, "does not fit .*cast"),
+        (lambda net, x: x.transpose(1, 2), "each of the 4 axes"),
+        (lambda net, x: x.transpose(0, 5, 2, 3), "an axis is 5"),
+        (lambda net, x: x.max_pool2d(2, padding=2), "at most half"),
+        (lambda net, x: x.pad((1, 1, 2, 2)), r"give \(before, after\)"),
+        (lambda net, x: net.outputs.pop("y"), "has no output 'y'; its outputs are none"),
         (lambda net, x: x[:, 3], "the index 3 is outside"),
         (lambda net, x: x[:, [0, 1]], "use integers, slices"),
         (lambda net, x: x.op("Rellu"), 'did you mean "Relu"'),
@@ -258,6 +264,13 @@ def test_shape_rules_work_on_free_heights_and_widths():
 def test_a_functions_default_attribute_survives_inlining():
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
         g (float[1,2] x) => (float[1,2] y) { y = own.Leak(x) }
-        <domain: "own", opset_import: ["": 18]> Leak <a: float = 0.5> (x) => (y) { y = LeakyRelu<alpha: float = @a>(x) }""")
+        <domain: "own", opset_import: ["": 18]> Leak <a: float = 0.5> (x) => (y)
+        { y = LeakyRelu<alpha: float = @a>(x) }""")
     for source in (model, Network(model), camloom.make_dynamic(model)):
         assert Engine.build(source, device="cpu").run({"x": np.float32([[-2, 2]])})["y"].tolist() == [[-1, 2]]
+
+
+def test_a_replacement_gets_the_defaults_that_a_node_leaves_out():
+    net = Network(onnx.parser.parse_model(LEAKY.replace("<alpha=0.5>", "")))
+    net.replace("a", lambda x, alpha: x * alpha)
+    assert Engine.build(net, device="cpu").run({"x": np.full((1, 4), 100.0)})["y"].tolist() == [[1] * 4]

@@ -222,3 +222,19 @@ def test_a_cpu_version_may_fill_out():
 def test_defining_a_cuda_layer_needs_no_gpu_library():
     script = "import sys, tests.layers.samples; assert not {'cupy', 'torch', 'numba'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_integers_are_never_narrowed_in_silence():
+    with pytest.raises(CamloomError, match="where uint8 is needed; declare its type"):
+        camloom.layer(lambda x: x.sum(1), name="total", shape=lambda x: x[:1])(np.full((2, 4), 200, np.uint8))
+    with pytest.raises(CamloomError, match="where float16 is needed"):
+        camloom.layer(lambda x: x.argmax(1), name="top", shape=lambda x: x[:1])(np.eye(1, 8400, 8397, np.float16))
+    assert camloom.layer(lambda x, order: x[order], name="pick")(np.float32([5, 6]), [1, 0]).tolist() == [6, 5]
+
+
+def test_pointers_with_the_usual_names_get_the_usual_arrays():
+    source = "__global__ void k(float* d_output, float* input, int n) {}"
+    getters = camloom.layer(reference, cuda=source).cuda._getters
+    assert [getter(["x", "result"], {}) for getter in getters[:2]] == ["result", "x"]
+    with pytest.raises(CamloomError, match="takes 'N'"):  # which is as often the batch
+        camloom.layer(reference, cuda=source.replace("int n", "int N"))

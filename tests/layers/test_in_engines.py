@@ -289,3 +289,17 @@ def test_two_engines_on_two_busy_streams_keep_their_own_answers():
             counts.append(engines[turn % 2].run({"x": maps[turn // 2 % 2] + 0})["n"])
     torch.cuda.synchronize()
     assert torch.cat(counts).tolist() == [1, 1, 3, 3] * 500
+
+
+@pytest.mark.parametrize("node", ["Both_TRT", "undeclared.Both_TRT"])
+def test_an_old_model_with_a_plugins_node_is_inlined(node):
+    camloom.layer(
+        lambda x: (x, -x), name="Both_TRT", outputs={"a": None, "b": None}, expression=lambda x: {"b": -x, "a": x}
+    )
+    old = model(f"g (float[4,2] x) => (float[4,2] y) {{ a, b = {node}(x) y = Sub(a, b) }}", opset=11)
+    assert Engine.build(old, device="cpu").run({"x": np.float32([[1, 2]])})["y"].tolist() == [[2, 4]]
+
+
+def test_a_node_without_a_layer_may_move_the_batch():
+    dynamic = camloom.make_dynamic(model("g (float[4,68,18] x) => (float[18,4,68] y) { y = plugins.TimeMajor(x) }"))
+    assert str(camloom.graph.outputs_of(dynamic)[0]) == "y float32[18,batch,68]"

@@ -61,7 +61,8 @@ def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dic
 
     source, name = (subject, "") if subject.endswith(".py") else subject.rsplit(":", 1)
     found = {key: value for key, value in vars(import_layers(source)).items() if isinstance(value, Layer)}
-    layer = found.get(name) if name or len(found) != 1 else next(iter(found.values()))
+    by_name = {layer.name: layer for layer in found.values()} | found
+    layer = by_name.get(name) if name or len(found) != 1 else next(iter(found.values()))
     if layer is None:
         advice = suggest(name, found) if found else "define one with @camloom.layer"
         raise ArgumentError(

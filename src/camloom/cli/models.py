@@ -1,11 +1,14 @@
 """`camloom inspect`, `dynamic` and `build`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from camloom.cli import options
 from camloom.cli.options import option
+from camloom.devices import choose_device
+from camloom.errors import ArgumentError
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 
@@ -72,6 +75,31 @@ def build(
         plugins=plugin,
         compile=compile,
     )
-    with working(layers), Engine.build(model, **chosen) as engine:
-        (engine.export_plan if plan else engine.save)(path)
-        print(f"wrote {path}: {engine} ({engine.reason})")
+    with working(layers):
+        if plan and chosen["backend"] != "tensorrt":
+            raise ArgumentError(f"--plan is TensorRT's, but --backend is {backend}; leave that out")
+        if plan and choose_device(device or "auto").gpu is None:
+            _write_unchecked_plan(model, path, chosen)
+            return
+        with Engine.build(model, **chosen) as engine:
+            (engine.export_plan if plan else engine.save)(path)
+            print(f"wrote {path}: {engine} ({engine.reason})")
+
+
+def _write_unchecked_plan(model: str, path: Path, chosen: dict[str, Any]) -> None:
+    """TensorRT-RTX builds without a GPU."""
+    from camloom.engine import BatchProfile, plugins, tensorrt
+    from camloom.engine.choice import Choices
+    from camloom.engine.opening import prepared, require_layers
+    from camloom.files import saving
+    from camloom.graph.loading import describe_source, load_model
+
+    choices = Choices(
+        BatchProfile.of(chosen.get("batch", (1, 8, 32))), "tensorrt", precision=chosen.get("precision", "auto")
+    )
+    code, graph = plugins.read(chosen.get("plugins", ()), "tensorrt"), load_model(model)
+    require_layers(graph, choices)
+    graph = prepared(graph, describe_source(model), choices, chosen.get("input_size"), inline=True)
+    with saving(path, "the plan") as partial:
+        partial.write_bytes(tensorrt.build_plan(graph, choices.batch, choices.precision, code))
+    print(f"wrote {path}: batch {choices.batch}; unchecked, since there is no GPU to run it on")

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from camloom.errors import LayerError
+from camloom.graph.opsets import import_domains
 from camloom.graph.walk import in_running_order
 from camloom.layers.nodes import call_of, custom_nodes
 from camloom.layers.sizes import Shape, Size
@@ -64,12 +65,11 @@ def _downstream(names: set[str], nodes: Iterable[onnx.NodeProto]) -> set[str]:
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     source = model.graph
     light = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
-    for domain in {node.domain for node in source.node} - {entry.domain for entry in model.opset_import} - {""}:
-        light.opset_import.add(domain=domain, version=1)
     nodes = in_running_order(source.node)
     light.graph.CopyFrom(
         onnx.GraphProto(node=nodes, input=source.input, output=source.output, value_info=source.value_info)
     )
+    import_domains(light)
     for weight in source.initializer:
         if math.prod(weight.dims) <= SMALL_ELEMENTS:
             light.graph.initializer.append(weight)

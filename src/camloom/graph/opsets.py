@@ -16,6 +16,13 @@ def opset_of(model: onnx.ModelProto) -> int:
     return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=OPSET)
 
 
+def import_domains(model: onnx.ModelProto) -> None:
+    """Exporters and graph editors often leave a custom node's domain undeclared."""
+    declared = {"", "ai.onnx", *(entry.domain for entry in model.opset_import)}
+    for domain in sorted({node.domain for node in model.graph.node} - declared):
+        model.opset_import.add(domain=domain, version=1)
+
+
 def upgraded(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
     """The model at OPSET or later, with its own functions inlined and its nodes in order. `model` is used up."""
     model = inlined(model)
@@ -25,6 +32,7 @@ def upgraded(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
     domains = {node.output[0]: node.domain for node in custom_nodes(model)}
     for node in custom_nodes(model):
         node.domain = node.domain or DOMAIN  # the converter stops at a stranger in the standard domain
+    import_domains(model)
     if opset_of(model) < OPSET:
         try:
             model = onnx.version_converter.convert_version(model, OPSET)

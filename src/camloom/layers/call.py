@@ -62,7 +62,22 @@ class Call:
 
     def on_host(self, arrays: Sequence[Any], version: Any = None, outputs: Sequence[Any] | None = None) -> list[Any]:
         """Run a version on contiguous NumPy arrays: by default the cpu one, or else the reference."""
-        function, specs = version or self.layer.cpu or self.layer.reference, self.specs(arrays)
+        function = version or self.layer.cpu or self.layer.reference
+        if not any(array.dtype == np.float16 for array in arrays):
+            return self._on_host(function, arrays, outputs)
+        if not function.lacks_float16:
+            try:
+                return self._on_host(function, arrays, outputs)
+            except LayerError as error:
+                if error.__cause__ is None:  # it ran, and its result is wrong
+                    raise
+        # Numba and most C code have no float16.
+        results = self._on_host(function, [x.astype(np.float32) if x.dtype == np.float16 else x for x in arrays], None)
+        function.lacks_float16 = True
+        return [x.astype(dtype) for x, dtype in zip(results, self.dtypes(arrays[0].dtype), strict=True)]
+
+    def _on_host(self, function: Any, arrays: Sequence[Any], outputs: Sequence[Any] | None) -> list[Any]:
+        specs = self.specs(arrays)
         if "out" in function.wants:
             outputs = outputs or [np.empty(*spec) for spec in specs]
             function(arrays, {**self.attributes, "out": self.layer.packed(outputs)})
@@ -103,9 +118,19 @@ class Call:
             if result.shape != shape:
                 rule = "its shape rule says" if self.layer.shape_rule else "with no shape= rule it must keep the shape"
                 raise LayerError(f"{gives}, but {rule} {list(shape)}")
-            if not (np.can_cast(result.dtype, dtype, "same_kind") or {result.dtype.kind, dtype.kind} == {"i", "u"}):
+            if not _fits(result, dtype):
                 raise LayerError(f"{gives}, where {dtype} is needed; declare its type with dtype= or outputs=")
         return results
+
+
+def _fits(result: Any, dtype: np.dtype[Any]) -> bool:
+    """Floats may be rounded. Integers must keep their values, which on a GPU cannot be looked at."""
+    if result.dtype.kind not in "biu":
+        return result.dtype.kind == dtype.kind
+    if np.can_cast(result.dtype, dtype) or not isinstance(result, np.ndarray):
+        return True
+    with np.errstate(all="ignore"):
+        return bool((result.astype(dtype) == result).all())
 
 
 def _is_shape(shape: Any) -> bool:
@@ -115,8 +140,10 @@ def _is_shape(shape: Any) -> bool:
 
 
 def borrowed(name: str, array: Any) -> Tensor:
-    is_plain = isinstance(array, int | float | list | tuple | np.generic)
-    return borrow(name, np.asarray(array, getattr(array, "dtype", "float32")) if is_plain else array)
+    if isinstance(array, int | float | list | tuple | np.generic):
+        array = np.asarray(array)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+    return borrow(name, array)
 
 
 def _as_cupy(tensor: Tensor) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -16,6 +17,8 @@ from camloom.layers.parameters import Function, Parameters
 Setting = int | Sequence[int] | Callable[..., Any]
 _Getter = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 _AXES = ("batch", "channels", "height", "width")
+_INPUT_NAMES = ("x", "in", "input", "src", "bottom")
+_RESULT_NAMES = ("out", "output", "dst", "top")
 _COUNTS = ("n", "count", "size", "numel", "total")
 
 
@@ -73,6 +76,12 @@ class Launcher:
                 f"({', '.join(names)}); say what it gets with Kernel(source, args=...)"
             )
         places = {argument: names.index(argument.name) for argument in pointers if argument.name in names}
+        for usual, place in ((_INPUT_NAMES, 0), (_RESULT_NAMES, len(parameters.tensors))):
+            named = [
+                x for x in pointers if x not in places and re.sub(r"^d_|_(data|ptr)$", "", x.name.lower()) in usual
+            ]
+            if named and place not in places.values() and not (place and named[0].const):
+                places[named[0]] = place
         free = [index for index in range(len(names)) if index not in places.values()]
         unnamed = sorted((argument for argument in pointers if argument not in places), key=lambda x: not x.const)
         places.update(zip(unnamed, free, strict=True))
@@ -91,7 +100,7 @@ class Launcher:
         name, first_result = argument.name, len(parameters.tensors)
         if name in parameters.attributes:
             return lambda arrays, attributes: attributes[name]
-        if name.lower() in _COUNTS:
+        if name in _COUNTS:
             return lambda arrays, attributes: arrays[first_result].size
         if name in _AXES:
             return lambda arrays, attributes: (*arrays[0].shape, 1, 1, 1, 1)[_AXES.index(name)]

@@ -39,6 +39,8 @@ def custom_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 def missing_layer(name: str, module: str | None = None) -> LayerError:
     where = f" (it was in {quoted(module)})" if module else ""
+    if module == "__main__":
+        where = " (it was in the script that saved the engine; move it to a module)"
     return LayerError(
         f"the model needs the layer {quoted(name)}, which is not registered; import the module that defines it{where} "
         f"with @camloom.layer(name={quoted(name)}) first, or pass --layers FILE.py"

@@ -100,6 +100,10 @@ class Function:
             raise LayerError(f"{subject} is {quoted(function)}; it must be a function")
         self.subject, self._function, self._parameters = subject, function, parameters
         self.wants = {*parameters.weights, *parameters.attributes}
+        self.lacks_float16 = False
+        self._positions = getattr(function, "nin", 0)  # a ufunc takes nothing by name
+        if self._positions:
+            return
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # a compiled function, which has none
@@ -119,6 +123,8 @@ class Function:
         count = len(self._parameters.inputs)
         offered = {**dict(zip(self._parameters.weights, tensors[count:], strict=True)), **keywords}
         try:
+            if self._positions:
+                return self._function(*[*tensors, *map(keywords.get, self._parameters.attributes)][: self._positions])
             return self._function(*tensors[:count], **{name: offered[name] for name in self.wants})
         except Exception as error:  # the user's code
             raise LayerError(f"{self.subject} raised {type(error).__name__}: {one_line(error)}") from error

@@ -55,17 +55,18 @@ class Cases:
         self.notes: list[str] = []
         self._examples = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in examples]
         self.all = [self._case("the example", self._examples, made_up=False)]
-        first, inputs = examples[0], len(call.layer.parameters.inputs)
-        likely = [index < inputs and x.shape[:1] == first.shape[:1] for index, x in enumerate(examples)]
-        # A further input may be a weight that was given by position, and whose length is the batch's by chance.
-        for self.batched in (likely, [index == 0 for index in range(len(examples))]):
-            self._weights = [self._varied(x) for x in self._examples]
+        first, inputs = examples[0], call.layer.parameters.inputs
+        self._weights = [self._varied(x) for x in self._examples]
+        guesses = _which_are_batched([x.shape for x in examples], len(inputs))
+        for self.batched in guesses:
             try:
                 self.batches = [self._case(f"batch {size}", self._made(size)) for size in dict.fromkeys(profile)]
                 break
             except LayerError:
-                if sum(self.batched) == 1:
+                if self.batched == guesses[-1]:
                     raise
+        if shared := [name for name, batched in zip(inputs, self.batched, strict=False) if not batched]:
+            self.notes.append(f"{', '.join(shared)} was taken to be the same for all samples, like a weight")
         self.all += self.batches
         self._add("odd sizes", self._odd())
         if first.dtype.kind == "f":
@@ -87,7 +88,10 @@ class Cases:
 
         dtype = "float16" if tensors[0].dtype == np.float16 else "float32"
         with np.errstate(all="ignore"):
-            answers = [answer(tensors)]
+            try:
+                answers = [answer(tensors)]
+            except LayerError as error:
+                raise LayerError(f"{error}. Seen at {name} ({tensors[0].dtype}{list(tensors[0].shape)})") from error
             if dtype == "float16":
                 exact = answer([x.astype(np.float32) if x.dtype == dtype else x for x in tensors])
                 answers.insert(0, [x.astype(like.dtype) for x, like in zip(exact, answers[0], strict=True)])
@@ -122,10 +126,21 @@ class Cases:
         return tensors
 
     def _varied(self, weight: Any) -> Any:
-        """Equal weights would hide which one an element takes."""
-        if weight.dtype.kind != "f" or np.unique(weight).size == weight.size:
+        """Equal weights would hide which one an element takes, and zeros that it takes any."""
+        if weight.dtype.kind != "f" or np.unique(weight[weight != 0]).size == weight.size:
             return weight
-        return np.asarray(weight * self._random.uniform(0.5, 1.5, weight.shape), np.float32)
+        varied = np.where(weight == 0, 0.5, weight) * self._random.uniform(0.5, 1.5, weight.shape)
+        return np.asarray(varied, np.float32)
+
+
+def _which_are_batched(shapes: list[tuple[int, ...]], inputs: int) -> list[list[bool]]:
+    """Guesses, likeliest first. A further input may be a weight, whose first size is the batch's by chance."""
+    first = shapes[0]
+    may = [index < inputs and shape[:1] == first[:1] for index, shape in enumerate(shapes)]
+    like_weights = [shape != first and (len(shape) == 1 or (first[0] == 1 and 1 in shape[1:])) for shape in shapes]
+    likely = [possible and not weight for possible, weight in zip(may, like_weights, strict=True)]
+    guesses = map(tuple, (likely, may, [index == 0 for index in range(len(shapes))]))
+    return list(map(list, dict.fromkeys(guesses)))
 
 
 def _narrowed(x: Any) -> Any:

@@ -85,7 +85,7 @@ def check_engine(cases: Cases, backend: str, device: str, inline: bool) -> Repor
                 built.save(Path(folder, "layer.loom"))
             engine = Engine.load(Path(folder, "layer.loom"))
     except CamloomError as error:
-        return Report(where, [Finding("engine", where, str(error))])
+        return Report(where, [Finding("engine", where, f"{error} (check takes axis 0 for the batch)")])
 
     def attempt(case: Case) -> Iterator[Fault]:
         return _compared(cases.call, case, list(engine.run(_feeds(cases, case)).values()))

@@ -66,7 +66,9 @@ def check_model(
         elif video is not None and picture:
             feeds = video_inputs(engine, video, frames, picture)
         else:
-            feeds = random_inputs(engine, engine.batch.max if engine.batch.min == engine.batch.max else frames, picture)
+            feeds = random_inputs(
+                engine, engine.batch.max if engine.batch.min == engine.batch.max else frames, picture if head else None
+            )
             report.notes.append("the input was random; real pictures say more, through video= or --video")
         try:
             _compare(report, engine, Reference(to_float32(graph)), feeds, limit, head, settings.score)
@@ -82,6 +84,8 @@ def _open(model: Any, batch: Any, settings: Settings) -> tuple[Engine, onnx.Mode
         if batch is not None or settings.input_size:
             raise ArgumentError("an engine has its batch and input size already; leave them out, or give the model")
         if isinstance(model, Engine):
+            if set(chosen) != {"auto"}:
+                raise ArgumentError(f"the engine runs {model}; to check another choice, give the model or its file")
             return model, model.graph
         backend, device, precision = (None if value == "auto" else value for value in chosen)
         compile = None if settings.compile else False

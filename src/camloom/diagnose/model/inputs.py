@@ -36,12 +36,13 @@ def given_inputs(engine: Engine, given: Any) -> Feeds:
 
 
 def random_inputs(engine: Engine, count: int, picture: tuple[ImageInput, Recipe] | None) -> Feeds:
-    """Blotches rather than plain noise, to which a network answers all alike. Floats lie in 0 to 1."""
+    """Blotches rather than plain noise, to which a network answers all alike. Without a head, floats lie in -1 to 1."""
     if picture:
         random = np.random.default_rng(0)
         blotches = random.integers(0, 256, (count, 24, 32, 3), np.uint8)
         return _prepared(engine, list(blotches), *picture)
-    return Samples(tuple(engine.inputs), count).whole()
+    feeds = Samples(tuple(engine.inputs), count).whole()
+    return {name: 2 * x - 1 if x.dtype.kind == "f" else x for name, x in feeds.items()}
 
 
 def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageInput, Recipe]) -> Feeds:

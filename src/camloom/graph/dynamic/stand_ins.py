@@ -12,7 +12,7 @@ import onnx
 from camloom.graph.inference import Types, dtype_of, infer_types, shape_of
 from camloom.layers import Layer, registry
 from camloom.layers.nodes import DOMAIN, custom_nodes
-from camloom.layers.sizes import Shape
+from camloom.layers.sizes import Dim, Shape
 
 log = logging.getLogger("camloom")
 UNPROVEN = "camloom.unproven"  # in a model's metadata: the operators that were taken on trust
@@ -39,20 +39,22 @@ class StandIns:
 
     def _stand_in(self, name: str, node: onnx.NodeProto, first: int, types: Types) -> Layer:
         declared = [shape_of(output, types.get(output)) for output in node.output]
-        usable = [shape if shape and all(isinstance(x, int) for x in shape[1:]) else None for shape in declared]
-        self._guessed += [output for output, shape in zip(node.output, usable, strict=True) if shape is None]
+        batch = (shape_of(node.input[first], types.get(node.input[first])) or (None,))[0]
+        forms = [_per_sample(shape, batch) for shape in declared]
+        self._guessed += [output for output, form in zip(node.output, forms, strict=True) if form is None]
         place = len(list(filter(None, node.input[:first])))
 
         def shapes(*inputs: Shape) -> Any:
-            results = [inputs[place] if shape is None else (inputs[place][0], *shape[1:]) for shape in usable]
+            x = inputs[place]
+            results = [x if form is None else (*form[1][: form[0]], x[0], *form[1][form[0] :]) for form in forms]
             return results if len(results) > 1 else results[0]
 
         def values(*inputs: Any) -> Any:
-            rows, wanted = inputs[place].reshape(len(inputs[place]), -1), shapes(*(x.shape for x in inputs))
-            return tuple(
-                np.stack([np.resize(row, shape[1:]) for row in rows]).astype(dtype or inputs[0].dtype)
-                for shape, dtype in zip(wanted if len(usable) > 1 else [wanted], dtypes, strict=True)
-            )
+            x, results = inputs[place], []
+            for form, dtype in zip(forms, dtypes, strict=True):
+                axis, shape = form or (0, x.shape[1:])
+                results.append(np.stack([np.resize(sample, shape) for sample in x], axis).astype(dtype or x.dtype))
+            return tuple(results)
 
         dtypes = [dtype_of(types.get(output)) or dtype_of(types.get(node.input[first])) for output in node.output]
         outputs = {f"out{index}": dtype for index, dtype in enumerate(dtypes)}
@@ -86,3 +88,12 @@ class StandIns:
                 "but the node must treat each sample alone, and hold no batch size in its attributes",
                 names,
             )
+
+
+def _per_sample(declared: Shape | None, batch: Dim | None) -> tuple[int, tuple[Any, ...]] | None:
+    """Which axis of a declared shape is the batch, and the others' sizes. None if that cannot be told."""
+    if not declared:
+        return None
+    free = [axis for axis, size in enumerate(declared) if not isinstance(size, int)]
+    axes = free or [axis for axis, size in enumerate(declared) if size == batch or not isinstance(batch, int)]
+    return (axes[0], declared[: axes[0]] + declared[axes[0] + 1 :]) if axes and len(free) < 2 else None

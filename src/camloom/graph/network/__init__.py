@@ -1,5 +1,6 @@
 """Networks built, extended and edited in code."""
 
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,6 +22,18 @@ from camloom.ops._core import checks
 __all__ = ["Network", "Value", "inline_layers"]
 
 
+class _NoSuchOutput(ArgumentError, KeyError):
+    __str__ = ArgumentError.__str__  # KeyError's would quote the message
+
+
+class _Outputs(dict[str, Value]):
+    def __missing__(self, name: str) -> Value:
+        raise _NoSuchOutput(f"the network has no output {quoted(name)}; its outputs are {', '.join(self) or 'none'}")
+
+    def pop(self, name: str, *default: Any) -> Any:
+        return super().pop(name, *default or [self[name]])
+
+
 class Network:
     """An empty network, or an existing model to append to. It copies its weights and keeps its layers alive.
 
@@ -37,7 +50,7 @@ class Network:
         with registry.preferring(layers_of(model)):
             self._draft, known = Draft(graph), registry.known()
         self._draft.layers.update((x.op_type, known[x.op_type]) for x in custom_nodes(graph) if x.op_type in known)
-        self.outputs = {value.name: self[value.name] for value in graph.graph.output}
+        self.outputs: dict[str, Value] = _Outputs((value.name, self[value.name]) for value in graph.graph.output)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -99,7 +112,7 @@ class Network:
                 weights = {name: x for name, x in attributes.items() if name in by.parameters.tensors}
                 given = {name: x for name, x in (own | attributes).items() if name not in weights}
                 return by(**tensors | weights, **by.parameters.settle(given, strict=False))
-            return by(*inputs, **own | attributes)
+            return by(*inputs, **_defaults(node, self._draft.opset, by) | own | attributes)
 
         self._substitute(found, make)
         return len(found)
@@ -174,7 +187,8 @@ def inline_layers(model: onnx.ModelProto) -> onnx.ModelProto:
 
     def express(node: onnx.NodeProto, inputs: list[Any]) -> Any:
         call = call_of(node)
-        return call.layer.expression(inputs, call.attributes)
+        made = call.layer.expression(inputs, call.attributes)
+        return [made.get(name) for name in call.layer.outputs] if isinstance(made, dict) else made
 
     for _ in range(_MOST_NESTED):
         if not (names := expressible(model)):
@@ -186,6 +200,15 @@ def inline_layers(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 _MOST_NESTED = 8
+
+
+def _defaults(node: onnx.NodeProto, opset: int, function: Callable[..., Any]) -> dict[str, Any]:
+    """ONNX's defaults for those of a standard operator's attributes that the function asks for."""
+    if not onnx.defs.has(node.op_type, opset):
+        return {}
+    known, asked = onnx.defs.get_schema(node.op_type, opset).attributes, inspect.signature(function).parameters
+    values = [known[name].default_value for name in asked if name in known and known[name].default_value.name]
+    return attributes_of(onnx.NodeProto(attribute=values))
 
 
 def _checked(name: Any) -> str:

@@ -16,11 +16,18 @@ from camloom.ops._core.arrays import borrow
 from camloom.ops._core.transport import deliver
 
 V = TypeVar("V", bound="Arithmetic")
+_SUMS = ("Add", "Sub", "Mul", "Pow")
 _END = 2**63 - 1
 
 
 def _binary(op_type: str, *, swapped: bool = False) -> Callable[[V, Any], V]:
     def apply(self: V, other: Any) -> V:
+        # As in NumPy, these give floats: any true division, and arithmetic on a mask with a number.
+        on_mask = self.dtype.kind == "b" and op_type in _SUMS and not isinstance(other, Arithmetic)
+        if on_mask or (op_type == "Div" and self.dtype.kind != "f"):
+            self = self.cast("float32")
+        if op_type == "Div" and isinstance(other, Arithmetic) and other.dtype.kind != "f":
+            other = other.cast(self.dtype)
         operands = self._alike(other)
         return self._made(op_type, operands[::-1] if swapped else operands)
 

@@ -9,7 +9,7 @@ import onnx
 
 from camloom.errors import LayerError, ModelError, one_line, suggest
 from camloom.graph.inference import SMALL_ELEMENTS, dtype_of, infer_types, make_type, shape_of
-from camloom.graph.opsets import opset_of
+from camloom.graph.opsets import import_domains, opset_of
 from camloom.graph.walk import bodies_of, in_running_order, needed_for, reads_of
 from camloom.layers import Layer
 from camloom.layers.call import Call
@@ -118,11 +118,9 @@ class Draft:
             graph.output.append(self._declared(value, name))
         graph.input.extend(self._declared(name, name) for name in self.inputs)
         original = {new: old for old, new in renamed.items()}
-        imported = {entry.domain for entry in model.opset_import}
         for node in (node for node in graph.node if node.domain or not onnx.defs.has(node.op_type)):
             graph.value_info.extend(self._declared(original.get(x, x), x) for x in node.output if x not in outputs)
-            if node.domain not in imported:
-                imported.add(model.opset_import.add(domain=node.domain, version=1).domain)
+        import_domains(model)
         return model
 
     def _declared(self, value: str, name: str) -> onnx.ValueInfoProto:

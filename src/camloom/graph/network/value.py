@@ -48,6 +48,8 @@ class Value(Arithmetic):
         ceil_mode: bool = False,
     ) -> "Value":
         kernel, window = checks.pair("kernel_size", kernel_size, 1), _window(stride or kernel_size, padding, dilation)
+        if any(pad > size // 2 for pad, size in zip(window["pads"], kernel, strict=False)):
+            raise ModelError(f"padding is {padding}; it must be at most half of kernel_size, which is {kernel_size}")
         if ceil_mode:
             # Runtimes and opsets differ on a last window that starts in the padding. So round down instead, and
             # pad the far side just enough for the windows that PyTorch has.
@@ -73,6 +75,8 @@ class Value(Arithmetic):
 
     def pad(self, *sides: tuple[int, int], value: float = 0) -> "Value":
         """(before, after) for each of the last axes, in their order."""
+        if len(sides) > self.ndim or not all(isinstance(side, list | tuple) and len(side) == 2 for side in sides):
+            raise ModelError(f"pad got {quoted(sides)}; give (before, after) for each of the last axes of {self}")
         before, after = zip(*[(0, 0)] * (self.ndim - len(sides)), *sides, strict=True)
         return self.op("Pad", [*before, *after], self._same(value))
 
@@ -123,7 +127,10 @@ class Value(Arithmetic):
 
     def transpose(self, *axes: Any) -> "Value":
         """The new order of all axes."""
-        return self.op("Transpose", perm=[axis % self.ndim for axis in _listed(axes)] or None)
+        order = [checks.integer("an axis", axis, -self.ndim, self.ndim - 1) % self.ndim for axis in _listed(axes)]
+        if order and sorted(order) != list(range(self.ndim)):
+            raise ModelError(f"transpose got {order}; it needs each of the {self.ndim} axes of {self} once")
+        return self.op("Transpose", perm=order or None)
 
     def concat(self, *others: Any, axis: int = 1) -> "Value":
         return self.op("Concat", *map(self._same, others), axis=axis)
