@@ -113,7 +113,7 @@ def test_a_plain_plan_without_a_gpu(command):
     text = command("build", needs.data("models/lprnet_batch4.onnx"), "--plan", "--batch", "1,4,8", "--device", "cpu")
     assert "wrote lprnet_batch4.plan: batch min 1, opt 4, max 8; unchecked" in text
     assert "is a TensorRT plan, which is code" in command(
-        "run", needs.data("coco"), "--model", "lprnet_batch4.plan", status=1
+        "run", needs.data("video/street.avi"), "--model", "lprnet_batch4.plan", status=1
     )
 
 

@@ -26,6 +26,7 @@ class Replayer:
         self.notices: list[str] = []
         self.code: dict[str, bytes] = {}
         self.stream = torch.cuda.Stream(device)
+        self._ran, self._lent = torch.cuda.Event(), False  # the end of the last `run`; whether `lend` came after it
         self._batched, self._sizes = plan.batched, plan.batch.buckets()
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
         self._sequels: dict[tuple[int, Sequel], tuple[torch.cuda.CUDAGraph, Any]] = {}
@@ -110,15 +111,23 @@ class Replayer:
 
     def run(self, tensors: list[torch.Tensor], batch: int) -> list[torch.Tensor]:
         """Copy in, replay and copy out on the caller's stream, in order with every other use of the buffers."""
-        caller = torch.cuda.current_stream(self.stream.device)
-        caller.wait_stream(self.stream)
+        caller = torch.cuda.current_stream(self.stream.device_index)
+        if self._lent:
+            caller.wait_stream(self.stream)
+        self._lent = False
+        self._ran.wait(caller)
         try:
             for buffer, tensor, batched in zip(self.inputs, tensors, self._batched, strict=True):
-                (buffer[:batch] if batched else buffer).copy_(tensor)
-            with torch.cuda.stream(caller):
-                return [self._trim(index, output, batch).clone() for index, output in enumerate(self.replay(batch))]
+                (buffer[:batch] if batched else buffer).copy_(tensor.detach() if tensor.requires_grad else tensor)
+            return [self._trim(index, output, batch).clone() for index, output in enumerate(self.replay(batch))]
         finally:
-            self.stream.wait_stream(caller)
+            self._ran.record(caller)
+
+    def lend(self) -> None:
+        """The buffers are about to be used on our own stream."""
+        if not self._lent:
+            self._ran.wait(self.stream)
+        self._lent = True
 
     def _trim(self, index: int, output: torch.Tensor, batch: int) -> torch.Tensor:
         """Cut off what the padding of a bucket gave, along whichever axis grows with the batch."""
@@ -136,6 +145,7 @@ class Replayer:
         return output.narrow(axes[0], 0, output.shape[axes[0]] // size * batch)
 
     def close(self) -> None:
+        self.lend()
         self.stream.synchronize()
         self._sequels.clear()
         self._graphs.clear()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ class Torch(Backend):
         self._lock = threading.Lock()
         self._replayer: Replayer | None = None
         self._layers = Layers(plan.model)
-        with _explained(f"batch {plan.batch.max}"):
+        with _explained(plan.batch.max):
             self._module: Any = lower(plan.model, device, self.precision == "fp16", self._layers)
             if self._gpu is None:
                 return
@@ -46,14 +46,12 @@ class Torch(Backend):
             self.notices += self._replayer.notices
 
     def run(self, inputs: list[Tensor], batch: int) -> list[Any]:
-        with _explained(f"batch {batch}"), torch.no_grad():
+        with _explained(batch):
             tensors = [deliver(tensor, "torch", self._gpu) for tensor in inputs]
-            if self._gpu is None:
-                return [output.clone() for output in self._module(*tensors)]
-            with self._lock:
+            with nullcontext() if self._gpu is None else self._lock:
                 if self._replayer:
                     return self._replayer.run(tensors, batch)
-                with exact_float32():
+                with torch.no_grad(), nullcontext() if self._gpu is None else exact_float32():
                     return [output.clone() for output in self._module(*tensors)]
 
     def code(self) -> dict[str, bytes]:
@@ -66,6 +64,7 @@ class Torch(Backend):
                 yield stage
             return
         with self._lock, torch.cuda.stream(replayer.stream):
+            replayer.lend()
             images = borrow("input", replayer.inputs[0])
             yield Stage(images, replayer.stream.cuda_stream, replayer.replay, replayer.replay_then)
 
@@ -80,10 +79,10 @@ class Torch(Backend):
 
 
 @contextmanager
-def _explained(when: str) -> Iterator[None]:
+def _explained(batch: int) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        raise DeviceError(f"the GPU is out of memory at {when}; use a smaller batch") from None
+        raise DeviceError(f"the GPU is out of memory at batch {batch}; use a smaller batch") from None
     except (IndexError, RuntimeError) as error:
-        raise ModelError(f"PyTorch failed at {when}: {one_line(error)}") from error
+        raise ModelError(f"PyTorch failed at batch {batch}: {one_line(error)}") from error
