@@ -8,6 +8,7 @@ from camloom.cli.options import option
 from camloom.errors import ArgumentError
 
 _MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
+_CAMERAS = "Cameras"
 
 
 # Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
@@ -42,6 +43,12 @@ def run(
     batch: Annotated[str | None, option(_SPEED, "N", "The largest batch (64 on a GPU, 2 on the CPU).")] = None,
     batch_wait_ms: Annotated[str | None, option(_SPEED, "MS", "How long a frame waits for a full batch (5).")] = None,
     decode_threads: Annotated[str | None, option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
+    max_fps: Annotated[str | None, option(_CAMERAS, "X", "Infer at most this many frames a second of each.")] = None,
+    loop: Annotated[bool | None, option(_CAMERAS, None, "Play videos at their own pace, for ever.", "--loop")] = None,
+    transport: Annotated[str | None, option(_CAMERAS, "NAME", "For RTSP: auto, tcp or udp.")] = None,
+    timeout: Annotated[str | None, option(_CAMERAS, "TIME", "To connect, and between packets (5s).")] = None,
+    serve: Annotated[str | None, option(_OUTPUT, "[HOST:]PORT", "The dashboard, metrics and camera API.")] = None,
+    token: Annotated[str | None, option(_OUTPUT, "TEXT", "For --serve; prefer $CAMLOOM_TOKEN.")] = None,
     max_frames: Annotated[str | None, option(_OUTPUT, "N", "Stop each camera after this many frames.")] = None,
     duration: Annotated[str | None, option(_OUTPUT, "TIME", "Stop after 60s, 10m, 2h, ...")] = None,
     keep_open: Annotated[bool | None, option(_OUTPUT, None, "Go on when no camera is left.", "--keep-open")] = None,

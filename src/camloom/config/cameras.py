@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from camloom.config.settings import Settings
 from camloom.errors import ArgumentError
 from camloom.video.intake import check_count, check_name
 from camloom.video.messages import Source
 from camloom.video.sources import resolve
 
 
-def named_sources(cameras: Any, base: Path | None = None) -> dict[str, Source]:
+def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | None = None) -> dict[str, Source]:
     """`cameras` is a list of sources, or maps names to sources. Names that repeat are numbered from the second on."""
     if isinstance(cameras, Mapping):
         entries = list(cameras.items())
@@ -20,6 +21,7 @@ def named_sources(cameras: Any, base: Path | None = None) -> dict[str, Source]:
     check_count(len(entries))
     found: list[tuple[str, Source]] = []
     for name, entry in entries:
+        entry = entry.get("source") if isinstance(entry, Mapping) else entry
         if isinstance(cameras, Mapping):
             check_name(name)
         if not isinstance(entry, str | int | os.PathLike | Source):  # its value is not shown: it may hold a password

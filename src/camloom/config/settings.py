@@ -46,6 +46,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     batch_wait_ms: Annotated[float, Meta(ge=0, le=1000), "a number from 0 to 1000"] = 5.0
     decode_threads: Annotated[Annotated[int, Meta(ge=1, le=64)] | None, "a whole number from 1 to 64"] = None
 
+    # For cameras that have no value of their own.
+    max_fps: Annotated[Annotated[float, Meta(ge=0.001, le=1000)] | None, "a number from 0.001 to 1000"] = None
+    loop: _Switch = False
+    transport: Annotated[Literal["auto", "tcp", "udp"], "auto, tcp or udp"] = "auto"
+    timeout: Annotated[float, Meta(ge=0.1, le=600), "seconds from 0.1 to 600, or a time such as 500ms or 2m"] = 5.0
+
+    serve: Annotated[_Text | None, "PORT or HOST:PORT"] = None
+    token: Annotated[_Text | None, "text"] = None
     max_frames: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number, 1 or more"] = None
     duration: Annotated[_Positive | None, "seconds above 0, or a time such as 90s, 10m, 2h or 7d"] = None
     keep_open: _Switch = False
@@ -90,20 +98,22 @@ def _spelled_out(key: str, value: Any) -> Any:
         return [_spelled_out("out", item) for item in (value if isinstance(value, list | tuple) else [value])]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if key in ("serve", "token") and type(value) is int:
+        return str(value)
     if hasattr(value, "tolist"):  # NumPy's numbers
         value = value.tolist()
     if key in ("mean", "std", "input_size"):
         parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
         parts = [_number(part) for part in (parts if isinstance(parts, list | tuple) else [parts])]
         return parts * (2 if key == "input_size" else 3) if len(parts) == 1 else parts
-    if not isinstance(value, str) or key in ("labels", "out", "video"):
+    if not isinstance(value, str) or key in ("labels", "out", "video", "serve", "token"):
         return value
     word = value.strip().lower()
-    if key in ("head", "device", "backend", "precision", "color", "fit"):
+    if key in ("head", "device", "backend", "precision", "color", "fit", "transport"):
         return word.replace("centre", "center") if key == "fit" else word
     if _TYPES[key] == _Switch:
         return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)
-    if key == "duration" and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
+    if key in ("duration", "timeout") and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
         return float(match[1]) * _UNIT_S[match[2]]
     return _number(word)
 

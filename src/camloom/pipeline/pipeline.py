@@ -35,7 +35,7 @@ class Pipeline:
 
     def __init__(self, model: ModelSource, head: str | None = None, *, cameras: Any = None, **settings: Any) -> None:
         self._settings = chosen = make_settings({"head": head, **settings})
-        sources = {} if cameras is None else named_sources(cameras)
+        sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
         _protect_inputs(chosen, [model, chosen.labels], sources.values())
         events = EventWriter(chosen.out, chosen.overwrite, chosen.append) if chosen.out else None
         mosaic = MosaicWriter(chosen.video, chosen.overwrite) if chosen.video else None
@@ -76,9 +76,12 @@ class Pipeline:
             raise ArgumentError(f'"{path}" names no model; add a line such as model: yolox-nano')
         return cls(**values)
 
-    def add_camera(self, name: str, source: str | int | os.PathLike[str]) -> None:
-        """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO."""
-        sources = named_sources({name: source})
+    def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
+        """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO.
+
+        `max_fps`, `loop`, `transport` and `timeout` override the pipeline's for this camera.
+        """
+        sources = named_sources({name: {"source": source, **options}}, defaults=self._settings)
         check_count(len(self._intake.cameras) + len(sources))
         _protect_inputs(self._settings, [], sources.values())
         for each, origin in sources.items():
@@ -134,7 +137,7 @@ class Pipeline:
         now = round(time.time(), 6)
         frames = [
             Frame(camera.name, number, pts_s, now, picture.format.width, picture.format.height, found, file)
-            for (camera, number, pts_s, picture, file), found in zip(decoded, objects, strict=True)
+            for (camera, number, pts_s, picture, file, _), found in zip(decoded, objects, strict=True)
         ]
         for sink in self._sinks:
             sink.write(frames, decoded)

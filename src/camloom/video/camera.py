@@ -40,3 +40,4 @@ class DecodedFrame(NamedTuple):
     pts_s: float | None
     picture: Picture
     file: str | None
+    arrived_s: float  # when the packet that made it due reached the reader, on the monotonic clock; 0 for a file

@@ -96,11 +96,11 @@ class Feed:
         else:
             if packet and not packet.hidden:
                 self._numbering.hold(packet)
-            self._give(decoded, frames)
+            self._give(decoded, frames, packet.arrived_s if packet else 0)
         if flushing:
             self._numbering.flushed()
 
-    def _give(self, decoded: list[Decoded], frames: list[DecodedFrame]) -> None:
+    def _give(self, decoded: list[Decoded], frames: list[DecodedFrame], arrived_s: float) -> None:
         camera = self.camera
         for pts_us, picture in decoded:
             if self._hidden and pts_us in self._hidden:
@@ -112,7 +112,8 @@ class Feed:
             if self._max_frames is not None and self._wanted() <= 0:
                 camera.skipped += 1
                 continue
-            frames.append(DecodedFrame(camera, number, None if pts_us is None else pts_us / 1e6, picture, self._file))
+            pts_s = None if pts_us is None else pts_us / 1e6
+            frames.append(DecodedFrame(camera, number, pts_s, picture, self._file, arrived_s))
             self._given += 1
         if self._decoder and self._decoder.concealed:
             camera.errors += self._decoder.concealed

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from camloom.timing import Timer
 from camloom.video.camera import Camera, DecodedFrame
 
 _LIVE_QUOTA = 4  # more frames of one camera in a batch would only be delay
@@ -27,6 +28,7 @@ class Inbox:
         self._crowded = False
         self._quota = 2 * batch
         self.taken = 0  # batches so far
+        self.decoding = Timer()  # the lanes' rounds
 
     def count_cameras(self, change: int) -> None:
         """Cameras that may still deliver have come or gone."""

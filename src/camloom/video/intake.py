@@ -16,7 +16,7 @@ from camloom.video.messages import Source
 log = logging.getLogger("camloom")
 MAX_CAMERAS = 1024
 MAX_NAME_LENGTH = 256
-_GPU_LANES = 3  # enough to fill an H100's seven engines
+_GPU_LANES = 6  # three fill an H100's seven engines from files, but live decoders hold no frame back
 _MAX_NOTICES = 32
 
 

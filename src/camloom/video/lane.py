@@ -148,7 +148,8 @@ class Lane:
     def _decode_round(self) -> bool:
         """One step for each camera, then one hand-over for all. False if no camera had anything to do."""
         frames: list[DecodedFrame] = []
-        quota, now = self._inbox.quota, time.monotonic()
+        quota, start = self._inbox.quota, self._inbox.decoding.start()
+        now = start[0]
         stepped = [feed for feed in self._feeds.values() if feed.step(quota(feed.camera), now)]
         if self._surfaces:
             self._nvdec.decode_round(self._surfaces)
@@ -157,6 +158,7 @@ class Lane:
         if self._surfaces:
             self._surfaces.finish()
         if frames:
+            self._inbox.decoding.stop(start, len(frames))
             self._inbox.put(frames)
         for feed in stepped:
             if feed.ending:

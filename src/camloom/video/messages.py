@@ -21,6 +21,10 @@ class Source(msgspec.Struct, frozen=True):
     kind: Literal["video", "pictures", "url", "webcam"]
     locations: tuple[bytes, ...]  # absolute paths, or the URL
     name: str  # a default for the camera; safe to show
+    loop: bool = False  # a video is played at its own pace, for ever, as a live camera
+    max_fps: float | None = None
+    transport: Literal["auto", "tcp", "udp"] = "auto"  # RTSP's
+    timeout_s: float = 5.0  # to connect, and between packets
 
     @property
     def live(self) -> bool:

@@ -1,0 +1,88 @@
+"""Timing a stage, in memory that does not grow."""
+
+import threading
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+# Upper bounds in seconds, from 10 microseconds to 84 s, each 19% above the last. One more bucket takes the rest.
+BOUNDS = tuple(1e-5 * 2 ** (step / 4) for step in range(93))
+_RECENT_CALLS = 256
+Start = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Totals since the start. `buckets` counts the calls by their time, against BOUNDS."""
+
+    calls: int
+    frames: int
+    seconds: float
+    cpu_seconds: float
+    errors: int
+    buckets: tuple[int, ...]
+
+    def quantile(self, share: float, since: "Timing | None" = None) -> float:
+        """In seconds, rounded up to a bucket's bound. 0 if there was no call."""
+        before = since.buckets if since else (0,) * len(self.buckets)
+        return quantile([now - then for now, then in zip(self.buckets, before, strict=True)], share)
+
+
+def quantile(buckets: Sequence[int], share: float) -> float:
+    left = share * sum(buckets)
+    for bound, count in zip((*BOUNDS, 2 * BOUNDS[-1]), buckets, strict=True):
+        left -= count
+        if count and left <= 0:
+            return bound
+    return 0.0
+
+
+class Timer:
+    """Any thread may use it: `start = timer.start()`, the work, `timer.stop(start, frames)`."""
+
+    def __init__(self) -> None:
+        self.errors = 0
+        self._lock = threading.Lock()
+        self._calls = self._frames = 0
+        self._seconds = self._cpu_seconds = 0.0
+        self._buckets = [0] * (len(BOUNDS) + 1)
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
+
+    @staticmethod
+    def start() -> Start:
+        return time.monotonic(), time.thread_time()
+
+    def stop(self, start: Start, frames: int) -> Start:
+        """Returns the start of whatever follows."""
+        now = self.start()
+        seconds = now[0] - start[0]
+        with self._lock:
+            self._calls += 1
+            self._frames += frames
+            self._seconds += seconds
+            self._cpu_seconds += now[1] - start[1]
+            self._buckets[bisect_left(BOUNDS, seconds)] += 1
+            self._recent.append((seconds, frames))
+        return now
+
+    def count(self, delays: Iterable[float]) -> None:
+        """One time for each of several frames, for a wait rather than for work."""
+        with self._lock:
+            for seconds in delays:
+                self._buckets[bisect_left(BOUNDS, seconds)] += 1
+                self._seconds += seconds
+                self._calls += 1
+            self._frames = self._calls
+
+    def read(self) -> Timing:
+        with self._lock:
+            return Timing(self._calls, self._frames, self._seconds, self._cpu_seconds, self.errors, (*self._buckets,))
+
+    def take_recent(self) -> list[tuple[float, int]]:
+        """The seconds and frames of the last calls since this was last asked."""
+        with self._lock:
+            recent = list(self._recent)
+            self._recent.clear()
+        return recent
