@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
-import camloom
 from camloom import Engine, Network, Pipeline, layers
 from camloom.cli import main
+from camloom.importing import import_source
 from tests import needs
 from tests.media import read_events, spot_model, write_video
 
@@ -76,7 +76,7 @@ def test_build_inspect_check_and_run(command):
 
 def test_a_users_layer_in_fresh_processes(command):
     write_video(Path("clip.mp4"))
-    net, amplify = Network("spot.onnx"), camloom.layers.registry.import_layers("mine.py").amplify
+    net, amplify = Network("spot.onnx"), import_source("mine.py", "").amplify
     net.outputs = {name: amplify(value) for name, value in net.outputs.items()}
     Engine.build(net, 2, device="cpu").save("mine.loom")
     Path("sub").mkdir()

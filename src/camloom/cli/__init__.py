@@ -10,10 +10,11 @@ from camloom.cli.check import check
 from camloom.cli.demo import demo
 from camloom.cli.models import build, dynamic, inspect
 from camloom.cli.run import run
+from camloom.cli.trials import bench, soak
 from camloom.errors import without_secrets
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
-for command in (demo, run, inspect, dynamic, build, check):
+for command in (demo, run, soak, bench, inspect, dynamic, build, check):
     app.command()(command)
 
 

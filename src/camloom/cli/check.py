@@ -56,11 +56,11 @@ def check(
 
 def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dict[str, Any]) -> Any:
     from camloom.diagnose.layer import OPTIONS, check_layer
+    from camloom.importing import import_source
     from camloom.layers import Layer
-    from camloom.layers.registry import import_layers
 
     source, name = (subject, "") if subject.endswith(".py") else subject.rsplit(":", 1)
-    found = {key: value for key, value in vars(import_layers(source)).items() if isinstance(value, Layer)}
+    found = {key: value for key, value in vars(import_source(source, "the layers")).items() if isinstance(value, Layer)}
     by_name = {layer.name: layer for layer in found.values()} | found
     layer = by_name.get(name) if name or len(found) != 1 else next(iter(found.values()))
     if layer is None:

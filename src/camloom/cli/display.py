@@ -37,7 +37,8 @@ class _Rates:
         self._history.append((now, stats))
         span = max(now - then, 1e-3)
         return {
-            name: (new.processed - (old[name].processed if name in old else 0)) / span for name, new in stats.items()
+            name: max(new.processed - (old[name].processed if name in old else 0), 0) / span
+            for name, new in stats.items()
         }
 
 

@@ -22,7 +22,9 @@ def run(
         ),
     ],
     model: Annotated[str | None, option(_MODEL, "FILE", "An ONNX or .loom file, or yolox-nano.")] = None,
-    head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
+    head: Annotated[str | None, option(_MODEL, "NAME", "Inferred if left out; or FILE.py:FUNCTION.")] = None,
+    probe: Annotated[list[str] | None, option(_MODEL, "FILE.py:FUNCTION", "Gets each batch of results.")] = None,
+    remap: Annotated[list[str] | None, option(_MODEL, "OLD=NEW", "Rename a label; OLD= drops it.")] = None,
     labels: Annotated[str | None, option(_MODEL, "FILE", "Class names, one a line.")] = None,
     score: Annotated[str | None, option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
     iou: Annotated[str | None, option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
@@ -59,10 +61,8 @@ def run(
 ) -> None:
     """Run a model on videos, pictures and cameras."""
     settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}
-    configs = [source for source in sources if source.lower().endswith((".yaml", ".yml")) and "://" not in source]
-    if configs and len(sources) > 1:
-        raise ArgumentError(f'"{configs[0]}" is given beside other sources; list them under its cameras key instead')
-    if not configs and model is None:
+    config = config_among(sources)
+    if not config and model is None:
         raise ArgumentError("--model is missing; give an ONNX file, or yolox-nano")
 
     from camloom.cli.session import Session
@@ -70,5 +70,12 @@ def run(
     with Session() as session:
         from camloom import Pipeline
 
-        pipeline = Pipeline.from_yaml(configs[0], **settings) if configs else Pipeline(cameras=sources, **settings)
+        pipeline = Pipeline.from_yaml(config, **settings) if config else Pipeline(cameras=sources, **settings)
         session.run(pipeline)
+
+
+def config_among(sources: list[str]) -> str | None:
+    configs = [source for source in sources if source.lower().endswith((".yaml", ".yml")) and "://" not in source]
+    if configs and len(sources) > 1:
+        raise ArgumentError(f'"{configs[0]}" is given beside other sources; list them under its cameras key instead')
+    return configs[0] if configs else None

@@ -62,6 +62,11 @@ class Session:
         self._undo.callback(signal.alarm, 0)
         signal.alarm(STOP_S)
 
+    def watch(self, pipeline: "Pipeline") -> None:
+        """Show a pipeline that something else runs. The first signal stops it."""
+        self._pipeline = pipeline
+        self._undo.enter_context(progress(self.console, pipeline.stats))
+
     def run(self, pipeline: "Pipeline") -> None:
         """Run the pipeline to its end, and close it."""
         self._pipeline, started = pipeline, time.monotonic()
@@ -70,6 +75,9 @@ class Session:
                 if not pipeline.stats():
                     raise ArgumentError("there are no cameras; list them under the cameras key, as NAME: SOURCE lines")
                 pipeline.run()
+        except _GaveUp:
+            advice = "; ".join(pipeline.health().faults) or "check that its output is being read"
+            raise OutputError(f"the run had not ended {STOP_S} s after the signal; {advice}") from None
         finally:
             summarise(self.console, pipeline.stats(), time.monotonic() - started)
 
@@ -77,13 +85,17 @@ class Session:
 @contextmanager
 def working(layers: Iterable[str] | None) -> Iterator[None]:
     """For a command with no pipeline: notices are shown, and the user's layers are defined."""
-    from camloom.layers.registry import import_layers
+    from camloom.importing import import_source
 
     with Session():
         for module in layers or ():
-            import_layers(module)
+            import_source(module, "the layers")
         yield
 
 
+class _GaveUp(BaseException):
+    """Not an Exception, which would count as the fault of a probe that it interrupts."""
+
+
 def _give_up(*_: Any) -> None:
-    raise OutputError(f"the run had not ended {STOP_S} s after the signal; check that its output is being read")
+    raise _GaveUp

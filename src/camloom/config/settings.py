@@ -22,7 +22,9 @@ _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    head: Annotated[_Text | None, "a head's name"] = None
+    head: Annotated[Any, "a head's name, a function, or FILE.py:FUNCTION"] = None
+    probe: Annotated[list[Any] | None, "a function or FILE.py:FUNCTION, or a list of up to 64"] = None
+    remap: Annotated[dict[str, str | None] | None, "OLD=NEW pairs, or a mapping from old labels to new"] = None
     labels: Annotated[_Text | list[str] | None, "a file's path, or a list of names"] = None
     score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
     iou: Annotated[_Fraction, "a number from 0 to 1"] = 0.45
@@ -87,13 +89,29 @@ def convert(key: str, value: Any) -> Any:
     if value is None:
         return None
     try:
+        if key in ("head", "probe"):
+            return _functions(key, value)
         return msgspec.convert(_spelled_out(key, value), kind, strict=False)
-    except (msgspec.ValidationError, OverflowError, TypeError, ValueError):
-        raise ArgumentError(f"{key} is {quoted(value)}; use {kind.__metadata__[-1]}") from None
+    except (msgspec.ValidationError, AttributeError, OverflowError, TypeError, ValueError):
+        raise ArgumentError(
+            f"{key} is {'wrong' if key == 'token' else quoted(value)}; use {kind.__metadata__[-1]}"
+        ) from None
+
+
+def _functions(key: str, value: Any) -> Any:
+    items = list(value) if key == "probe" and isinstance(value, list | tuple) else [value]
+    if len(items) > 64 or not all(callable(item) or (isinstance(item, str) and item.strip()) for item in items):
+        raise ValueError
+    return items if key == "probe" else value.strip().lower() if isinstance(value, str) and ":" not in value else value
 
 
 def _spelled_out(key: str, value: Any) -> Any:
     """The ways in which people write a value, as the one way that msgspec takes."""
+    if key == "remap" and not isinstance(value, Mapping):
+        pairs = [pair.split("=") for text in ([value] if isinstance(value, str) else value) for pair in text.split(",")]
+        return {old.strip(): new.strip() for old, new in pairs}
+    if key == "remap":
+        return {str(old): new for old, new in value.items()}
     if key == "layers":
         return [_spelled_out("out", item) for item in (value if isinstance(value, list | tuple) else [value])]
     if isinstance(value, os.PathLike):
@@ -109,7 +127,7 @@ def _spelled_out(key: str, value: Any) -> Any:
     if not isinstance(value, str) or key in ("labels", "out", "video", "serve", "token"):
         return value
     word = value.strip().lower()
-    if key in ("head", "device", "backend", "precision", "color", "fit", "transport"):
+    if key in ("device", "backend", "precision", "color", "fit", "transport"):
         return word.replace("centre", "center") if key == "fit" else word
     if _TYPES[key] == _Switch:
         return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)

@@ -2,10 +2,11 @@
 
 import ast
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
-from camloom.errors import ArgumentError
+from camloom.errors import ArgumentError, quoted, suggest
 from camloom.files import MAX_TEXT_BYTES, read_text
 
 log = logging.getLogger("camloom")
@@ -22,8 +23,24 @@ COCO = (
 class Labels(dict[int, str]):
     """A class without a name is called by its id."""
 
+    dropped: Set[int] = frozenset()
+
     def __missing__(self, class_id: int) -> str:
         return str(class_id)
+
+    def remapped(self, changes: Mapping[str, str | None], class_count: int | None) -> "Labels":
+        """Each key is a label or a class id. A class that is mapped to nothing is dropped."""
+        labels = Labels(self)
+        for old, new in changes.items():
+            ids = [class_id for class_id, name in self.items() if name == old]
+            if not ids and old.isdecimal() and len(old) < 10 and int(old) < (class_count or math.inf):
+                ids = [int(old)]
+            if not ids:
+                advice = suggest(old, self.values())[:200] if self else "the classes have no names, so give an id"
+                raise ArgumentError(f"remap names the label {quoted(old)}, which the model lacks; {advice}")
+            labels.update(dict.fromkeys(ids, new or ""))
+            labels.dropped |= set(() if new else ids)
+        return labels
 
 
 def read_labels(path: Path) -> list[str]:

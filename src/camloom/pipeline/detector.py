@@ -1,20 +1,25 @@
 """One batch, from decoded pictures to each picture's objects."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from camloom.engine import Engine
+from camloom.engine import Engine, Stage
 from camloom.heads import Head
 from camloom.heads.labels import Labels
-from camloom.ops._core.arrays import Place
+from camloom.ops._core.arrays import Place, cupy_stream
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.download import Download
 from camloom.pipeline.objects import objects_of
 from camloom.pipeline.results import Detection
+from camloom.pipeline.usercode import Failed
+from camloom.timing import Timer
 
 _BYTES_PER_SLOT = 24  # a box, a score and a class id
 
@@ -24,18 +29,27 @@ class Model:
     """An engine, and all that is needed to feed it and to read it."""
 
     engine: Engine
-    head: Head
+    head: Head | CustomHead
     recipe: Recipe
     channels_last: bool
     labels: Labels
     max_detections: int
 
+    def timers(self) -> dict[str, Timer]:
+        """One for each stage. A GPU is waited for only once, so there "inference" covers all that is queued."""
+        custom = {self.head.code.stage: self.head.code.timer} if isinstance(self.head, CustomHead) else {}
+        if self.engine.gpu is not None:
+            return {"inference": Timer(), **custom, "objects": Timer()}
+        return {"preprocess": Timer(), "inference": Timer(), **(custom or {"head": Timer()}), "objects": Timer()}
+
 
 class Detector:
     """For one thread. On a GPU, threads take turns to queue their work, and each then waits for its own."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, timers: Mapping[str, Timer]) -> None:
+        self._model, self._timers = model, timers
+        self._is_custom = isinstance(model.head, CustomHead)
+        self._lowest = model.head.limits.score if isinstance(model.head, CustomHead) else -math.inf
         self._download: Download | None = None
         batch = model.engine.batch.max
         with model.engine.staged() as stage:
@@ -48,21 +62,61 @@ class Detector:
         engine, pixel = self._model.engine, self._table
         blank = Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)
         for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
-            self.detect([blank] * size)
+            self.detect([blank] * size, timed=False)
 
-    def detect(self, pictures: Sequence[Picture]) -> list[list[Detection]]:
-        model, table = self._model, self._table.address
+    def detect(self, pictures: Sequence[Picture], timed: bool = True) -> list[list[Detection]] | None:
+        """None if the user's head raised."""
+        model, count, start = self._model, len(pictures), Timer.start()
+
+        def lap(stage: str) -> None:
+            nonlocal start
+            if timed and stage in self._timers:
+                start = self._timers[stage].stop(start, count)
+
         with model.engine.staged() as stage:
-            placements = write_pictures(pictures, model.recipe, stage.input, model.channels_last, stage.stream, table)
-            arrays = stage.run_then(len(pictures), self._decode)
+            placed = write_pictures(
+                pictures, model.recipe, stage.input, model.channels_last, stage.stream, self._table.address
+            )
+            lap("preprocess")
             if self._download:
-                self._download.mark(stage.stream)
+                arrays = self._on_gpu(stage, count, self._download)
+            else:
+                outputs = stage.run(count)
+                lap("inference")
+                arrays = self._decode(outputs, 0, count)
+                lap("head")
+                start = Timer.start()
         if self._download:
-            self._download.wait()
-        return objects_of(placements, model.labels, arrays)
+            self._download.wait()  # even after a failure, since the pictures are still being read
+            lap("inference")
+        if arrays is None:
+            return None
+        objects = objects_of(placed, model.labels, arrays, self._lowest)
+        lap("objects")
+        return objects
 
-    def _decode(self, outputs: list[Any], stream: int) -> list[Any]:
+    def _on_gpu(self, stage: Stage, count: int, download: Download) -> list[Any] | None:
+        # A user's head may do anything, so no CUDA graph records it.
+        arrays = (
+            self._decode(stage.run(count), stage.stream, count)
+            if self._is_custom
+            else stage.run_then(count, self._decode)
+        )
+        download.mark(stage.stream)
+        return arrays
+
+    def _decode(self, outputs: list[Any], stream: int, count: int = 0) -> list[Any] | None:
         """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""
-        found = self._model.head.decode(outputs, stream if self._download else None)
-        arrays = [found.counts, found.boxes, found.scores, found.class_ids]
-        return self._download.start(arrays, stream) if self._download else list(map(np.asarray, arrays))
+        head = self._model.head
+        if isinstance(head, CustomHead):
+            try:
+                with cupy_stream(self._model.engine.gpu or 0, stream) if self._download else nullcontext():
+                    arrays = head.arrays(outputs, count)
+            except Failed:
+                return None
+        else:
+            found = head.decode(outputs, stream if self._download else None)
+            arrays = [found.counts, found.boxes, found.scores, found.class_ids]
+        if self._download and not isinstance(arrays[0], np.ndarray):
+            return self._download.start(arrays, stream)
+        return list(map(np.asarray, arrays))

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import onnx
@@ -23,9 +23,11 @@ from camloom.graph.network import inline_layers
 from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named, zoo
 from camloom.heads.image_input import ImageInput, settle_input
 from camloom.heads.labels import choose_labels, read_labels
+from camloom.importing import import_source
 from camloom.layers import decode_yolo, registry
 from camloom.layers.nodes import attributes_of
 from camloom.ops.letterbox.batch import Recipe
+from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.detector import Model
 
 log = logging.getLogger("camloom")
@@ -36,18 +38,18 @@ CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
 class Reading(NamedTuple):
     """How to feed a model, and how to read it."""
 
-    head: Head
+    head: Head | CustomHead
     recipe: Recipe
 
 
 def load(source: ModelSource, settings: Settings) -> Model:
     """Everything that can be wrong is checked before an engine is built, which is the slow part."""
-    head_name = settings.head and head_named(settings.head).name
+    head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
     names = read_labels(Path(settings.labels)) if isinstance(settings.labels, str) else settings.labels
     usable = (place for name, place in candidates(settings.backend, settings.device) if not problem(name, place))
     on_gpu = next(usable, Device(None)).gpu is not None
     for module in settings.layers or ():
-        registry.import_layers(module)
+        import_source(module, "the layers")
     if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
         head_name = head_name or zoo.KNOWN[source].head
         source = zoo.fetch(source)
@@ -55,10 +57,17 @@ def load(source: ModelSource, settings: Settings) -> Model:
         graph, engine = _open(source, settings)
         graph, image = settle_input(graph, settings.input_size)
         head, recipe = reading(graph, image, head_name, settings, engine)
-        labels = choose_labels(names, _metadata(graph), head.class_count)
+        labels = choose_labels(names, _metadata(graph), head.class_count).remapped(
+            settings.remap or {}, head.class_count
+        )
         engine = engine or _build(graph, settings, on_gpu)
     log.info("running %s (%s)", engine, engine.reason)
     return Model(engine, head, recipe, image.channels_last, labels, settings.max_detections)
+
+
+def is_known_head(head: Any) -> TypeGuard[str]:
+    """Whether it names one of camloom's heads, rather than being the user's function or naming that."""
+    return isinstance(head, str) and ":" not in head
 
 
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:
@@ -78,15 +87,19 @@ def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Eng
 
 
 def reading(
-    graph: onnx.ModelProto, image: ImageInput, head_name: str | None, settings: Settings, engine: Engine | None = None
+    graph: onnx.ModelProto, image: ImageInput, head_name: Any, settings: Settings, engine: Engine | None = None
 ) -> Reading:
     """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture."""
+    limits = Limits(settings.score, settings.iou, settings.max_detections)
+    if head_name and not is_known_head(head_name):
+        custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
+        return Reading(custom, recipe_for(custom.recipe, image, settings))
     layout, classes = _appended_decoder(graph)
     sample = replace(_sample(graph, image, engine), decoded_classes=classes)
     kind = choose_head("decoded" if layout and not HEADS["decoded"].misfit(sample) else head_name, sample)
     if not head_name:
         log.info("the head is %s, judged by the model's output %s; --head overrides", kind.name, sample)
-    head = kind(sample, Limits(settings.score, settings.iou, settings.max_detections))
+    head = kind(sample, limits)
     return Reading(head, recipe_for(HEADS.get(head_name or layout or "", kind).recipe, image, settings))
 
 

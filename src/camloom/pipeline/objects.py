@@ -13,19 +13,23 @@ from camloom.pipeline.results import Detection
 _back = inline(back)
 
 
-def objects_of(placements: list[Placement], labels: Labels, arrays: list[Any]) -> list[list[Detection]]:
+def objects_of(placements: list[Placement], labels: Labels, arrays: list[Any], lowest: float) -> list[list[Detection]]:
     """`arrays` are counts, boxes, scores and class ids. Python touches each object once, inside `map`."""
     table = np.fromiter(chain.from_iterable(placements), np.int64).reshape(-1, len(Placement._fields))
-    ends, boxes, scores, class_ids = (array.tolist() for array in _visible(table, *arrays))
+    ends, boxes, scores, class_ids = (array.tolist() for array in _visible(table, lowest, *arrays))
     objects = list(map(Detection, class_ids, map(labels.__getitem__, class_ids), scores, boxes))
-    return [objects[start:end] for start, end in pairwise(ends)]
+    found = [objects[start:end] for start, end in pairwise(ends)]
+    return [[x for x in each if x.class_id not in labels.dropped] for each in found] if labels.dropped else found
 
 
 # One kernel, since each NumPy call would hand the GIL to another thread and then wait for it.
 @kernel
-def _visible(placements: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any) -> tuple[Any, Any, Any, Any]:
+def _visible(
+    placements: Any, lowest: float, counts: Any, boxes: Any, scores: Any, class_ids: Any
+) -> tuple[Any, Any, Any, Any]:
     """The objects that are not wholly in the padding, rounded, and where each picture's end."""
-    most = counts[: len(placements)].sum()
+    counts = np.minimum(np.maximum(counts[: len(placements)], 0), scores.shape[1])  # a user's head may give any
+    most = counts.sum()
     corners, rounded, ids = np.empty((most, 4)), np.empty(most), np.empty(most, np.int32)
     ends, count = np.zeros(len(placements) + 1, np.int64), 0
     for image, place in enumerate(placements):
@@ -35,7 +39,8 @@ def _visible(placements: Any, counts: Any, boxes: Any, scores: Any, class_ids: A
                 value = _back(np.float64(boxes[image, slot, side]), place[axis], place[2 + axis], place[4 + axis])
                 corners[count, side] = np.rint(value * 100) / 100
             rounded[count], ids[count] = np.rint(np.float64(scores[image, slot]) * 1e6) / 1e6, class_ids[image, slot]
-            if corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]:
+            is_visible = corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]
+            if is_visible and scores[image, slot] >= np.float32(lowest):
                 count += 1
         ends[image + 1] = count
     return ends, corners[:count], rounded[:count], ids[:count]

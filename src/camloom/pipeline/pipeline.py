@@ -5,20 +5,28 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from camloom.config import Settings, make_settings, named_sources, read_yaml
-from camloom.errors import ArgumentError, OutputError, SourceError
+from camloom.errors import ArgumentError, OutputError, SourceError, quoted
 from camloom.graph.loading import ModelSource
+from camloom.ops._core import checks
+from camloom.pipeline.custom_head import CustomHead
+from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import load
+from camloom.pipeline.pixels import Pixels, Snapshot
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks import Sink
 from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.mosaic import MosaicWriter
-from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.stats import CameraStats, Ledger
+from camloom.pipeline.usercode import Failed, UserCode
 from camloom.pipeline.workers import Batch, Workers
+from camloom.timing import Timer
 from camloom.video.inbox import Inbox
 from camloom.video.intake import Intake, check_count, default_lanes
 from camloom.video.messages import Source
@@ -33,20 +41,30 @@ class Pipeline:
     constructor returns. One thread iterates; any may add and remove cameras, read `stats` and call `stop`.
     """
 
-    def __init__(self, model: ModelSource, head: str | None = None, *, cameras: Any = None, **settings: Any) -> None:
+    def __init__(self, model: ModelSource, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
         self._settings = chosen = make_settings({"head": head, **settings})
         sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
         _protect_inputs(chosen, [model, chosen.labels], sources.values())
         events = EventWriter(chosen.out, chosen.overwrite, chosen.append) if chosen.out else None
         mosaic = MosaicWriter(chosen.video, chosen.overwrite) if chosen.video else None
-        self._sinks: list[Sink] = [sink for sink in (events, mosaic) if sink]
+        self._sinks: dict[str, tuple[Sink, Timer]] = {
+            name: (sink, Timer()) for name, sink in (("events", events), ("video", mosaic)) if sink
+        }
+        self.probes: list[UserCode] = []
+        for probe in chosen.probe or ():
+            self.probes.append(UserCode("probe", probe, [each.stage for each in self.probes]))
+        self._loop, self._ledger = Timer(), Ledger()
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
         self._stopping = self._closed = False
         with ExitStack() as resources:
+            # The web package lies above this one and needs an extra. Its port is taken before the slow part.
+            server = import_module("camloom.web").Server(chosen.serve, chosen.token) if chosen.serve else None
+            if server:
+                resources.callback(server.close)
             loaded = load(model, chosen)
             self.engine = resources.enter_context(loaded.engine)
-            for sink in self._sinks:
+            for sink, _ in self._sinks.values():
                 resources.callback(sink.close)
             gpu = self.engine.gpu
             self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
@@ -57,12 +75,28 @@ class Pipeline:
             resources.callback(self._close_accounts)
             resources.callback(self._intake.close)
             resources.callback(self._workers.close)
+            self._pixels = resources.enter_context(closing(Pixels(gpu)))
+            self.user_code = [loaded.head.code, *self.probes] if isinstance(loaded.head, CustomHead) else self.probes
+            self._monitor = resources.enter_context(closing(self._new_monitor()))
             if mosaic:
                 mosaic.attach(lambda: self._intake.cameras, gpu)
             for name, source in sources.items():
                 self._intake.add(name, source)
+            if server:
+                resources.callback(server.close)  # first of all, so that no request meets a closed pipeline
+                server.start(self)
+            self.address: str | None = server.address if server else None
             self._resources = resources.pop_all()
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
+
+    def _new_monitor(self) -> Monitor:
+        stages = {"decode": self._inbox.decoding, **self._workers.timers}
+        stages |= {probe.stage: probe.timer for probe in self.probes}
+        stages |= {name: timer for name, (_, timer) in self._sinks.items()} | {"loop": self._loop}
+        return Monitor(self.engine.gpu, stages, self.user_code, self._accounts, self._intake.readers)
+
+    def _accounts(self) -> tuple[list[CameraStats], dict[str, int]]:
+        return self._ledger.read(self._intake.cameras)
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> "Pipeline":
@@ -89,10 +123,26 @@ class Pipeline:
 
     def remove_camera(self, name: str) -> None:
         """Stop reading a camera and forget it. Its frames that are already decoded still come out."""
+        self._ledger.note(self._intake.cameras)
         self._intake.remove(name)
+        self._pixels.forget(name)
 
     def stats(self) -> dict[str, CameraStats]:
         return {camera.name: CameraStats.of(camera) for camera in self._intake.cameras}
+
+    def health(self) -> Health:
+        """Stage times, latency, totals, resources and warnings, as of now."""
+        return self._monitor.read()
+
+    def history(self, whole: bool = False) -> list[dict[str, float]]:
+        """A sample for each second of the last ten minutes, or up to 512 that span the whole run."""
+        return list(self._monitor.history.whole if whole else self._monitor.history.recent)
+
+    def snapshot(self, name: str, width: int = 480) -> Future[Snapshot]:
+        """A camera's next frame, with its picture scaled down. Callers who ask before it comes share one future."""
+        if all(camera.name != name for camera in self._intake.cameras):
+            raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
+        return self._pixels.request(name, checks.integer("width", width, 16, 4096))
 
     def __iter__(self) -> Iterator[Frame]:
         """Frames, in order for each camera, until no camera is left, the duration passes or `stop` is called.
@@ -100,8 +150,10 @@ class Pipeline:
         A file that fails does not end the others. It raises SourceError once they are through.
         """
         while self._ready or self._advance():
+            start, count = self._loop.start(), len(self._ready)
             while self._ready:
                 yield self._ready.popleft()
+            self._loop.stop(start, count)
 
     def run(self) -> None:
         """Like iterating, for when the results only go to `out` or `video`."""
@@ -114,11 +166,13 @@ class Pipeline:
 
     def _advance(self) -> bool:
         """Wait for the next batch and publish it. False at the end."""
+        self._pixels.take_back()
         if self._closed:
             return False
         if self._started_s is None:
             self._started_s = time.monotonic()
             self._workers.start()
+            self._monitor.start()
         duration = self._settings.duration
         while not self._closed:
             ending = self._stopping or (duration and time.monotonic() - self._started_s >= duration)
@@ -127,7 +181,7 @@ class Pipeline:
             if self._workers.drained and (ending or not self._settings.keep_open):
                 self._raise_failures()
                 break
-            if batch := self._workers.next(_POLL_S):
+            if (batch := self._workers.next(_POLL_S)) and batch[0]:
                 self._publish(batch)
                 return True
         return False
@@ -139,10 +193,19 @@ class Pipeline:
             Frame(camera.name, number, pts_s, now, picture.format.width, picture.format.height, found, file)
             for (camera, number, pts_s, picture, file, _), found in zip(decoded, objects, strict=True)
         ]
-        for sink in self._sinks:
+        self._pixels.lend(frames, decoded)
+        for probe in self.probes:
+            with suppress(Failed):
+                probe(frames.copy(), len(frames))
+        for sink, timer in self._sinks.values():
+            start = timer.start()
             sink.write(frames, decoded)
+            timer.stop(start, len(frames))
         for frame in decoded:
             frame.camera.processed += 1
+        done = time.monotonic()
+        self._monitor.latency.count([done - frame.arrived_s for frame in decoded if frame.arrived_s])
+        self._pixels.serve()
         self._ready += frames
 
     def _raise_failures(self) -> None:

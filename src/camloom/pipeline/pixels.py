@@ -1,24 +1,101 @@
-"""A decoded frame's pixels on the host, for those who ask."""
+"""A decoded frame's pixels, for those who ask."""
 
-from contextlib import nullcontext
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import nullcontext, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from camloom.errors import ArgumentError
+from camloom.ops._core import checks
 from camloom.ops._core.arrays import borrow
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.pictures import Picture
+from camloom.video.camera import DecodedFrame
+from camloom.video.messages import MAX_SIDE
 
 
-def to_rgb(picture: Picture, gpu: int | None, width: int, height: int) -> tuple[Any, Placement]:
+def to_rgb(picture: Picture, gpu: int | None, width: int, height: int, on_host: bool = True) -> tuple[Any, Placement]:
     """A new uint8 [height, width, 3] array with the picture fitted into it. Scaling happens on the picture's device."""
     library = np if gpu is None else import_module("cupy")
     with nullcontext() if gpu is None else library.cuda.Device(gpu):
         image, table = library.empty((1, height, width, 3), np.uint8), library.empty(ROW_BYTES, np.uint8)
-        stream = 0 if gpu is None else library.cuda.get_current_stream().ptr
+        stream = None if gpu is None else library.cuda.get_current_stream()
         (placement,) = write_pictures(
-            [picture], Recipe(pad=0), borrow("image", image), True, stream, borrow("table", table).address
+            [picture], Recipe(pad=0), borrow("image", image), True, getattr(stream, "ptr", 0), borrow("", table).address
         )
-        return (image if gpu is None else image.get())[0], placement
+        if stream:
+            stream.synchronize()  # the decoder may reuse the picture as soon as the batch is over
+        return (image.get() if stream and on_host else image)[0], placement
+
+
+class Snapshot(NamedTuple):
+    rgb: Any
+    placement: Placement
+    frame: Any  # a Frame
+
+
+class Pixels:
+    """A pipeline's current batch. A frame does not hold its picture, so keeping frames keeps no decoder's memory."""
+
+    def __init__(self, gpu: int | None) -> None:
+        self._gpu = gpu
+        self._batch: tuple[Sequence[Any], Sequence[DecodedFrame]] = (), ()
+        self._wanted: dict[str, tuple[int, Future[Snapshot]]] = {}
+        self._lock = threading.Lock()
+
+    def lend(self, frames: Sequence[Any], decoded: Sequence[DecodedFrame]) -> None:
+        self._batch = frames, decoded
+        _LENDERS.add(self)
+
+    def take_back(self) -> None:
+        self._batch = (), ()
+
+    def request(self, camera: str, width: int) -> Future[Snapshot]:
+        with self._lock:
+            if camera not in self._wanted or self._wanted[camera][1].cancelled():
+                self._wanted[camera] = width, Future()
+            return self._wanted[camera][1]
+
+    def serve(self) -> None:
+        """Answer the requests that the current batch can."""
+        for frame, decoded in zip(*self._batch, strict=True) if self._wanted else ():
+            with self._lock:
+                width, future = self._wanted.pop(decoded.camera.name, (0, None))
+            if future and not future.cancelled():
+                with suppress(InvalidStateError):
+                    future.set_result(Snapshot(*to_rgb(decoded.picture, self._gpu, *_fitted(decoded, width)), frame))
+
+    def forget(self, camera: str) -> None:
+        with self._lock:
+            if wanted := self._wanted.pop(camera, None):
+                wanted[1].cancel()
+
+    def close(self) -> None:
+        self.take_back()
+        _LENDERS.discard(self)
+        for camera in list(self._wanted):
+            self.forget(camera)
+
+
+_LENDERS: set[Pixels] = set()
+
+
+def pixels_of(frame: Any, width: int | None, on_host: bool) -> Any:
+    width = None if width is None else checks.integer("width", width, 1, MAX_SIDE)
+    for lender in list(_LENDERS):
+        for each, decoded in zip(*lender._batch, strict=True):
+            if each is frame:
+                return to_rgb(decoded.picture, lender._gpu, *_fitted(decoded, width), on_host)[0]
+    raise ArgumentError("the frame's pixels are gone; ask for them in the probe, or the turn of the loop, that gets it")
+
+
+def _fitted(decoded: DecodedFrame, width: int | None) -> tuple[int, int]:
+    """Never larger than the frame."""
+    full = decoded.picture.format
+    width = min(width or full.width, full.width)
+    return width, max(round(full.height * width / full.width), 1)

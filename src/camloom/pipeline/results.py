@@ -1,6 +1,10 @@
 """What a pipeline gives. An event is a `Frame` as JSON."""
 
+from typing import Any
+
 import msgspec
+
+from camloom.pipeline.pixels import pixels_of
 
 
 class Detection(msgspec.Struct, gc=False, omit_defaults=True):
@@ -19,3 +23,10 @@ class Frame(msgspec.Struct, omit_defaults=True):
     height: int
     objects: list[Detection]  # best score first
     file: str | None = None  # a picture's name
+
+    def pixels(self, width: int | None = None, *, on_host: bool = True) -> Any:
+        """The picture as a new uint8 RGB [height, width, 3] array, scaled down if `width` is given.
+
+        Only while its batch is in a probe or in your loop. With `on_host=False`, a GPU's stays there, in CuPy.
+        """
+        return pixels_of(self, width, on_host)

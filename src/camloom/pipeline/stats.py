@@ -1,8 +1,14 @@
-"""A camera's state and frame account at one moment."""
+"""A camera's state and frame account at one moment, and the sum of all accounts."""
 
+import threading
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from camloom.video.camera import Camera, State
+
+TOTALS = ("received", "processed", "skipped", "dropped", "errors", "reconnects")
 
 
 @dataclass(frozen=True)
@@ -21,12 +27,44 @@ class CameraStats:
     in_flight: int
     errors: int
     reconnects: int
+    waiting: int = 0  # of those in flight, the frames that are decoded and wait for the model
 
     @classmethod
     def of(cls, camera: Camera) -> "CameraStats":
         # `received` is read last, so that a frame that moves on meanwhile cannot make `in_flight` negative.
-        outcomes = camera.processed, camera.skipped, camera.dropped + camera.superseded
+        outcomes = camera.processed, camera.skipped + camera.unread, camera.dropped + camera.superseded
         received = camera.received
         account = received, *outcomes, received - sum(outcomes)
         identity = camera.state, camera.problem, camera.live, camera.video, camera.total
-        return cls(*identity, *account, camera.errors, camera.reconnects)
+        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting))
+
+
+class Ledger:
+    """The sum of all cameras' accounts. A removed camera is let go once its last frame is settled."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cameras: set[Camera] = set()
+        self._settled: Counter[str] = Counter()
+
+    def note(self, cameras: Iterable[Camera]) -> None:
+        """Before one of them is removed, in case it came after the last reading."""
+        with self._lock:
+            self._cameras.update(cameras)
+
+    def read(self, present: Iterable[Camera]) -> tuple[list[CameraStats], dict[str, int]]:
+        """The present cameras' stats, and the totals."""
+        with self._lock:
+            stats = {camera: CameraStats.of(camera) for camera in present}
+            self._cameras.update(stats)
+            leaving = []
+            for camera in self._cameras - stats.keys():
+                ended, account = camera.state in ("finished", "failed"), CameraStats.of(camera)
+                if ended and not account.in_flight:
+                    self._cameras.remove(camera)
+                    self._settled.update({name: getattr(account, name) for name in TOTALS})
+                else:
+                    leaving.append(account)
+            accounts = [*stats.values(), *leaving]
+            totals = {name: self._settled[name] + sum(map(attrgetter(name), accounts)) for name in TOTALS}
+        return list(stats.values()), totals

@@ -4,6 +4,7 @@ import threading
 import time
 
 from camloom.devices import cpu_count
+from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.detector import Detector, Model
 from camloom.pipeline.results import Detection
 from camloom.video.camera import DecodedFrame
@@ -24,7 +25,9 @@ class Workers:
         count = _GPU_WORKERS
         if self._gpu is None:  # PyTorch spreads one run over all cores by itself
             count = min(cpu_count(), _MAX_CPU_WORKERS) if model.engine.backend == "onnxruntime" else 1
-        detectors = [Detector(model) for _ in range(count)]
+        self.timers = model.timers()
+        self._is_hung = model.head.code.hang if isinstance(model.head, CustomHead) else lambda: None
+        detectors = [Detector(model, self.timers) for _ in range(count)]
         for detector in detectors[:1] if self._gpu is None else detectors:
             detector.warm_up()
         self._room = threading.Semaphore(count + 1)
@@ -93,7 +96,9 @@ class Workers:
         number, frames = taken
         objects = detector.detect([frame.picture for frame in frames])
         with self._finished:
-            self._batches[number] = time.monotonic(), (frames, objects)
+            for frame in frames if objects is None else ():
+                frame.camera.unread += 1
+            self._batches[number] = time.monotonic(), ([], []) if objects is None else (frames, objects)
             self._finished.notify()
         return True
 
@@ -101,8 +106,8 @@ class Workers:
         self._inbox.close()
         self._room.release(len(self._threads) or 1)
         for thread in self._threads:
-            if thread.ident:
-                thread.join()
+            while thread.is_alive() and not self._is_hung():
+                thread.join(0.1)
         self._threads.clear()
         self._batches.clear()
 

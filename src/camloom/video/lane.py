@@ -59,6 +59,10 @@ class Lane:
         self._requests.append(partial(self._end, camera, None))
         self._wake()
 
+    @property
+    def reader(self) -> int:
+        return self._link.pid
+
     def stop(self) -> None:
         self._closing = True
         self._wake()

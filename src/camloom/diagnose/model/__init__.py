@@ -122,6 +122,8 @@ def _reading(
             raise
         report.notes.append(f"detections are not compared: {str(error).partition('; the heads')[0]}")
         return None, (image, recipe_for(Recipe("rgb", "stretch", scale=1 / 255), image, settings))
+    if not isinstance(head, Head):
+        raise ArgumentError("head is a function; check compares detections only through camloom's own heads")
     return head, (image, recipe)
 
 

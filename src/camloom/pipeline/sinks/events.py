@@ -27,7 +27,7 @@ class EventWriter:
             f'events cannot be written to "{target}"' if self._path else "events cannot be written to stdout"
         )
         self._overwrite, self._append = overwrite, append
-        self._encoder = msgspec.json.Encoder()
+        self._encoder = msgspec.json.Encoder(enc_hook=_plain)
         self._descriptor: int | None = None
         if self._path:
             check_writable(self._path, self._subject)
@@ -81,6 +81,11 @@ class EventWriter:
                 os.close(descriptor)
             except OSError as error:  # network file systems report a full disk only now
                 raise OutputError(f"{self._subject}: {one_line(error)}") from None
+
+
+def _plain(value: object) -> object:
+    """Whatever a probe has put into a result: NumPy's numbers and arrays as JSON's, and anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _write_lines(descriptor: int, lines: bytes) -> None:

@@ -17,6 +17,7 @@ from camloom.files import check_writable, partial_name
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
+from camloom.pipeline.stats import CameraStats
 from camloom.video.camera import Camera, DecodedFrame
 
 log = logging.getLogger("camloom")
@@ -66,7 +67,8 @@ class MosaicWriter:
         self._columns = math.ceil(math.sqrt(len(self._tiles)))
         rows = math.ceil(len(self._tiles) / self._columns)
         zoom = min(1, _MAX_WIDTH / (self._columns * first.width), _MAX_HEIGHT / (rows * first.height))
-        self._size = tuple(max(int(side * zoom) // 2 * 2, 16) for side in (first.width, first.height))
+        width, height = (max(int(side * zoom) // 2 * 2, 16) for side in (first.width, first.height))
+        self._size = width, height
         self._canvas = Image.new("RGB", (self._size[0] * self._columns, self._size[1] * rows))
         self._container = av.open(f"file:{self._partial}", "w")
         rate = Fraction(min(max(camera.fps or 2, 1), 240)).limit_denominator(1001)
@@ -115,7 +117,4 @@ class MosaicWriter:
 
 def _may_deliver(camera: Camera) -> bool:
     # The batch in hand is not counted as processed yet.
-    return (
-        camera.state in ("connecting", "running")
-        or camera.received > camera.processed + camera.skipped + camera.dropped
-    )
+    return camera.state in ("connecting", "running") or CameraStats.of(camera).in_flight > 0

@@ -1,0 +1,69 @@
+"""`camloom soak` and `camloom bench`. Both take `run`'s arguments."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from camloom.cli.options import option
+from camloom.cli.run import config_among, run
+from camloom.files import check_writable
+
+_PANEL = "Simulated cameras"
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SOURCE...]", help="A video for the cameras to show, or one pipeline.yaml.", show_default=False
+    ),
+]
+Fps = Annotated[float | None, option(_PANEL, "X", "Their frames a second (the video's).")]
+
+
+def _with_runs_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's flags from its signature. `run`'s arrive in its `**settings`."""
+    own, shared = (list(inspect.signature(each).parameters.values()) for each in (command, run))
+    command.__signature__ = inspect.Signature(own[:-1] + shared[1:])  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in own[:-1] + shared[1:]}
+    return command
+
+
+def _trial(sources: list[str] | None, settings: dict[str, Any], fps: float | None) -> Any:
+    from camloom.diagnose.trial import Trial
+
+    config = config_among(sources or [])
+    return Trial(config, settings | {"cameras": None if config else sources}, fps)
+
+
+@_with_runs_flags
+def soak(
+    sources: Sources = None,
+    cameras: Annotated[int | None, option(_PANEL, "N", "How many (as many as there are sources, or 8).")] = None,
+    fps: Fps = None,
+    faults: Annotated[bool, option(_PANEL, None, "Inject faults (on).", "--faults/--no-faults")] = True,
+    report: Annotated[Path, option(_PANEL, "FILE", "The report, which is replaced (soak.html).")] = Path("soak.html"),
+    **settings: Any,
+) -> None:
+    """Run a pipeline on simulated cameras that fail, for 10 minutes, and judge its trends. A fault gives status 1."""
+    check_writable(report, f'the report cannot be saved as "{report}"')
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise typer.BadParameter(f'--report is "{report}"; its name must end in .html')
+    from camloom.cli.session import Session
+    from camloom.diagnose import soak as soaking
+
+    with Session() as session:
+        result = soaking.soak(_trial(sources, settings, fps), cameras, faults, report, session.watch)
+    print(f"{result}\nreport: {report}")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@_with_runs_flags
+def bench(sources: Sources = None, fps: Fps = None, **settings: Any) -> None:
+    """Find how many cameras this machine holds with a model and a video, and which stage limits it."""
+    from camloom.cli.session import Session
+    from camloom.diagnose import bench as benching
+
+    with Session():
+        result = benching.bench(_trial(sources, settings, fps))
+    print(result)

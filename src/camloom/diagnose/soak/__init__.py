@@ -1,0 +1,136 @@
+"""A soak test: the user's pipeline on simulated cameras that fail, judged by its trends."""
+
+import itertools
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from camloom.diagnose.report import Finding, Report
+from camloom.diagnose.simulation import Simulation
+from camloom.diagnose.soak import verdict
+from camloom.diagnose.soak.audit import Audit
+from camloom.diagnose.soak.holdings import Holdings
+from camloom.diagnose.soak.page import page
+from camloom.diagnose.trial import Consumer, Trial
+from camloom.errors import ArgumentError
+from camloom.files import saving
+from camloom.ops._core import checks
+from camloom.pipeline import Pipeline
+from camloom.pipeline.health import Health
+from camloom.pipeline.health.drift import title
+from camloom.pipeline.health.history import RECENT
+from camloom.video.intake import MAX_CAMERAS
+
+log = logging.getLogger("camloom")
+SHORTEST_S, DEFAULT_S, DEFAULT_CAMERAS = 10, 600, 8
+_CHECKPOINTS = 4
+_RECONNECT_S = 5
+Watcher = Callable[[Pipeline], object]
+
+
+def soak(trial: Trial, cameras: int | None, faults: bool, path: Path | None, started: Watcher = id) -> Report:
+    """`started` is given the pipeline when it begins to run. Stopping that ends the soak early, with a verdict."""
+    duration_s = trial.duration_s(DEFAULT_S)
+    if duration_s < SHORTEST_S:
+        raise ArgumentError(f"the duration is {duration_s:g} s; a soak needs at least {SHORTEST_S} to see a trend")
+    default = len(trial.sources) if len(trial.sources) > 1 else DEFAULT_CAMERAS
+    count = checks.integer("cameras", default if cameras is None else cameras, 1, MAX_CAMERAS)
+    # About one fault for each camera in two minutes, but every kind even in the shortest soak.
+    every_s = min(max(120 / count, 1), duration_s / 10) if faults else 0
+    stall_s = 1.2 * trial.settings.timeout
+    with ExitStack() as stack:
+        stack.enter_context(_without_camera_notices())
+        pipeline = stack.enter_context(trial.open())
+        simulation = stack.enter_context(closing(Simulation(trial.footage, every_s, stall_s)))
+        holdings = [stack.enter_context(closing(Holdings(code))) for code in pipeline.user_code]
+        report = Report(f"a soak of {count} cameras of {trial.footage}, with {pipeline.engine}")
+        run = _Run(pipeline, simulation.url, count, holdings)
+        started(pipeline)
+        run.go(duration_s, 4 * every_s, trial.footage.keyframe_interval_s)
+        health = pipeline.health()
+    samples = pipeline.history(whole=health.uptime_s >= RECENT)
+    judged = [sample for sample in samples if run.warm_s < sample["uptime_s"] <= run.end_s]
+    _judge_user_code(report, health, run.hung)
+    if len(judged) < 5:
+        report.findings.append(Finding("short", "the soak", "it ended too early for a trend to be seen"))
+    else:
+        verdict.judge_resources(report, judged, holdings)
+        verdict.judge_speed(report, judged)
+        # Two faults in a row may hit one camera.
+        back_s = 2 * (stall_s + _RECONNECT_S + trial.footage.keyframe_interval_s) + 1 / (trial.settings.max_fps or 1)
+        if not run.hung:
+            run.audit.judge(report, pipeline.health().totals, simulation.done.get("frames", 0), judged, back_s)
+    _describe(report, run, health, simulation.done)
+    if path:
+        with saving(path, "the report") as partial:
+            partial.write_text(page(report, samples, run.warm_s), encoding="utf-8")
+    return report
+
+
+class _Run:
+    def __init__(self, pipeline: Pipeline, url: str, count: int, holdings: list[Holdings]) -> None:
+        self._pipeline, self._url, self._holdings = pipeline, url, holdings
+        self._names = (f"camera{number}" for number in itertools.count(1))
+        self.audit, self.replaced, self.hung = Audit(), 0, False
+        self.warm_s = self.end_s = 0.0
+        self.at_warm: Health | None = None
+        for name in itertools.islice(self._names, count):
+            pipeline.add_camera(name, url)
+
+    def go(self, duration_s: float, churn_every_s: float, keyframe_interval_s: float) -> None:
+        """The warm-up comes on top of the duration. Memory pools fill in it, and every camera meets a keyframe."""
+        self.warm_s = min(max(duration_s / 10, 3), 300) + min(keyframe_interval_s, 30)
+        consumer, start, chance = Consumer(self._pipeline, self.audit.take), time.monotonic(), random.Random(0)
+        checkpoints = [self.warm_s + duration_s * index / (_CHECKPOINTS - 1) for index in range(_CHECKPOINTS)]
+        while checkpoints and consumer.wait(min(1, max(start + checkpoints[0] - time.monotonic(), 0))):
+            self.end_s, stats = time.monotonic() - start, self._pipeline.stats()
+            self.audit.watch(stats)
+            if churn_every_s and self.end_s > churn_every_s * (self.replaced + 1) and stats:
+                self._pipeline.remove_camera(chance.choice(list(stats)))
+                self._pipeline.add_camera(next(self._names), self._url)
+                self.replaced += 1
+            if self.end_s >= checkpoints[0]:
+                del checkpoints[0]
+                self.at_warm = self.at_warm or self._pipeline.health()
+                for each in self._holdings:
+                    each.checkpoint()
+        self.hung = not consumer.finish()
+
+
+def _judge_user_code(report: Report, health: Health, hung: bool) -> None:
+    for text in health.faults or ["it did not end when it was stopped"] * hung:
+        report.findings.append(Finding("hang", "the pipeline", text))
+    for stage, timing in health.stages.items():
+        if timing.errors:
+            report.findings.append(
+                Finding("error", title(stage), f"it raised {timing.errors:,} times, as the log says")
+            )
+
+
+def _describe(report: Report, run: _Run, health: Health, done: dict[str, int]) -> None:
+    injected = [f"{count:,} {name}" for name, count in done.items() if name != "frames"]
+    faults = ", ".join([*injected, f"{run.replaced:,} cameras replaced"]) if injected else "no faults"
+    report.notes.append(f"{health.totals['processed']:,} frames in {run.end_s:,.0f} s, with {faults}")
+    if run.at_warm and health.latency.calls > run.at_warm.latency.calls:
+        p50, p99 = (1000 * health.latency.quantile(share, run.at_warm.latency) for share in (0.5, 0.99))
+        dropped = health.totals["dropped"] - run.at_warm.totals["dropped"]
+        report.notes.append(
+            f"after the warm-up: {dropped:,} dropped; packet to event within {p50:.3g} ms at p50, {p99:.3g} at p99"
+        )
+
+
+@contextmanager
+def _without_camera_notices() -> Iterator[None]:
+    """Faults that were injected on purpose are no news."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith(('camera "%s" is down', 'camera "%s" is back'))
+
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)

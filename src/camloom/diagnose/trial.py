@@ -1,0 +1,76 @@
+"""The user's pipeline without its cameras, as `soak` and `bench` run it."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from camloom import demo
+from camloom.config import Settings, make_settings, named_sources, read_yaml
+from camloom.diagnose.simulation import Footage, footage_of
+from camloom.ops._core import checks
+from camloom.pipeline import Frame, Pipeline
+
+log = logging.getLogger("camloom")
+# A config file describes a deployment, whose files and port a trial must leave alone.
+_DEPLOYED = ("out", "video", "overwrite", "append", "serve")
+_END_S = 15.0
+
+
+class Trial:
+    """`given` holds the pipeline's arguments, over those of the `config` file. Its video files are the footage."""
+
+    def __init__(self, config: str | os.PathLike[str] | None, given: Mapping[str, Any], fps: float | None) -> None:
+        stored = read_yaml(Path(config)) if config else {}
+        values = {key: value for key, value in stored.items() if key not in _DEPLOYED and value is not None}
+        values |= {key: value for key, value in given.items() if value is not None}
+        self.model = values.pop("model", demo.MODEL)
+        self.sources = named_sources(values.pop("cameras", []))
+        self.settings: Settings = make_settings(values)
+        self._values = {"out": os.devnull} | values | {"duration": None, "max_frames": None, "loop": None}
+        self.footage: Footage = footage_of(self.sources.values(), fps and checks.number("fps", fps, 0.1, 1000))
+        if self.sources and not any(source.kind == "video" for source in self.sources.values()):
+            log.info("there is no video file among the sources, so the simulated cameras show the demo's street")
+
+    def duration_s(self, default: float) -> float:
+        by_frames = self.settings.max_frames and self.settings.max_frames / self.footage.fps
+        return min(filter(None, (self.settings.duration, by_frames)), default=default)
+
+    def open(self) -> Pipeline:
+        return Pipeline(self.model, **self._values | {"keep_open": True})
+
+
+class Consumer:
+    """Iterates in a thread of its own, so that a probe that hangs cannot hang the trial."""
+
+    def __init__(self, pipeline: Pipeline, take: Callable[[Frame], None] | None = None) -> None:
+        self._pipeline, self._take = pipeline, take
+        self._error: BaseException | None = None
+        self._ended = threading.Event()
+        threading.Thread(target=self._run, name="camloom-trial", daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            if self._take is None:
+                self._pipeline.run()
+            else:
+                for frame in self._pipeline:
+                    self._take(frame)
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._ended.set()
+
+    def wait(self, seconds: float) -> bool:
+        """False if the pipeline has been stopped. Raises what it raised."""
+        ended = self._ended.wait(seconds)
+        if self._error:
+            raise self._error
+        return not ended
+
+    def finish(self) -> bool:
+        """False if it hangs."""
+        self._pipeline.stop()
+        return not self.wait(_END_S)

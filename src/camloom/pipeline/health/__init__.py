@@ -1,0 +1,121 @@
+"""How a pipeline is doing: stage times, resources, their histories, and warnings of drift and hangs."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from camloom.pipeline.health.drift import Drift, drifts
+from camloom.pipeline.health.history import History, Sample
+from camloom.pipeline.health.resources import Resources
+from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.usercode import UserCode
+from camloom.timing import Timer, Timing
+
+log = logging.getLogger("camloom")
+INTERVAL_S = 1.0
+# In samples that saw frames: those that are passed over, and those that make the baseline and the present.
+WARM_UP, WINDOW = 30, 120
+_STALL_S = 30.0
+
+
+@dataclass(frozen=True)
+class Health:
+    """One moment. `stages` are in the order in which a frame meets them."""
+
+    uptime_s: float
+    stages: dict[str, Timing]
+    latency: Timing  # of live frames, from a packet's arrival to its event
+    totals: dict[str, int]  # the frame accounts of all cameras, removed ones too
+    resources: dict[str, float]  # at the last sample
+    warnings: list[str]  # drift
+    faults: list[str]  # hangs and stalls, which stop the frames
+
+
+class Monitor:
+    """Samples once a second in a thread of its own, so that it still speaks when the pipeline hangs."""
+
+    def __init__(
+        self,
+        gpu: int | None,
+        stages: Mapping[str, Timer],
+        user_code: Sequence[UserCode],
+        cameras: Callable[[], tuple[list[CameraStats], dict[str, int]]],
+        readers: Callable[[], list[int]],
+    ) -> None:
+        self.latency, self.history = Timer(), History()
+        self._stages, self._user_code, self._cameras, self._readers = stages, user_code, cameras, readers
+        self._resources = Resources(gpu)
+        self._started_s = self._moved_s = time.monotonic()
+        self._active = 0
+        self._baseline: list[Sample] = []
+        self._drifts: list[Drift] = []
+        self._warned: dict[str, float] = {}
+        self._used: dict[str, float] = {}
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="camloom-health", daemon=True)
+
+    def start(self) -> None:
+        self._started_s = self._moved_s = time.monotonic()
+        self._thread.start()
+
+    def read(self) -> Health:
+        faults = [text for code in self._user_code if (text := code.hang())]
+        if not faults and (stalled := time.monotonic() - self._moved_s) > _STALL_S and self._thread.is_alive():
+            faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
+        stages = {name: timer.read() for name, timer in self._stages.items()}
+        uptime_s, totals = time.monotonic() - self._started_s, self._cameras()[1]
+        return Health(uptime_s, stages, self.latency.read(), totals, self._used, list(map(str, self._drifts)), faults)
+
+    def _run(self) -> None:
+        before = self.read()
+        while not self._done.wait(INTERVAL_S):
+            self._used = self._resources.read(self._readers()) | {"gc_seconds": self._resources.gc_seconds}
+            for code in self._user_code:
+                code.report_hang()
+            now = self.read()
+            self.history.add(sample := self._sample(before, now))
+            self._judge(sample)
+            before = now
+
+    def _sample(self, before: Health, now: Health) -> Sample:
+        span, cameras = now.uptime_s - before.uptime_s, self._cameras()[0]
+        sample = {"time": time.time(), "uptime_s": now.uptime_s, **now.resources}
+        for total, name in (("cpu_seconds", "cores"), ("gc_seconds", "gc_share")):
+            spent = sample.pop(total) - before.resources.get(total, now.resources[total])
+            sample[name] = max(spent, 0) / span  # a reader that is replaced starts from nothing
+        sample |= {f"{name}_per_s": (now.totals[name] - before.totals[name]) / span for name in now.totals}
+        sample |= {"cameras": len(cameras), "running": sum(camera.state == "running" for camera in cameras)}
+        sample["in_flight"] = sum(camera.in_flight for camera in cameras)
+        if now.latency.calls > before.latency.calls:
+            sample |= {f"latency.p{x}_s": now.latency.quantile(x / 100, before.latency) for x in (50, 99)}
+        for name, timer in self._stages.items():
+            old, new = before.stages[name], now.stages[name]
+            if calls := [(seconds, frames) for seconds, frames in timer.take_recent() if frames]:
+                sample[f"{name}.call_s"] = sorted(seconds for seconds, _ in calls)[len(calls) // 4]
+                sample[f"{name}.frame_s"] = sorted(seconds / frames for seconds, frames in calls)[len(calls) // 4]
+                sample[f"{name}.p99_s"] = new.quantile(0.99, old)
+                sample[f"{name}.busy"] = (new.seconds - old.seconds) / span
+        if sample["processed_per_s"] or not any(camera.waiting for camera in cameras):
+            self._moved_s = time.monotonic()
+        return sample
+
+    def _judge(self, sample: Sample) -> None:
+        if not sample["processed_per_s"]:
+            return
+        self._active += 1
+        if WARM_UP < self._active <= WARM_UP + WINDOW:
+            self._baseline.append(sample)
+        elif self._active >= WARM_UP + 2 * WINDOW and self._active % max(WINDOW // 12, 1) == 0:
+            self._drifts = drifts(self._baseline, list(self.history.recent)[-WINDOW:])
+            for drift in self._drifts:
+                if drift.ratio >= 2 * self._warned.get(drift.stage, 0):  # so, a bounded number of times
+                    self._warned[drift.stage] = drift.ratio
+                    log.warning("%s", drift)
+
+    def close(self) -> None:
+        self._done.set()
+        if self._thread.ident:
+            self._thread.join()
+        self._resources.close()

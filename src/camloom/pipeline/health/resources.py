@@ -1,0 +1,71 @@
+"""What the process and its readers use: memory, threads, descriptors, the CPU and the garbage collector."""
+
+import gc
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+class Resources:
+    def __init__(self, gpu: int | None) -> None:
+        self._gpu = gpu
+        self._collecting_since = self.gc_seconds = self._gc_longest = 0.0
+        self._scheduled = _scheduled()
+        gc.callbacks.append(self._on_collection)
+
+    def _on_collection(self, phase: str, _: Any) -> None:
+        if phase == "start":
+            self._collecting_since = time.monotonic()
+        elif self._collecting_since:
+            pause = time.monotonic() - self._collecting_since
+            self.gc_seconds, self._gc_longest = self.gc_seconds + pause, max(self._gc_longest, pause)
+
+    def read(self, readers: list[int]) -> dict[str, float]:
+        """`gc_pause_max` and `contention` cover the time since the last call."""
+        values = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0, "cpu_seconds": 0.0}
+        for pid in (os.getpid(), *readers):
+            with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+                used = process.memory_info().rss, process.num_threads(), process.num_fds(), sum(process.cpu_times()[:2])
+                values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}
+        values["gc_pause_max"], self._gc_longest = self._gc_longest, 0.0
+        (ran, waited), self._scheduled = self._scheduled, _scheduled()
+        ran, waited = self._scheduled[0] - ran, self._scheduled[1] - waited
+        values["contention"] = 1 + waited / ran if ran > 0 and waited > 0 else 1.0
+        values["pace"] = _pace()
+        if self._gpu is not None:
+            import cupy
+
+            with suppress(RuntimeError), cupy.cuda.Device(self._gpu) as device:
+                free, total = device.mem_info
+                values["gpu_bytes"] = total - free
+        return values
+
+    def close(self) -> None:
+        with suppress(ValueError):
+            gc.callbacks.remove(self._on_collection)
+
+
+def _scheduled() -> tuple[int, int]:
+    """Nanoseconds for which the pipeline's threads have run, and have waited for a core."""
+    ran = waited = 0
+    for thread in threading.enumerate():
+        if thread.name in ("camloom-infer", "camloom-decode"):
+            with suppress(OSError, ValueError):
+                first, second, _ = map(int, Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes().split())
+                ran, waited = ran + first, waited + second
+    return ran, waited
+
+
+def _pace() -> float:
+    """Seconds for a fixed piece of Python. It tells a slower machine from slower code."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        sum(number * number for number in range(1000))
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -1,0 +1,101 @@
+"""The user's own functions in a pipeline: each is timed by name, and can neither end the run nor flood the log."""
+
+import inspect
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from camloom.errors import ArgumentError, one_line, quoted, without_secrets
+from camloom.importing import import_named
+from camloom.timing import Timer
+
+log = logging.getLogger("camloom")
+HANG_S = 10.0
+_LOG_EVERY_S = 60.0
+_STACK_FRAMES = 12
+
+
+class Failed(Exception):
+    """The function raised, which has been counted and reported."""
+
+
+class UserCode:
+    """A probe or a head. Calls take turns, so the function need not be thread-safe."""
+
+    def __init__(self, kind: str, given: Any, taken: Iterable[str] = ()) -> None:
+        function = import_named(given, f"the {kind}") if isinstance(given, str) else given
+        _check(kind, function)
+        self.function: Callable[[Any], Any] = function
+        inner = getattr(function, "func", function)  # of a partial
+        name = str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")[:64]
+        names = [name, *(f"{name}-{number}" for number in range(2, 100))]
+        self.name = next(each for each in names if f"{kind}:{each}" not in set(taken))
+        self.stage, self._title = f"{kind}:{self.name}", f'{kind} "{self.name}"'
+        self.timer = Timer()
+        self._turn = threading.Lock()
+        self._running: tuple[int, float] | None = None  # a thread, and since when
+        self._reported: tuple[int, float] | None = None
+        self._logged_s = -_LOG_EVERY_S
+        self._hang_logged_s = -_LOG_EVERY_S
+
+    def __call__(self, argument: Any, frames: int, then: Callable[[Any], Any] | None = None) -> Any:
+        """Raises Failed. What `then` raises at the result counts as the function's own fault."""
+        with self._turn:
+            start = self.timer.start()
+            self._running = threading.get_ident(), start[0]
+            try:
+                result = self.function(argument)
+                return then(result) if then else None
+            except Exception as error:
+                self._report(error)
+                raise Failed from None
+            finally:
+                self._running = None
+                self.timer.stop(start, frames)
+
+    def _report(self, error: Exception) -> None:
+        self.timer.errors += 1
+        if (now := time.monotonic()) - self._logged_s < _LOG_EVERY_S and self.timer.errors > 1:
+            return
+        self._logged_s, place = now, traceback.extract_tb(error.__traceback__)[1:]
+        theirs = [frame for frame in place if f"{__package__.partition('.')[0]}/" not in frame.filename] or place[:0]
+        where = f' at "{theirs[0].filename}", line {theirs[0].lineno}' if theirs else ""
+        text = f"{self._title} raised {type(error).__name__}{where}: {one_line(error)}"
+        log.warning("%s; the run goes on (errors so far: %d)", without_secrets(text), self.timer.errors)
+
+    def hang(self) -> str | None:
+        running = self._running
+        if running and (seconds := time.monotonic() - running[1]) > HANG_S:
+            return f"{self._title} has not returned for {seconds:.0f} s"
+        return None
+
+    def report_hang(self) -> None:
+        """Log the stack of a call that hangs, once for that call."""
+        running, text = self._running, self.hang()
+        if not (running and text) or running == self._reported or time.monotonic() - self._hang_logged_s < _LOG_EVERY_S:
+            return
+        self._reported, self._hang_logged_s = running, time.monotonic()
+        stack = traceback.extract_stack(sys._current_frames().get(running[0]))
+        ours = max((index for index, frame in enumerate(stack) if frame.filename == __file__), default=-1)
+        lines = "".join(traceback.format_list(stack[ours + 1 :][-_STACK_FRAMES:])).rstrip()
+        log.warning("%s, and holds up every camera. It is at:\n%s", text, without_secrets(lines))
+
+
+def _check(kind: str, function: Any) -> None:
+    takes = "the list of a batch's frames" if kind == "probe" else "the dict of a batch's outputs"
+    needs = f"it must be a plain function of one argument, {takes}"
+    lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.isclass
+    if not callable(function) or any(test(function) for test in lazy):
+        raise ArgumentError(f"the {kind} is {quoted(function)}; {needs}")
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise ArgumentError(
+            f"the {kind} {quoted(getattr(function, '__name__', function))} cannot be called; {needs}"
+        ) from None
+    except ValueError:  # a compiled function, which has no signature
+        pass
