@@ -28,6 +28,7 @@ class Camera:
     skipped: int = 0  # never decoded or never wanted: damaged, or left over at a stop
     dropped: int = 0  # lost by a live camera to stay current
     superseded: int = 0  # likewise, but after the model
+    unread: int = 0  # skipped too, but because the user's head raised
     processed: int = 0
     errors: int = 0
     reconnects: int = 0

@@ -55,6 +55,11 @@ class Intake:
         with self._lock:
             return list(self._cameras.values())
 
+    def readers(self) -> list[int]:
+        """The reader processes' ids."""
+        with self._lock:
+            return [lane.reader for lane in self._lanes]
+
     def add(self, name: str, source: Source) -> None:
         with self._lock:
             if self._closed:

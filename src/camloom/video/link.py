@@ -32,6 +32,7 @@ class Link:
                 cwd="/",
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(x).absolute()) for x in sys.path if x)},
             )
+        self.pid = self._process.pid
         self._socket.setblocking(False)
         self._unpacker = Unpacker(Report)
         self._incoming = memoryview(bytearray(1 << 20))

@@ -1,5 +1,6 @@
 """What the process and its readers use: memory, threads, descriptors, the CPU and the garbage collector."""
 
+import ctypes
 import gc
 import os
 import threading
@@ -10,12 +11,15 @@ from typing import Any
 
 import psutil
 
+# glibc keeps the free pages between blocks that are in use, so that frames of changing sizes make a process creep.
+_TRIM, _TRIM_EVERY_S = getattr(ctypes.CDLL(None), "malloc_trim", None), 10.0
+
 
 class Resources:
     def __init__(self, gpu: int | None) -> None:
         self._gpu = gpu
         self._collecting_since = self.gc_seconds = self._gc_longest = 0.0
-        self._scheduled = _scheduled()
+        self._scheduled, self._trimmed_s = _scheduled(), time.monotonic()
         gc.callbacks.append(self._on_collection)
 
     def _on_collection(self, phase: str, _: Any) -> None:
@@ -27,6 +31,9 @@ class Resources:
 
     def read(self, readers: list[int]) -> dict[str, float]:
         """`gc_pause_max` and `contention` cover the time since the last call."""
+        if _TRIM and time.monotonic() - self._trimmed_s > _TRIM_EVERY_S:
+            self._trimmed_s = time.monotonic()
+            _TRIM(0)
         values = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0, "cpu_seconds": 0.0}
         for pid in (os.getpid(), *readers):
             with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():

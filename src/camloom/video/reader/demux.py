@@ -29,6 +29,8 @@ from camloom.video.reader.truncation import missing_bytes
 TIMEOUT_S = 5.0  # to connect, and between packets
 # FFmpeg would study a stream for 5 s. All that camloom needs is in its first keyframe.
 _LIVE_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "fpsprobesize": "0", "overrun_nonfatal": "1"}
+# For MPEG-TS it also keeps a buffer of this size, whose 5 MB would fill for minutes and look like a leak.
+_LIVE_OPTIONS["probesize"] = "131072"
 _RECORDINGS = ("mov", "matroska", "avi")
 _UNSPECIFIED = 2
 # Before version 19, PyAV raises at a title that is not UTF-8 unless told otherwise. Since then it has no such argument.
