@@ -22,7 +22,7 @@ class Camera:
     problem: str | None = None  # why it is reconnecting, or why it failed
     reported: bool = False  # its failure has been raised
     video: str = ""  # codec and size
-    fps: float | None = None
+    fps: float | None = None  # after the cap
     total: int | None = None  # frames expected
     received: int = 0
     skipped: int = 0  # never decoded or never wanted: damaged, or left over at a stop

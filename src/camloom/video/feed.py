@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.clock import RateCap, SteadyClock
 from camloom.video.decoder import DamagedError, Decoded, Decoder
-from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report
+from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report, undecodable
 from camloom.video.numbering import Numbering
 
 log = logging.getLogger("camloom")
@@ -27,6 +28,7 @@ class Feed:
         self.owed = 0  # credit to give back
         self.readers_lost = 0
         self.ending: Ended | None = None
+        self.complaint: str | None = None  # why the reader should reconnect
         self._open_decoder, self._max_frames = open_decoder, max_frames
         self._decoder: Decoder | None = None
         self._file: str | None = None
@@ -36,6 +38,12 @@ class Feed:
         self._numbering = Numbering(camera)
         self._given = 0
         self._dropped_undecoded = 0
+        self._clock: SteadyClock | None = None  # a live camera's, for one connection
+        source = camera.source
+        self._cap = RateCap(source.max_fps) if source.max_fps and source.kind != "pictures" else None
+        self._arrived_s, self._fps = 0.0, 25.0
+        self._barren_s = 0.0  # since when packets have given no frame; 0 while they do
+        self._returning = False  # it is connected again, and has yet to give a frame
 
     def receive(self, report: Report) -> None:
         self.delivered += 1
@@ -69,6 +77,11 @@ class Feed:
             self._handle(reports.popleft())
         return True
 
+    @property
+    def is_in_software(self) -> bool:
+        """Whether `collect` has a packet to decode on the CPU."""
+        return bool(self._sent and self._decoder and self._decoder.in_software)
+
     def _wanted(self) -> int:
         pushed_out = self.camera.dropped - self._dropped_undecoded
         return (self._max_frames or 0) - (self._given - pushed_out)
@@ -86,6 +99,7 @@ class Feed:
         packet, flushing, self._sent, self._flushing = self._sent, self._flushing, None, False
         if not (packet or flushing):
             return
+        decoded = None
         try:
             if self._decoder is None:
                 raise DamagedError
@@ -99,6 +113,20 @@ class Feed:
             self._give(decoded, frames, packet.arrived_s if packet else 0)
         if flushing:
             self._numbering.flushed()
+        if decoded:
+            self._barren_s = 0
+            if self._returning:
+                self._returning, self.camera.state, self.camera.problem = False, "running", None
+                self.camera.reconnects += 1
+                log.info('camera "%s" is back', self.camera.name)
+        elif packet and packet.arrived_s:
+            self._note_barren(packet.arrived_s)
+
+    def _note_barren(self, arrived_s: float) -> None:
+        patience_s = self.camera.source.patience_s
+        self._barren_s = self._barren_s or arrived_s
+        if arrived_s - self._barren_s > patience_s:
+            self.complaint, self._barren_s = undecodable(patience_s), 0
 
     def _give(self, decoded: list[Decoded], frames: list[DecodedFrame], arrived_s: float) -> None:
         camera = self.camera
@@ -109,15 +137,29 @@ class Feed:
             if (position := self._numbering.take(pts_us)) is None:
                 continue
             number, pts_us = position
-            if self._max_frames is not None and self._wanted() <= 0:
+            if self._clock:
+                pts_s = self._clock.seconds(pts_us, arrived_s)
+            else:
+                pts_s = None if pts_us is None else pts_us / 1e6
+            if (self._max_frames is not None and self._wanted() <= 0) or (
+                self._cap and not self._cap.allows(self._time_s(pts_s, number, arrived_s))
+            ):
                 camera.skipped += 1
                 continue
-            pts_s = None if pts_us is None else pts_us / 1e6
             frames.append(DecodedFrame(camera, number, pts_s, picture, self._file, arrived_s))
             self._given += 1
         if self._decoder and self._decoder.concealed:
             camera.errors += self._decoder.concealed
             self._decoder.concealed = 0
+
+    def _time_s(self, pts_s: float | None, number: int, arrived_s: float) -> float:
+        """Without a timestamp, a stream's frame is timed by its arrival and a file's by its number."""
+        if pts_s is not None:
+            return pts_s
+        if self.camera.source.live and self.camera.live:
+            self._arrived_s = arrived_s or self._arrived_s
+            return self._arrived_s
+        return number / self._fps
 
     def _catch_up(self) -> bool:
         """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
@@ -149,19 +191,23 @@ class Feed:
             if camera.state != "reconnecting":  # once for each outage, however long it lasts
                 log.warning('camera "%s" is down: %s; retrying', camera.name, report.reason)
             camera.state, camera.problem, self._decoder = "reconnecting", report.reason, None
+            self._clock, self._barren_s, self._returning = None, 0, False
         elif isinstance(report, Ended):
             nothing = not self._given and "it has no frame that can be decoded"
             self.ending = Ended(camera.id, report.error or nothing or None)
 
     def _open(self, stream: Opened) -> None:
         camera = self.camera
-        if camera.state == "reconnecting":
-            camera.reconnects += 1
-            log.info('camera "%s" is back', camera.name)
+        self._returning = camera.state == "reconnecting"
+        if not self._returning:
+            camera.state = "running"
+        if stream.live and not self._clock:
+            self._clock = SteadyClock(stream.fps)
         self._decoder = None  # its memory goes before its successor's comes
         self._decoder, self._file = self._open_decoder(camera, stream), stream.file
         self._numbering.in_decode_order = stream.decode_times
-        camera.state, camera.problem, camera.live, camera.fps = "running", None, stream.live, stream.fps
+        camera.live, self._fps = stream.live, stream.fps or 25
+        camera.fps = stream.fps and min(stream.fps, camera.source.max_fps or stream.fps)
         camera.total = min(filter(None, (stream.frames, self._max_frames)), default=None)
         camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"
 

@@ -9,6 +9,7 @@ from typing import Any
 from camloom.devices import cpu_count
 from camloom.errors import ArgumentError, DeviceError, SourceError, one_line, quoted
 from camloom.video.camera import Camera
+from camloom.video.descriptors import raise_limit
 from camloom.video.inbox import Inbox
 from camloom.video.lane import Lane
 from camloom.video.messages import Source
@@ -18,6 +19,7 @@ MAX_CAMERAS = 1024
 MAX_NAME_LENGTH = 256
 _GPU_LANES = 6  # three fill an H100's seven engines from files, but live decoders hold no frame back
 _MAX_NOTICES = 32
+_MANY_CAMERAS = 64
 
 
 def default_lanes(gpu: int | None) -> int:
@@ -68,9 +70,11 @@ class Intake:
             if name in self._cameras:
                 raise ArgumentError(f'camera "{name}" already exists; remove it first, or use another name')
             check_count(len(self._cameras) + 1)
+            if self._gpu is not None and len(self._cameras) == _MANY_CAMERAS:
+                raise_limit()  # the driver may take descriptors for each decoder; readers raise their own
             if len(self._lanes) < self._max_lanes and all(self._lanes.values()):
                 self._open_lane()
-            camera = self._cameras[name] = Camera(next(self._ids), name, source, source.live)
+            camera = self._cameras[name] = Camera(next(self._ids), name, source, source.live or source.looped)
             lane = min(self._lanes, key=lambda lane: len(self._lanes[lane]))
             self._lanes[lane].add(camera)
             self._inbox.count_cameras(+1)

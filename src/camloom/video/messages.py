@@ -25,10 +25,21 @@ class Source(msgspec.Struct, frozen=True):
     max_fps: float | None = None
     transport: Literal["auto", "tcp", "udp"] = "auto"  # RTSP's
     timeout_s: float = 5.0  # to connect, and between packets
+    own: frozenset[str] = frozenset()  # which of those four the camera set itself, whatever the pipeline's are
 
     @property
     def live(self) -> bool:
+        """It is no local file. A looped file is not, though its camera is live."""
         return self.kind in ("url", "webcam")
+
+    @property
+    def looped(self) -> bool:
+        return self.loop and self.kind == "video"
+
+    @property
+    def patience_s(self) -> float:
+        """How long data may come without a frame. Keyframes can be far apart, so it is well above the timeout."""
+        return 6 * self.timeout_s
 
     def __repr__(self) -> str:
         return f"Source({self.kind}, {self.name!r})"
@@ -50,6 +61,12 @@ class Credit(Message):
 
 class Stop(Message):
     pass
+
+
+class Reconnect(Message):
+    """Drop a live camera's connection, and report it as down."""
+
+    reason: str
 
 
 class Opened(Message):
@@ -85,7 +102,7 @@ class Packet(Message):
 
 
 class Gap(Message):
-    """Packets were dropped. The next one is a keyframe."""
+    """Packets were dropped, or none were and a looped file starts over. The next one is a keyframe."""
 
     count: int
 
@@ -112,7 +129,7 @@ class Ended(Message):
     error: str | None
 
 
-Command = Start | Credit | Stop
+Command = Start | Credit | Stop | Reconnect
 Report = Opened | Packet | Gap | Damaged | Orphans | Down | Ended
 
 
@@ -120,6 +137,10 @@ def size_problem(width: int, height: int) -> str | None:
     if max(width, height) <= MAX_SIDE and width * height <= MAX_PIXELS:
         return None
     return f"its frames are {width}x{height}, over the limit of {MAX_SIDE} a side and {MAX_PIXELS:,} pixels"
+
+
+def undecodable(patience_s: float) -> str:
+    return f"its data gave no frame for {patience_s:g} s"
 
 
 def pack(messages: Sequence[Message]) -> bytearray:

@@ -5,13 +5,17 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 
-from camloom.video.messages import Command, Credit, Report, Start, Unpacker, pack
+from camloom.video.descriptors import raise_limit
+from camloom.video.messages import Command, Credit, Reconnect, Report, Start, Unpacker, pack
 from camloom.video.reader.camera import CameraReader
+from camloom.video.reader.watch import WAKE_SIGNAL
 
 _HEARTBEAT_S = 1.0
+_WATCH_S = 0.05
 _LIST_BYTES = 1 << 20
 
 
@@ -19,6 +23,7 @@ class Server:
     def __init__(self, link: socket.socket, parent: int) -> None:
         self._link, self._parent = link, parent
         self._cameras: dict[int, CameraReader] = {}
+        self._running: set[CameraReader] = set()  # also those that are removed, until their threads end
         self._outgoing: list[Report] = []  # bounded by the cameras' credit
         self._ready = threading.Condition()
 
@@ -33,13 +38,31 @@ class Server:
             for command in unpacker.feed(data):
                 if isinstance(command, Start):
                     camera = self._cameras[command.camera] = CameraReader(command, self.post)
-                    threading.Thread(target=camera.run, daemon=True).start()
+                    threading.Thread(target=self._run, args=(camera,), daemon=True).start()
                 elif command.camera not in self._cameras:
                     continue
                 elif isinstance(command, Credit):
                     self._cameras[command.camera].grant(command.amount)
+                elif isinstance(command, Reconnect):
+                    self._cameras[command.camera].reconnect(command.reason)
                 else:
                     self._cameras.pop(command.camera).stop()
+
+    def _run(self, camera: CameraReader) -> None:
+        self._running.add(camera)
+        try:
+            camera.run()
+        finally:
+            self._running.remove(camera)
+
+    def watch(self) -> None:
+        checked_s = time.monotonic()
+        while True:
+            time.sleep(_WATCH_S)
+            # Judged by the last turn's time: if this process was held up, the cameras get a turn to catch up.
+            for camera in self._running.copy():
+                camera.check(checked_s)
+            checked_s = time.monotonic()
 
     def send(self) -> None:
         """An empty list is a heartbeat. The parent's id is watched too, as a fork of it may keep the socket open."""
@@ -72,6 +95,9 @@ if __name__ == "__main__":
     # A service manager signals every process. The parent must be the one to decide when its readers end.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    signal.signal(WAKE_SIGNAL, lambda *_: None)
+    raise_limit()
     server = Server(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
-    threading.Thread(target=_until_exit, args=(server.send,), daemon=True).start()
+    for work in (server.send, server.watch):
+        threading.Thread(target=_until_exit, args=(work,), daemon=True).start()
     _until_exit(server.listen)

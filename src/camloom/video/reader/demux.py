@@ -1,58 +1,60 @@
 """A video file or stream as messages."""
 
+import math
 import os
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import av
 from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer
-from msgspec.structs import replace
 
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
 from camloom.video.messages import (
     MAX_PACKET_BYTES,
-    MAX_PIXELS,
     Damaged,
+    Gap,
     Opened,
     Orphans,
     Packet,
     Report,
     Source,
-    size_problem,
 )
-from camloom.video.padding import padded_packet
+from camloom.video.reader.formats import describe, stream_at
+from camloom.video.reader.opening import open_source
 from camloom.video.reader.truncation import missing_bytes
+from camloom.video.reader.watch import Watch, silence
 
-TIMEOUT_S = 5.0  # to connect, and between packets
-# FFmpeg would study a stream for 5 s. All that camloom needs is in its first keyframe.
-_LIVE_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "fpsprobesize": "0", "overrun_nonfatal": "1"}
-# For MPEG-TS it also keeps a buffer of this size, whose 5 MB would fill for minutes and look like a leak.
-_LIVE_OPTIONS["probesize"] = "131072"
 _RECORDINGS = ("mov", "matroska", "avi")
-_UNSPECIFIED = 2
-# Before version 19, PyAV raises at a title that is not UTF-8 unless told otherwise. Since then it has no such argument.
-_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+_Read = Callable[[Any], Iterator[Any]]  # from a stream to PyAV's packets
 
 
 class RecordingError(SourceError):
     """A URL turned out to be a file, and that file failed. Trying again would not help."""
 
 
-def demux(camera: int, source: Source) -> Generator[Report, None, None]:
+def demux(camera: int, source: Source, watch: Watch | None = None) -> Generator[Report, None, None]:
     """Ends when the source does, and raises SourceError if it ended badly."""
-    location = os.fsdecode(source.locations[0])
-    cut = source.kind == "video" and missing_bytes(Path(location))
+    watch, location = watch or Watch(), source.locations[0]
+    cut = source.kind == "video" and missing_bytes(Path(os.fsdecode(location)))
     try:
-        with _open(source.kind, location) as container:
-            if location.startswith("http") and container.duration and container.format.name.startswith(_RECORDINGS):
+        with open_source(source, watch) as container:
+            indexed = container.format.name.startswith(_RECORDINGS)
+            if location.startswith(b"http") and container.duration and indexed:
+                watch.data_due_s = watch.frame_due_s = math.inf  # it waits for the pipeline; PyAV's timeout remains
                 yield from _recording(camera, container)
+            elif source.live:
+                yield from _reports(camera, container, partial(_watched, container, watch, source.timeout_s), True)
             else:
-                yield from _reports(camera, container, source.live)
+                yield from _reports(camera, container, container.demux, False, source.looped and indexed and not cut)
     except av.ExitError:
-        raise SourceError(f"nothing arrived for {TIMEOUT_S:g} s") from None
+        raise SourceError(silence(source.timeout_s)) from None
     except RecordingError:
         raise
     except (av.FFmpegError, SourceError) as error:
@@ -65,18 +67,22 @@ def demux(camera: int, source: Source) -> Generator[Report, None, None]:
         raise SourceError(f"it is cut short, by {cut:,} bytes or more; record or copy it again")
 
 
-def _open(kind: str, location: str) -> InputContainer:
-    if kind == "video":  # the prefix keeps a colon in the name from being read as a protocol
-        return av.open(f"file:{location}", container_options={"pattern_type": "none"}, **_LENIENT)
-    device = "v4l2" if kind == "webcam" else None
-    return av.open(location, format=device, container_options=_LIVE_OPTIONS, timeout=TIMEOUT_S, **_LENIENT)
+def _watched(container: InputContainer, watch: Watch, timeout_s: float, stream: Any) -> Iterator[Any]:
+    """A live stream's packets. Only they count against silence: sound that goes on alone does not."""
+    packets: Any = container.demux(stream)
+    with closing(packets):
+        first = list(islice(packets, 1))
+        with watch.reading(container):
+            for packet in chain(first, packets):
+                watch.data_due_s = time.monotonic() + timeout_s
+                yield packet
 
 
 def _recording(camera: int, container: InputContainer) -> Iterator[Report]:
     """A file over HTTP. Its bytes cannot be counted beforehand, so its last frame is held against its duration."""
     last_s = 0.0
     try:
-        for report in _reports(camera, container, live=False):
+        for report in _reports(camera, container, container.demux, live=False):
             last_s = max(last_s, (getattr(report, "pts_us", 0) or 0) / 1e6)
             yield report
     except (av.FFmpegError, SourceError) as error:
@@ -89,18 +95,35 @@ def _recording(camera: int, container: InputContainer) -> Iterator[Report]:
         raise RecordingError(f"it is cut short, at {last_s:.1f} s of {promised_s:.1f}; record or copy it again")
 
 
-def _reports(camera: int, container: InputContainer, live: bool) -> Iterator[Report]:
+def _reports(camera: int, container: InputContainer, read: _Read, live: bool, rewind: bool = False) -> Iterator[Report]:
     stream: Any = container.streams.best("video")
     if stream is None:
         raise SourceError("it has no video stream")
     if stream.codec_context is None:
         raise SourceError("its video codec is one that FFmpeg cannot decode")
-    described = _describe(camera, container, stream, live)
-    opened, keyed, orphans = None, described.codec not in annexb.CODECS, 0
-    for packet in _packets(container, stream, described):
+    described = describe(camera, container, stream, live)
+    opened = None
+    while True:
+        packets = _packets(read(stream), container, stream, described)
+        opened, count = yield from _sorted_out(packets, described, opened)
+        if not opened:
+            raise SourceError("it has no frame that can be decoded")
+        if not (rewind and count):
+            return
+        container.seek(stream.start_time or 0, stream=stream)  # far cheaper than opening it again
+        yield Gap(camera, 0)
+
+
+def _sorted_out(
+    packets: Iterator[Packet], described: Opened, opened: Opened | None
+) -> Generator[Report, None, tuple[Opened | None, int]]:
+    """Each packet as what it is to a decoder. Returns the last stream, and how many packets can be shown."""
+    camera, live = described.camera, described.live
+    keyed, orphans, count = described.codec not in annexb.CODECS, 0, 0
+    for packet in packets:
         current = opened
         if packet.data and (packet.key or keyed):
-            current = _stream_at(packet, described, opened)
+            current = stream_at(packet, described, opened)
             packet.data = packet.data if current else b""
         keyed = bool(packet.data) if packet.key else keyed
         if keyed and orphans:
@@ -113,40 +136,36 @@ def _reports(camera: int, container: InputContainer, live: bool) -> Iterator[Rep
         if not packet.data:
             yield Damaged(camera, packet.pts_us)
         elif keyed:
+            count += not packet.hidden
             yield packet
         else:
             orphans += not packet.hidden
     if orphans:
         yield Orphans(camera, orphans)
-    if not opened:
-        raise SourceError("it has no frame that can be decoded")
+    return opened, count
 
 
-def _packets(container: InputContainer, stream: Any, described: Opened) -> Iterator[Packet]:
+def _packets(raws: Iterator[Any], container: InputContainer, stream: Any, described: Opened) -> Iterator[Packet]:
     codec = described.codec
     length_prefixed = codec in annexb.CODECS and (stream.codec_context.extradata or b"")[:1] == b"\1"
     converter = BitStreamFilterContext(f"{codec}_mp4toannexb", stream) if length_prefixed else None
     origin, tick_us = stream.start_time or 0, float(stream.time_base or 0) * 1e6
-    for raw in container.demux(stream):
+    timed = not (described.live and _invents_times(container))
+    # FFmpeg loses the time of an RTSP stream's first packet, which is one frame before the origin.
+    missing_us = -round(1e6 / (described.fps or 25)) if container.format.name == "rtsp" else None
+    for raw in raws:
         if raw.size:
-            ticks = raw.dts if described.decode_times else raw.pts
-            pts_us = None if ticks is None else round((ticks - origin) * tick_us)
+            ticks = (raw.dts if described.decode_times else raw.pts) if timed else None
+            pts_us, missing_us = missing_us if ticks is None else round((ticks - origin) * tick_us), None
             packet = Packet(described.camera, b"", pts_us, raw.is_keyframe, raw.is_discard)
             packet.data = _payload(raw, converter)
             yield packet
 
 
-def _stream_at(packet: Packet, described: Opened, opened: Opened | None) -> Opened | None:
-    """The stream that a packet belongs to: `opened`, a new one, or None if its headers are of no use."""
-    codec = described.codec
-    if codec not in annexb.CODECS:
-        return opened or _within_limits(described)
-    if not packet.key:
-        return opened
-    headers = (opened or described).headers
-    if opened and annexb.sequence_header(codec, packet.data) in (b"", annexb.sequence_header(codec, headers)):
-        return opened
-    return _measure(described, headers, packet.data)
+def _invents_times(container: InputContainer) -> bool:
+    """For these, FFmpeg counts 25 frames a second, whatever the camera's rate."""
+    name = container.format.name
+    return name in ("mpjpeg", "mjpeg", "h264", "hevc", "image2") or name.endswith("_pipe")
 
 
 def _payload(packet: Any, converter: BitStreamFilterContext | None) -> bytes:
@@ -157,67 +176,3 @@ def _payload(packet: Any, converter: BitStreamFilterContext | None) -> bytes:
         return b"".join(map(bytes, converter.filter(packet))) if converter else bytes(packet)
     except av.FFmpegError:
         return b""
-
-
-def _describe(camera: int, container: InputContainer, stream: Any, live: bool) -> Opened:
-    context = stream.codec_context
-    codec, extradata = context.name, context.extradata or b""
-    rate = stream.average_rate or stream.guessed_rate
-    estimate = round(container.duration / av.time_base * rate) if container.duration and rate else None
-    try:
-        tag = context.codec_tag
-    except UnicodeDecodeError:
-        tag = ""
-    return Opened(
-        camera,
-        codec,
-        context.width,
-        context.height,
-        _pixel_format(context),
-        headers=annexb.from_extradata(codec, extradata) if codec in annexb.CODECS else extradata,
-        colorspace=context.colorspace,
-        color_range=context.color_range,
-        codec_tag="" if codec in annexb.CODECS else tag,
-        coded_bits=context.bits_per_coded_sample,
-        reordered=context.has_b_frames,
-        decode_times=container.format.name == "avi",
-        live=live,
-        fps=float(rate) if rate else None,
-        frames=None if live else stream.frames or estimate,
-    )
-
-
-def _measure(described: Opened, headers: bytes, keyframe: bytes) -> Opened | None:
-    """Decode one keyframe to learn a new stream's format. NVDEC would hide a change of size by scaling it away."""
-    if annexb.sequence_header(described.codec, keyframe):
-        headers = annexb.parameter_sets(described.codec, keyframe)
-    context: Any = av.CodecContext.create(described.codec, "r")
-    context.thread_count, context.options = 1, {"max_pixels": str(2 * MAX_PIXELS), "flags2": "+showall"}
-    try:
-        context.decode(padded_packet(headers + keyframe))
-    except av.FFmpegError:
-        _within_limits(described)
-    if not (context.width and _pixel_format(context)):
-        return None
-    measured = replace(
-        described,
-        width=context.width,
-        height=context.height,
-        pixel_format=_pixel_format(context),
-        headers=headers,
-        colorspace=described.colorspace if context.colorspace == _UNSPECIFIED else context.colorspace,
-        color_range=context.color_range or described.color_range,
-        reordered=described.reordered or context.has_b_frames,
-    )
-    return _within_limits(measured)
-
-
-def _pixel_format(context: Any) -> str | None:
-    """Not `pix_fmt`, at which PyAV 17 crashes while the format is unknown."""
-    return context.format.name if context.format else None
-
-
-def _within_limits(opened: Opened) -> Opened:
-    if problem := size_problem(opened.width, opened.height):
-        raise SourceError(problem)
-    return opened

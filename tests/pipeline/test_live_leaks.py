@@ -1,0 +1,126 @@
+"""What would grow over days."""
+
+import gc
+import itertools
+import socket
+import time
+import weakref
+
+import psutil
+import pytest
+
+from camloom.video.camera import Camera
+from camloom.video.feed import Feed
+from camloom.video.messages import WINDOW_BYTES, Down, Start
+from camloom.video.reader import camera as reading
+from camloom.video.software import SoftwareDecoder, keep_on_host
+from camloom.video.sources import resolve
+from tests.live import Running, Server, TcpCamera, readers, transport_stream, wait_for
+from tests.media import packets_of, spot_pipeline, write_video
+from tests.needs import DEVICES
+from tests.video.rtsp import MediaMtx, Publisher
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def no_gc():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def usage(process):
+    return process.memory_info().rss, process.num_threads(), process.num_fds()
+
+
+def reconnect(url, rounds, hang_up_at=None):
+    """A reader's thread and a feed, in this thread, for so many connections. Returns what grew after the 100th."""
+    (source,) = resolve(url)
+    camera, marks, downs, frames = Camera(0, "flaky", source, True), [], itertools.count(1), []
+    feed = Feed(camera, lambda _, stream: SoftwareDecoder(stream, keep_on_host), None)
+
+    def post(reports):
+        for report in reports:
+            feed.receive(report)
+        while feed.step(100, 0):
+            feed.collect(frames)
+        reader.grant(feed.owed)
+        feed.owed = 0
+        if isinstance(reports[-1], Down):
+            frames.clear()
+            if (count := next(downs)) in (100, rounds):
+                marks.append(usage(psutil.Process()))
+            if count == rounds:
+                reader.stop()
+        elif len(frames) == hang_up_at:
+            reader.reconnect("enough")
+
+    reader = reading.CameraReader(Start(0, source, WINDOW_BYTES, 0), post)
+    reader.run()
+    return camera, [after - before for before, after in zip(*marks, strict=True)]
+
+
+@pytest.mark.parametrize("kind", ["rtsp", "faulty"])
+def test_500_reconnects_without_the_garbage_collector(kind, tmp_path, monkeypatch, no_gc):
+    monkeypatch.setattr(reading, "_FIRST_RETRY_S", 0)
+    clip = write_video(tmp_path / "clip.h264", 10, params="bframes=0:keyint=1")
+    stream = b"".join(transport_stream(clip))
+    answers = itertools.cycle([stream, b"", stream[: len(stream) // 2], b"nonsense" * 500])
+
+    def serve(client, _):
+        client.sendall(next(answers))
+        client.shutdown(socket.SHUT_WR)
+
+    if kind == "rtsp":
+        with MediaMtx(tmp_path) as server, Publisher(server, "open", clip, fps=500) as publisher:
+            camera, (memory, threads, descriptors) = reconnect(publisher.url, 500, hang_up_at=1)
+    else:
+        with Server(serve) as server:
+            camera, (memory, threads, descriptors) = reconnect(server.url, 500)
+    assert camera.reconnects >= (490 if kind == "rtsp" else 240)
+    assert memory < 4 * MIB  # 10 KiB a round; one decoder takes a hundred times that
+    assert max(threads, descriptors) <= 3  # the test's server may not have let go of its last clients yet
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_1000_cameras_come_and_go(device, tmp_path, no_gc):
+    file, marks = write_video(tmp_path / "clip.mp4", 10, (160, 120)), []
+    feeds = weakref.WeakSet()
+    with Server() as mute, Running(spot_pipeline(device, keep_open=True, loop=True, timeout=600)) as run:
+        for turn in range(40):
+            names = [f"camera {turn}.{index}" for index in range(25)]
+            for index, name in enumerate(names):
+                run.pipeline.add_camera(name, mute.url if index % 5 == 0 else file)
+            run.more(1, *(name for index, name in enumerate(names) if index % 5))
+            feeds.update(feed for lane in run.pipeline._intake._lanes for feed in list(lane._feeds.values()))
+            for name in names:
+                run.pipeline.remove_camera(name)
+            if turn in (14, 39):
+                wait_for(lambda: not feeds and all(reader.num_fds() <= 5 for reader in readers()), "the clean-up")
+                run.frames.clear()
+                marks.append([usage(process) for process in (psutil.Process(), *readers())])
+        run.until(lambda: not any(type(x) is Camera and x.name.startswith("camera ") for x in gc.get_objects()))
+        assert run.pipeline.stats() == {}
+    for before, after in zip(*marks, strict=True):
+        assert after[0] - before[0] < 16 * MIB
+        assert after[1] - before[1] <= 5  # threads that are on their way out
+        assert after[2] - before[2] <= 5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_backlog_is_dropped_and_not_kept(device, tmp_path):
+    packets, in_flight = packets_of(write_video(tmp_path / "clip.h264", 160)), []
+    slow = {"probe": lambda frames: time.sleep(0.1 * len(frames)), "batch": 2, "timeout": 30}
+    with (
+        TcpCamera(packets, fps=100) as camera,
+        Running(spot_pipeline(device, cameras={"fast": camera.url}, **slow)) as run,
+    ):
+        run.until(lambda: run.stats("fast").received > 100)
+        before = psutil.Process().memory_info().rss
+        run.until(lambda: in_flight.append((stats := run.stats("fast")).in_flight) or stats.received > 500)
+        grown = psutil.Process().memory_info().rss - before
+    assert grown < 20 * MIB  # kept, the frames would take 44
+    assert sorted(in_flight)[len(in_flight) // 2] < 130  # 1 s of packets, a GOP, and the batches
+    assert run.stats("fast").dropped > 250
