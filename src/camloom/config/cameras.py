@@ -1,19 +1,29 @@
-"""From the cameras that a user lists to sources with unique names."""
+"""From the cameras that a user lists to sources with unique names, each with its options."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from camloom.config.settings import Settings
-from camloom.errors import ArgumentError
+from msgspec.structs import replace
+
+from camloom.config.settings import Settings, convert
+from camloom.errors import ArgumentError, quoted, suggest
 from camloom.video.intake import check_count, check_name
 from camloom.video.messages import Source
 from camloom.video.sources import resolve
 
+# The settings that a camera may have for itself, and their fields in Source.
+_FIELDS = {"max_fps": "max_fps", "loop": "loop", "transport": "transport", "timeout": "timeout_s"}
+CAMERA_KEYS = ("source", *_FIELDS)
+_PLAIN = Source("url", (), "")
+
 
 def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | None = None) -> dict[str, Source]:
-    """`cameras` is a list of sources, or maps names to sources. Names that repeat are numbered from the second on."""
+    """`cameras` is a list of cameras, or maps names to them. Names that repeat are numbered from the second on.
+
+    A camera is a source, or a mapping with CAMERA_KEYS. The options that it leaves out come from `defaults`.
+    """
     if isinstance(cameras, Mapping):
         entries = list(cameras.items())
     else:
@@ -21,13 +31,9 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
     check_count(len(entries))
     found: list[tuple[str, Source]] = []
     for name, entry in entries:
-        entry = entry.get("source") if isinstance(entry, Mapping) else entry
         if isinstance(cameras, Mapping):
             check_name(name)
-        if not isinstance(entry, str | int | os.PathLike | Source):  # its value is not shown: it may hold a password
-            which = f'camera "{name}"' if name else "an entry of cameras"
-            raise ArgumentError(f"{which} has no source; write cameras as NAME: SOURCE lines, or as a list of sources")
-        sources = [entry] if isinstance(entry, Source) else resolve(entry, base)
+        sources = _sources(f'camera "{name}"' if name else "an entry of cameras", entry, base)
         for source in sources:
             found.append((f"{name}/{source.name}" if name and len(sources) > 1 else name or source.name, source))
         check_count(len(found))
@@ -38,5 +44,38 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
         while unique in named or (number > 1 and unique in wanted):
             number += 1
             unique = f"{name}-{number}"
-        named[unique] = source
+        named[unique] = _with_defaults(source, defaults) if defaults else source
     return named
+
+
+def _sources(which: str, entry: Any, base: Path | None) -> list[Source]:
+    own = _options(which, entry) if isinstance(entry, Mapping) else {}
+    origin = entry.get("source") if isinstance(entry, Mapping) else entry
+    # Its value is not shown: it may hold a password.
+    if isinstance(origin, bool) or not isinstance(origin, str | int | os.PathLike | Source):
+        raise ArgumentError(f"{which} has no source; write cameras as NAME: SOURCE lines, or as a list of sources")
+    sources = [origin] if isinstance(origin, Source) else resolve(origin, base)
+    if own.get("loop") and not any(source.kind == "video" for source in sources):
+        raise ArgumentError(f"{which} has loop set, but only a video file can loop; leave loop out")
+    return [replace(source, **own, own=source.own.union(own)) for source in sources] if own else sources
+
+
+def _options(which: str, entry: Mapping[Any, Any]) -> dict[str, Any]:
+    for key in entry:
+        if key not in CAMERA_KEYS:
+            subject = which if "source" in entry else f"{which} has no source"
+            nearest = suggest(str(key)[:60].lower().replace("-", "_"), CAMERA_KEYS)
+            raise ArgumentError(f"{subject}: the key {quoted(key)} is unknown; {nearest}")
+    try:
+        return {field: convert(key, entry[key]) for key, field in _FIELDS.items() if entry.get(key) is not None}
+    except ArgumentError as error:
+        raise ArgumentError(f"{which}: {error}") from None
+
+
+def _with_defaults(source: Source, defaults: Settings) -> Source:
+    unset = {
+        field: getattr(defaults, key)
+        for key, field in _FIELDS.items()
+        if field not in source.own and getattr(source, field) == getattr(_PLAIN, field)
+    }
+    return replace(source, **unset)

@@ -1,32 +1,108 @@
 """Settings from a YAML file."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from camloom.config.cameras import named_sources
+from camloom.config.environment import expand, variables
 from camloom.config.settings import check_key, convert
 from camloom.errors import ArgumentError, CamloomError, quoted
 from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
+from camloom.video.intake import check_count
 
 _PATHS = ("model", "labels", "out", "video")
+_MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still named
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's settings, checked, with its paths taken from its own folder."""
-    root = _parse(path)
+    """The file's settings, checked, with its variables filled in and its paths taken from its own folder."""
+    root, file = _parse(path), _File(path)
     values: dict[str, Any] = {}
     for key_node, node in root.value:
-        try:
+        with file.at(key_node):
             key = _new_key(key_node, values)
             check_key(key)
-            values[key] = _setting(key, _plain(node), path.absolute().parent)
-        except CamloomError as error:
-            raise type(error)(f'"{path}", line {key_node.start_mark.line + 1}: {error}') from None
+            values[key] = file.cameras(node) if key == "cameras" else file.setting(key, node)
     return values
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self._path, self._folder = path, path.absolute().parent
+        self._placed: CamloomError | None = None
+        self._filled: dict[yaml.Node, str | None] = {}  # an alias costs nothing more
+
+    @contextmanager
+    def at(self, node: yaml.Node) -> Iterator[None]:
+        """Errors get the line of the innermost node."""
+        try:
+            yield
+        except CamloomError as error:
+            if error is not self._placed:
+                self._placed = type(error)(f'"{self._path}", line {node.start_mark.line + 1}: {error}')
+            raise self._placed from None
+
+    def setting(self, key: str, node: yaml.Node) -> Any:
+        return self._discreetly(key, node, lambda value: _setting(key, value, self._folder))
+
+    def cameras(self, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            return self.setting("cameras", node)
+        check_count(len(node.value))
+        value = _plain(node, 2, self._fill)
+        try:
+            return named_sources(value, self._folder)
+        except CamloomError as error:
+            failure = error
+        for entry in node.value:  # to find the one at fault
+            self._check_camera(*(entry if isinstance(node, yaml.MappingNode) else (None, entry)))
+        raise failure
+
+    def _check_camera(self, name: yaml.Node | None, node: yaml.Node) -> None:
+        def read(entry: Any) -> None:
+            named_sources({name.value: entry} if name else [entry], self._folder)
+
+        with self.at(name or node):
+            self._discreetly(f"camera {quoted(name.value)}" if name else "a camera", node, read)
+
+    def _fill(self, node: yaml.Node) -> str | None:
+        if "${" not in node.value:
+            return node.value
+        if node not in self._filled:
+            with self.at(node):
+                self._filled[node] = expand(node.value)
+        return self._filled[node]
+
+    def _discreetly(self, subject: str, node: yaml.Node, read: Callable[[Any], Any]) -> Any:
+        """`read` the node's value. Of an error that a variable has a part in, only the advice is kept."""
+        value = _plain(node, 1, self._fill)
+        try:
+            return read(value)
+        except CamloomError as error:
+            failure = error
+        names: dict[str, None] = {}
+
+        def as_written(scalar: yaml.Node) -> str:
+            names.update(dict.fromkeys(variables(scalar.value)))
+            return scalar.value
+
+        try:
+            read(_plain(node, 1, as_written))
+        except CamloomError as error:
+            if str(error) == str(failure):
+                raise failure from None
+        if not names:
+            raise failure
+        _, found, advice = str(failure).rpartition("; ")
+        if not found or any(";" in os.environ.get(name, "") for name in names):
+            advice = "check that value"
+        raise type(failure)(f"{subject} is wrong with the value of {', '.join(names):.200}; {advice}")
 
 
 def _parse(path: Path) -> yaml.MappingNode:
@@ -55,18 +131,28 @@ def _new_key(node: yaml.Node, seen: dict[str, Any]) -> str:
     return node.value
 
 
-def _plain(node: yaml.Node, depth: int = 0) -> Any:
-    """Scalars stay text, so that a camera called 007 or a label called no keeps its spelling."""
+def _plain(node: yaml.Node, depth: int, text: Callable[[yaml.Node], str | None]) -> Any:
+    """Scalars stay text, so that a camera called 007 or a label called no keeps its spelling.
+
+    No setting nests beyond `depth`, and stopping there keeps aliases from multiplying.
+    """
     if isinstance(node, yaml.ScalarNode):
-        return None if node.tag.endswith(":null") else node.value
-    if depth:  # no setting nests further, and stopping here keeps aliases from multiplying
+        return None if node.tag.endswith(":null") else text(node)
+    if not depth:
         return {}
+    if depth > 1 and any(_is_long(item) for item in node.value):
+        raise ArgumentError(f"a camera has over {_MAX_CAMERA_KEYS} entries; give it one source, and its options")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, depth + 1) for item in node.value]
+        return [_plain(item, depth - 1, text) for item in node.value]
     mapping: dict[str, Any] = {}
     for key, item in node.value:
-        mapping[_new_key(key, mapping)] = _plain(item, depth + 1)
+        mapping[_new_key(key, mapping)] = _plain(item, depth - 1, text)
     return mapping
+
+
+def _is_long(item: yaml.Node | tuple[yaml.Node, yaml.Node]) -> bool:
+    node = item[1] if isinstance(item, tuple) else item
+    return isinstance(node, yaml.CollectionNode) and len(node.value) > _MAX_CAMERA_KEYS
 
 
 def _setting(key: str, value: Any, folder: Path) -> Any:
@@ -79,7 +165,20 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
     elif not isinstance(value, str):
         raise ArgumentError("model is not one path or name; give an ONNX file")
     if key == "layers":
-        return [_setting("out", item, folder) if item.endswith(".py") else item for item in value]
+        return [_path(item, folder) if item.endswith(".py") else item for item in value]
+    if key == "probe":
+        return [_function(item, folder) for item in value]
+    if key == "head":
+        return _function(value, folder)
     if key in _PATHS and isinstance(value, str) and value not in ("-", *KNOWN):
-        return str(folder / os.path.expanduser(value))  # noqa: PTH111 - pathlib's raises at "~name" of no user
+        return _path(value, folder)
     return value
+
+
+def _function(text: str, folder: Path) -> str:
+    file, _, name = text.rpartition(":")
+    return f"{_path(file, folder)}:{name}" if file.endswith(".py") else text
+
+
+def _path(text: str, folder: Path) -> str:
+    return str(folder / os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises at "~name" of no user
