@@ -1,0 +1,97 @@
+"""What the pipeline says of itself, read and encoded once for all who ask within a second."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec.json import encode
+
+from camloom.pipeline import Pipeline
+from camloom.pipeline.health import Health
+from camloom.pipeline.stats import CameraStats
+from camloom.version import __version__
+from camloom.web.metrics import exposition
+from camloom.web.replies import without_urls
+
+FRESH_S = 1.0
+_SAMPLE_KEYS = (
+    *("time", "uptime_s", "processed_per_s", "dropped_per_s", "latency.p50_s", "latency.p99_s"),
+    *("host_bytes", "gpu_bytes"),
+)
+T = TypeVar("T")
+
+
+class Readings:
+    """For the server's thread only."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._kept: dict[str, Any] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def _shared(self, key: str, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            # All go together, so that they agree; and by a timer, so that no removed camera lingers in them.
+            self._expiry = self._expiry or asyncio.get_running_loop().call_later(FRESH_S, self.forget)
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def forget(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+        self._kept, self._expiry = {}, None
+
+    def health(self) -> Health:
+        return self._shared("health", self._pipeline.health)
+
+    def stats(self) -> dict[str, CameraStats]:
+        return self._timed_stats()[1]
+
+    def _timed_stats(self) -> tuple[float, dict[str, CameraStats]]:
+        return self._shared("stats", lambda: (time.time(), self._pipeline.stats()))
+
+    def metrics(self) -> bytes:
+        return self._shared("metrics", lambda: exposition(self.health(), self.stats(), str(self._pipeline.engine)))
+
+    def status(self) -> dict[str, Any]:
+        health, engine = self.health(), self._pipeline.engine
+        return {
+            "version": __version__,
+            "engine": str(engine),
+            "reason": engine.reason,
+            "uptime_s": health.uptime_s,
+            "totals": health.totals,
+            "faults": list(map(without_urls, health.faults)),
+            "warnings": list(map(without_urls, health.warnings)),
+        }
+
+    def cameras(self) -> bytes:
+        when, stats = self._timed_stats()
+        return self._shared("cameras", lambda: encode({"time": when, "cameras": [_camera(*x) for x in stats.items()]}))
+
+    def history(self, whole: bool, after_s: float) -> bytes:
+        def make() -> bytes:
+            keys = *_SAMPLE_KEYS, *(f"{stage}.frame_s" for stage in self.health().stages)
+            samples = (sample for sample in self._pipeline.history(whole) if sample["uptime_s"] > after_s)
+            return encode({"samples": [{key: sample[key] for key in keys if key in sample} for sample in samples]})
+
+        return make() if after_s else self._shared(f"history {whole}", make)
+
+
+def _camera(name: str, stats: CameraStats) -> dict[str, Any]:
+    """Field by field, so that one added to CameraStats is not published by accident."""
+    return {
+        "name": name,
+        "state": stats.state,
+        "problem": stats.problem and without_urls(stats.problem),
+        "live": stats.live,
+        "video": stats.video,
+        "received": stats.received,
+        "processed": stats.processed,
+        "skipped": stats.skipped,
+        "dropped": stats.dropped,
+        "in_flight": stats.in_flight,
+        "errors": stats.errors,
+        "reconnects": stats.reconnects,
+    }

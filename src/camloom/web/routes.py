@@ -1,0 +1,163 @@
+"""The routes of docs/serving.md, and the way of every request to them."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from camloom.errors import ArgumentError, CamloomError, one_line, quoted
+from camloom.pipeline import Pipeline
+from camloom.web import metrics
+from camloom.web.additions import MAX_BODY_BYTES, read_addition
+from camloom.web.budget import Budget
+from camloom.web.guard import HEADERS, Guard
+from camloom.web.readings import Readings
+from camloom.web.replies import Refusal, reply, without_urls
+from camloom.web.thumbnails import Thumbnails, missing
+
+log = logging.getLogger("camloom")
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MAX_NOTICES = 16
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def application(pipeline: Pipeline, guard: Guard) -> web.Application:
+    """Call it in the server's thread."""
+    routes = Routes(pipeline, guard)
+    app = web.Application(middlewares=[routes.admit], client_max_size=MAX_BODY_BYTES)
+    app.add_routes(
+        [
+            *(web.get(path, routes.file) for path in routes.files),
+            web.get("/healthz", routes.healthz),
+            web.get("/metrics", routes.metrics),
+            web.get("/api/status", routes.status),
+            web.get("/api/history", routes.history),
+            web.get("/api/cameras", routes.cameras),
+            web.post("/api/cameras", routes.add_camera),
+            web.delete("/api/cameras", routes.remove_camera),
+            web.get("/api/thumbnail", routes.thumbnail),
+        ]
+    )
+    app.on_cleanup.append(routes.close)
+    return app
+
+
+class Routes:
+    """A camera's name travels in the query: in a path, clients would rewrite one such as "..", or "a//b"."""
+
+    def __init__(self, pipeline: Pipeline, guard: Guard) -> None:
+        self._pipeline, self._guard = pipeline, guard
+        self._budget, self._readings = Budget(), Readings(pipeline)
+        self._thumbnails = Thumbnails(pipeline, self._readings)
+        self._notices = 0
+        # Read now, so that no request names a file and an upgrade cannot mix two versions of the page.
+        self.files = {
+            "/" if path.name == "index.html" else f"/static/{path.name}": (path.read_bytes(), _TYPES[path.suffix])
+            for path in _STATIC.iterdir()
+            if path.suffix in _TYPES
+        }
+
+    async def close(self, _: web.Application) -> None:
+        """aiohttp keeps handlers in a cache of its own, which must not keep a pipeline and its pictures."""
+        del self._pipeline, self._readings, self._thumbnails
+
+    @web.middleware
+    async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._guard.check(request, public=request.path in self.files)
+            if request.path != "/healthz":  # busy viewers must not get the process restarted
+                await self._budget.wait()
+            response = await handler(request)
+        except Exception as error:
+            response = self._failure(request, error)
+        response.headers.update(HEADERS)
+        return response
+
+    def _failure(self, request: web.Request, error: Exception) -> web.Response:
+        status, message, headers = 500, str(error), {}
+        if isinstance(error, Refusal):
+            status, headers = error.status, {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+        elif isinstance(error, web.HTTPMethodNotAllowed):
+            status, headers = 405, {"Allow": ", ".join(sorted(error.allowed_methods))}
+            message = f"the method is {request.method}; use {headers['Allow']}"
+        elif isinstance(error, web.HTTPNotFound):
+            status, message = 404, "there is no such route; docs/serving.md lists them"
+        elif isinstance(error, ArgumentError):
+            status = 400
+        elif not isinstance(error, CamloomError):
+            message = f"the server failed with {type(error).__name__}; see its log"
+            if self._notices < _MAX_NOTICES:
+                self._notices += 1
+                log.warning("a request for %s failed: %s", quoted(request.path), without_urls(one_line(error)))
+        response = reply({"error": without_urls(message)}, status)
+        response.headers.update(headers)
+        return response
+
+    async def file(self, request: web.Request) -> web.Response:
+        body, kind = self.files[request.path]
+        return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    async def healthz(self, _: web.Request) -> web.Response:
+        faults = self._readings.status()["faults"]
+        return reply({"ok": not faults, "faults": faults}, 503 if faults else 200)
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        return web.Response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def status(self, _: web.Request) -> web.Response:
+        return reply(self._readings.status())
+
+    async def history(self, request: web.Request) -> web.Response:
+        span = _parameter(request, "span", "recent|whole", "recent or whole", "recent")
+        after_s = _parameter(request, "after", r"[0-9]{1,12}(\.[0-9]{1,24})?", "a sample's uptime_s", "0")
+        return reply(self._readings.history(span == "whole", float(after_s)))
+
+    async def cameras(self, _: web.Request) -> web.Response:
+        return reply(self._readings.cameras())
+
+    async def add_camera(self, request: web.Request) -> web.Response:
+        name, source, options = await read_addition(request)
+        try:  # in another thread, since it may start a reader process
+            await asyncio.to_thread(self._pipeline.add_camera, name, source, **options)
+        except ArgumentError:
+            if name in self._pipeline.stats():
+                raise Refusal(409, f"camera {quoted(name)} already exists; remove it, or use another name") from None
+            raise
+        self._changed(name)
+        return reply({"name": name}, 201)
+
+    async def remove_camera(self, request: web.Request) -> web.Response:
+        name = _name(request)
+        try:
+            await asyncio.to_thread(self._pipeline.remove_camera, name)
+        except ArgumentError:
+            raise missing(name) from None
+        self._changed(name)
+        return web.Response(status=204)
+
+    def _changed(self, name: str) -> None:
+        self._readings.forget()
+        self._thumbnails.forget(name)
+
+    async def thumbnail(self, request: web.Request) -> web.Response:
+        width = _parameter(request, "width", "[1-9][0-9]{0,3}", "a whole number from 1 to 9999", "480")
+        wait = _parameter(request, "wait", "true|false", "true or false", "true") == "true"
+        if (picture := await self._thumbnails.get(_name(request), int(width), wait)) is None:
+            return web.Response(status=204)
+        age_s = int(time.monotonic() - picture.made_s)
+        return web.Response(body=picture.jpeg, content_type="image/jpeg", headers={"Age": str(age_s)})
+
+
+def _name(request: web.Request) -> str:
+    return _parameter(request, "name", ".+", "?name= and a camera's name, percent-encoded", "")
+
+
+def _parameter(request: web.Request, key: str, pattern: str, allowed: str, default: str) -> str:
+    if not re.fullmatch(pattern, value := request.query.get(key, default)):
+        raise Refusal(400, f"{key} is {quoted(value)}; use {allowed}")
+    return value

@@ -1,0 +1,117 @@
+// Polls the server while the tab is visible, and hands what it says to the parts of the page.
+
+import { showCameras, visibleViews } from "./grid.js";
+import { showPanels } from "./panels.js";
+import { keepFresh } from "./pictures.js";
+import { Unauthorized, askJson, hasToken, setToken } from "./server.js";
+import { count, duration, element, plural, write } from "./text.js";
+
+const byId = (id) => document.getElementById(id);
+const RECENT_S = 600;
+const WHOLE_EVERY_MS = 10000;
+
+let [recent, whole, wholeAt, span] = [[], [], -Infinity, "recent"];
+let [connected, heardAt, version, uptime, pause] = [false, null, null, 0, 1000];
+let wake = () => {};
+
+function showHeadline(states, total, status) {
+  const running = states.running + states.dropping;
+  const down = states.reconnecting + states.failed;
+  const cameras = `${running === total ? "" : `${count(running)} of `}${plural(total, "camera")} running`;
+  const headline = status.faults.length ? "Frames have stopped" : total ? cameras : "No cameras";
+  const worried = down || states.dropping || status.warnings.length;
+  const stopped = status.faults.length || (down && !running);
+  document.body.dataset.mood = stopped ? "bad" : worried ? "warn" : running ? "good" : "idle";
+  write(byId("headline"), headline);
+  document.title = `${headline} · camloom`;
+  const counts = [
+    [down, "down", "bad"],
+    [states.dropping, "dropping frames", "warn"],
+    [states.connecting, "connecting", "idle"],
+    [states.finished, "finished", "idle"],
+  ].filter(([number]) => number);
+  byId("counts").replaceChildren(...counts.map(([n, what, mood]) => element("span", `${count(n)} ${what}`, mood)));
+}
+
+function showStatus(status) {
+  const notices = [
+    ...status.faults.map((text) => element("p", text, "notice bad")),
+    ...status.warnings.slice(0, 3).map((text) => element("p", text, "notice warn")),
+  ];
+  // A screen reader would read out every replacement.
+  const changed = byId("notices").textContent !== notices.map((notice) => notice.textContent).join("");
+  if (changed) byId("notices").replaceChildren(...notices);
+  const { processed, dropped } = status.totals;
+  write(byId("run"), `Up ${duration(status.uptime_s)}  ·  ${plural(processed, "frame")}  ·  ${count(dropped)} dropped`);
+  byId("engine").title = `${status.engine} (${status.reason})`;
+  write(byId("engine"), byId("engine").title);
+}
+
+const showCharts = () => showPanels(span === "whole" ? whole : recent, recent);
+
+async function poll() {
+  const status = await askJson("status");
+  if (version && status.version !== version) location.reload(); // a wall is never reloaded by hand
+  if (!connected || status.uptime_s < uptime) [recent, wholeAt] = [[], -Infinity]; // it may be another run
+  [version, uptime] = [status.version, status.uptime_s];
+  const listing = await askJson("cameras");
+  const { samples } = await askJson("history", { after: recent.at(-1)?.uptime_s ?? 0 });
+  recent = [...recent, ...samples].filter((sample) => sample.uptime_s > uptime - RECENT_S);
+  if (span === "whole" && performance.now() - wholeAt > WHOLE_EVERY_MS) {
+    [whole, wholeAt] = [(await askJson("history", { span })).samples, performance.now()];
+  }
+  showStatus(status);
+  showHeadline(showCameras(listing), listing.cameras.length, status);
+  showCharts();
+  [heardAt, pause] = [Date.now(), listing.cameras.length > 100 ? 2000 : 1000];
+}
+
+function showFailure(error) {
+  const locked = error instanceof Unauthorized;
+  document.body.dataset.mood = locked ? "idle" : "bad";
+  write(byId("headline"), locked ? "Locked" : "No answer from the server");
+  document.title = `${byId("headline").textContent} · camloom`;
+  byId("counts").replaceChildren();
+  byId("lost").hidden = locked || !heardAt;
+  if (locked) {
+    byId("rejected").hidden = !hasToken();
+    if (!byId("login").open) byId("login").showModal();
+  } else if (heardAt) {
+    write(byId("lost"), `This is how it was ${duration((Date.now() - heardAt) / 1000)} ago. Trying again…`);
+  }
+}
+
+byId("login").onsubmit = (event) => {
+  event.preventDefault();
+  setToken(byId("token").value);
+  byId("token").value = "";
+  wake();
+};
+for (const button of document.querySelectorAll("nav button")) {
+  button.onclick = () => {
+    [span, wholeAt] = [button.dataset.span, -Infinity];
+    for (const each of button.parentNode.children) each.setAttribute("aria-pressed", each === button);
+    wake();
+  };
+}
+document.addEventListener("visibilitychange", () => wake());
+addEventListener("resize", showCharts);
+
+keepFresh(() => (connected ? visibleViews() : []));
+for (;;) {
+  if (!document.hidden) {
+    try {
+      await poll();
+      connected = byId("lost").hidden = true;
+      byId("login").close();
+    } catch (error) {
+      connected = false;
+      showFailure(error);
+    }
+    document.body.classList.toggle("stale", !connected);
+  }
+  await new Promise((resolve) => {
+    wake = resolve;
+    setTimeout(resolve, pause);
+  });
+}

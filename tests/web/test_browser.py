@@ -1,0 +1,119 @@
+"""The page, in headless Chromium."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from tests import needs
+from tests.web.serving import DOWN, NAMES, RUNNING, staged
+
+playwright = needs.module("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+GREEN = "canvas => canvas.getContext('2d').getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data[1] > 180"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or needs.lacking("chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--no-first-run", *OFFLINE])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script raises, a dialog opens or the page breaks its own policy."""
+    page, problems = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: problems.append(dialog))
+    page.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def until(page, condition):
+    for _ in range(300):
+        if condition():
+            return
+        page.wait_for_timeout(100)
+    pytest.fail("the page never got there")
+
+
+def test_the_page_shows_cameras_figures_and_trouble_as_text(page):
+    cameras = dict.fromkeys(NAMES, RUNNING) | {"gate": replace(DOWN, problem="<u>refused</u>")}
+    with staged(cameras) as (pipeline, client):
+        sample = {"processed_per_s": 1234, "dropped_per_s": 0, "host_bytes": 2e9, 'probe:<b>"x".frame_s': 0.002}
+        pipeline.samples = [{"uptime_s": second + 1, **sample} for second in range(99)]
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(client.address)
+        expect(page.locator("h1")).to_have_text("6 of 7 cameras running")
+        expect(page.locator(".tile .name")).to_have_text(list(cameras))
+        expect(page.locator(".tile[data-mood=bad] small")).to_have_text("<u>refused</u>")
+        expect(page.locator(".figure")).to_have_text(
+            ["1,234 frames/s", "\u2013 no live frames", "2 ms a frame", "2 GB"]
+        )
+        expect(page.locator("#stages li span")).to_have_text('probe:<b>"x"')
+        expect(page.locator("#engine")).to_contain_text("<i>staged</i>")
+        for canvas in page.locator(".tile[data-mood=good] canvas").all():
+            until(page, lambda canvas=canvas: canvas.evaluate(GREEN))
+        assert "gate" not in pipeline.snapshots
+
+        page.get_by_text("Whole run").click()
+        page.locator(".tile").first.click()
+        expect(page.locator("#closeup h2")).to_have_text(NAMES[0])
+        pipeline.faults, pipeline.warnings = ["<u>hangs</u>"], ["slower"]
+        pipeline.remove_camera(NAMES[0])
+        expect(page.locator("#notices p")).to_have_text(["<u>hangs</u>", "slower"])
+        expect(page.locator("h1")).to_have_text("Frames have stopped")
+        expect(page.locator("#closeup")).to_be_hidden()
+        expect(page.locator(".tile")).to_have_count(6)
+        assert any("span=whole" in url for url in asked)
+        assert all(url.startswith(client.address) for url in asked)
+
+    expect(page.locator("h1")).to_have_text("No answer from the server")
+    expect(page.locator("#lost")).to_be_visible()
+    with staged({"gate": RUNNING}, str(client.port)):
+        expect(page.locator("h1")).to_have_text("1 camera running")
+        expect(page.locator("#lost")).to_be_hidden()
+
+
+def test_only_what_can_be_seen_is_fetched(page):
+    cameras = {f"camera-{index}": RUNNING for index in range(300)} | {"gate": DOWN}
+    with staged(cameras) as (pipeline, client):
+        page.goto(client.address)
+        expect(page.locator("#troubled button")).to_have_text("gateConnection refused")
+        expect(page.locator(".tile[data-mood=bad]")).to_be_in_viewport()
+        page.get_by_placeholder("Find a camera").fill("camera-299")
+        until(page, lambda: pipeline.snapshots[-3:] == ["camera-299"] * 3)
+
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # a headless tab is never hidden
+        page.wait_for_timeout(1500)
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.wait_for_timeout(2500)
+        assert asked == []
+
+
+def test_a_token_is_typed_or_linked_and_stays_out_of_addresses(page):
+    with staged({"gate": RUNNING}, token="open+sesame") as (_, client):
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(client.address)
+        for token, shown in (("wrong", "#rejected"), ("open+sesame", ".tile")):
+            page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
+            expect(page.locator(shown)).to_be_visible()
+        page.reload()
+        expect(page.locator("h1")).to_have_text("1 camera running")
+        assert not [url for url in asked if "sesame" in url]
+
+        page.evaluate("localStorage.clear()")
+        page.goto("about:blank")
+        page.goto(f"{client.address}/#token=open+sesame")
+        expect(page.locator("h1")).to_have_text("1 camera running")
+        until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
+        assert page.url == f"{client.address}/"
