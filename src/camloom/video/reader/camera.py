@@ -13,7 +13,7 @@ from camloom.video.messages import Down, Ended, Gap, Opened, Packet, Report, Sta
 from camloom.video.reader.demux import RecordingError, demux
 from camloom.video.reader.looping import play
 from camloom.video.reader.pictures import read_pictures
-from camloom.video.reader.watch import Watch
+from camloom.video.reader.watch import Watch, silence
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 3.0
 _PACKETS_A_POST = 16  # for files; a live packet leaves at once
@@ -52,8 +52,9 @@ class CameraReader:
             self._post([Down(self._camera, watch.reason or "")])
 
     def run(self) -> None:
+        error: str | None = None
         while True:
-            self._watch, self._sent, began_s = Watch(), 0, time.monotonic()
+            self._watch, self._sent, began_s = Watch(error == silence(self._source.timeout_s)), 0, time.monotonic()
             if self._stopped.is_set():  # after the new watch, so that a stop reaches either this or the watch
                 return
             error = None

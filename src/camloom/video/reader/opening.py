@@ -22,11 +22,14 @@ _PROTOCOLS = {
     "tcp": "tcp",
 }
 # FFmpeg would study a stream for 5 s. All that camloom needs is in its first keyframe.
-_LIVE = {"analyzeduration": "500000", "fpsprobesize": "0"}
+# For MPEG-TS it also keeps a buffer of the probe's size, whose 5 MB would fill for minutes and look like a leak.
+_LIVE = {"analyzeduration": "500000", "fpsprobesize": "0", "probesize": "131072"}
 # A keyframe comes as one burst of datagrams. The kernel grants at most net.core.rmem_max.
 _DATAGRAMS = {"buffer_size": str(2 << 20)}
 # The SDP names the codec, so one packet is enough. With a second track, FFmpeg would shift the times to match it.
 _RTSP = {"probesize": "32", "allowed_media_types": "video", **_DATAGRAMS}
+# A hung server may recover just after an attempt began. What is left of the timeout is for the next one to connect.
+_RETRY_SHARE = 0.8
 # How servers refuse TCP, other than by the status 461 at which FFmpeg turns to UDP by itself.
 _REFUSALS = (av.HTTPBadRequestError, av.HTTPOtherClientError, av.HTTPServerError)
 # Before version 19, PyAV raises at a title that is not UTF-8 unless told otherwise. Since then it has no such argument.
@@ -64,8 +67,9 @@ def _open_live(source: Source, watch: Watch, options: dict[str, str], demuxer: s
     # PyAV allows its first timeout once to connect and once to probe. RTSP needs no probe, and FFmpeg would call
     # its timeout invalid data, so there the watch comes first, as it does between packets.
     backstop_s = source.timeout_s + 1
-    watch.data_due_s = time.monotonic() + source.timeout_s * (1 if demuxer == "rtsp" else 2)
-    timeouts = backstop_s if demuxer == "rtsp" else source.timeout_s, backstop_s
+    connect_s = source.timeout_s * (_RETRY_SHARE if watch.after_silence else 1)
+    watch.data_due_s = time.monotonic() + connect_s * (1 if demuxer == "rtsp" else 2)
+    timeouts = backstop_s if demuxer == "rtsp" else connect_s, backstop_s
     location = os.fsdecode(source.locations[0])
     container = av.open(location, format=demuxer, container_options=options, timeout=timeouts, **_LENIENT)
     watch.data_due_s = time.monotonic() + source.timeout_s

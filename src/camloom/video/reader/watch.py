@@ -42,7 +42,8 @@ _CLOCK = _ThreadClock()
 class Watch:
     """One attempt to read a source. Its thread moves the deadlines on; another calls `check` and `interrupt`."""
 
-    def __init__(self) -> None:
+    def __init__(self, after_silence: bool = False) -> None:
+        self.after_silence = after_silence  # the attempt before this one timed out
         self.data_due_s = self.frame_due_s = math.inf
         self.reason: str | None = None  # why it was interrupted
         self.interrupted = threading.Event()
