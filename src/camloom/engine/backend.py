@@ -48,6 +48,8 @@ class Stage(NamedTuple):
     stream: int
     run: Callable[[int], list[Any]]
     replay_then: Callable[[int, Sequel], Any] | None = None
+    # The CUDA graphs that `run_then` would launch, and what it would return; None until it has recorded them.
+    recorded: Callable[[int, Sequel], tuple[list[int], Any] | None] = lambda count, sequel: None
 
     def run_then(self, count: int, sequel: Sequel) -> Any:
         """`sequel(run(count), stream)`. A back end may record its GPU work once for each size, and replay that.

@@ -109,6 +109,12 @@ class Replayer:
         graph.replay()
         return result
 
+    def recorded(self, count: int, sequel: Sequel) -> tuple[list[int], Any] | None:
+        bucket = bisect_left(self._sizes, count)
+        if (found := self._sequels.get((bucket, sequel))) is None:
+            return None
+        return [graph.raw_cuda_graph_exec() for graph in (self._graphs[self._sizes[bucket]][0], found[0])], found[1]
+
     def run(self, tensors: list[torch.Tensor], batch: int) -> list[torch.Tensor]:
         """Copy in, replay and copy out on the caller's stream, in order with every other use of the buffers."""
         caller = torch.cuda.current_stream(self.stream.device_index)

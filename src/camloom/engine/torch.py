@@ -66,7 +66,7 @@ class Torch(Backend):
         with self._lock, torch.cuda.stream(replayer.stream):
             replayer.lend()
             images = borrow("input", replayer.inputs[0])
-            yield Stage(images, replayer.stream.cuda_stream, replayer.replay, replayer.replay_then)
+            yield Stage(images, replayer.stream.cuda_stream, replayer.replay, replayer.replay_then, replayer.recorded)
 
     def close(self) -> None:
         with self._lock:

@@ -1,9 +1,10 @@
 """One batch, from decoded pictures to each picture's objects."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from camloom.engine import Engine, Stage
 from camloom.heads import Head
 from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import Place, cupy_stream
+from camloom.ops._core.calls import Calls
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.custom_head import CustomHead
@@ -62,7 +64,8 @@ class Detector:
         engine, pixel = self._model.engine, self._table
         blank = Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)
         for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
-            self.detect([blank] * size, timed=False)
+            for _ in range(1 if engine.gpu is None else 2):  # the second replays what the first has recorded
+                self.detect([blank] * size, timed=False)
 
     def detect(self, pictures: Sequence[Picture], timed: bool = True) -> list[list[Detection]] | None:
         """None if the user's head raised."""
@@ -74,13 +77,20 @@ class Detector:
                 start = self._timers[stage].stop(start, count)
 
         with model.engine.staged() as stage:
-            placed = write_pictures(
-                pictures, model.recipe, stage.input, model.channels_last, stage.stream, self._table.address
+            write = partial(
+                write_pictures,
+                pictures,
+                model.recipe,
+                stage.input,
+                model.channels_last,
+                stage.stream,
+                self._table.address,
             )
-            lap("preprocess")
             if self._download:
-                arrays = self._on_gpu(stage, count, self._download)
+                placed, arrays = self._on_gpu(stage, write, count, self._download)
             else:
+                placed = write()
+                lap("preprocess")
                 outputs = stage.run(count)
                 lap("inference")
                 arrays = self._decode(outputs, 0, count)
@@ -95,15 +105,21 @@ class Detector:
         lap("objects")
         return objects
 
-    def _on_gpu(self, stage: Stage, count: int, download: Download) -> list[Any] | None:
-        # A user's head may do anything, so no CUDA graph records it.
-        arrays = (
-            self._decode(stage.run(count), stage.stream, count)
-            if self._is_custom
-            else stage.run_then(count, self._decode)
-        )
+    def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
+        if recorded := stage.recorded(count, self._decode):
+            with Calls() as calls:
+                placed = write()
+                for graph in recorded[0]:
+                    calls.add("cuGraphLaunch", graph, stage.stream)
+                calls.add("cuEventRecord", download.event, stage.stream)
+            return placed, recorded[1]
+        placed = write()
+        if self._is_custom:  # a user's head may do anything, so no CUDA graph records it
+            arrays = self._decode(stage.run(count), stage.stream, count)
+        else:
+            arrays = stage.run_then(count, self._decode)
         download.mark(stage.stream)
-        return arrays
+        return placed, arrays
 
     def _decode(self, outputs: list[Any], stream: int, count: int = 0) -> list[Any] | None:
         """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""

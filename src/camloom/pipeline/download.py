@@ -18,6 +18,7 @@ class Download:
         with cupy.cuda.Device(gpu):
             self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
             self._done = cupy.cuda.Event(block=True, disable_timing=True)
+        self.event: int = self._done.ptr  # what `mark` records
         self._bytes = np.frombuffer(self._pinned, np.uint8, size)
 
     def start(self, arrays: Sequence[Any], stream: int) -> list[Any]:

@@ -1,6 +1,7 @@
 """The pipeline: cameras in, frames with their objects out."""
 
 import atexit
+import gc
 import os
 import time
 from collections import deque
@@ -78,6 +79,11 @@ class Pipeline:
             self._pixels = resources.enter_context(closing(Pixels(gpu)))
             self.user_code = [loaded.head.code, *self.probes] if isinstance(loaded.head, CustomHead) else self.probes
             self._monitor = resources.enter_context(closing(self._new_monitor()))
+            if gpu is not None:
+                # A full collection would walk all of PyTorch's objects, and stop every camera for half a second.
+                gc.collect()
+                gc.freeze()
+                resources.callback(gc.unfreeze)
             if mosaic:
                 mosaic.attach(lambda: self._intake.cameras, gpu)
             for name, source in sources.items():

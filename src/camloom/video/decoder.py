@@ -17,6 +17,9 @@ class DamagedError(Exception):
 class Decoder(Protocol):
     concealed: int  # frames that were patched up from damaged data, and not yet counted
 
+    @property
+    def in_software(self) -> bool: ...
+
     def send(self, packet: Packet | None) -> None:
         """Take one packet. None asks for the frames held back, after which the next packet must be a keyframe."""
 

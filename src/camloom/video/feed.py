@@ -37,6 +37,7 @@ class Feed:
         self._hidden: deque[int | None] = deque(maxlen=_MAX_HIDDEN)
         self._numbering = Numbering(camera)
         self._given = 0
+        self._may_skip = False  # a keyframe may be queued; looking at each step would make a late lane later
         self._dropped_undecoded = 0
         self._clock: SteadyClock | None = None  # a live camera's, for one connection
         source = camera.source
@@ -49,6 +50,7 @@ class Feed:
         self.delivered += 1
         if isinstance(report, Packet):
             self.camera.received += not report.hidden
+            self._may_skip |= report.key
         elif isinstance(report, Gap | Orphans | Damaged):
             self.camera.received += getattr(report, "count", 1)
         self.reports.append(report)
@@ -64,7 +66,7 @@ class Feed:
         report = reports[0]
         if isinstance(report, Packet):
             age = now - report.arrived_s if camera.live else 0
-            if age > LATE_S and self._catch_up():
+            if age > LATE_S and self._may_skip and self._catch_up():
                 return True
             if len(camera.waiting) >= quota and age < JITTER_S:
                 return False
@@ -163,9 +165,10 @@ class Feed:
 
     def _catch_up(self) -> bool:
         """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
-        newest = 0
+        newest, self._may_skip = 0, False
         for index, report in enumerate(self.reports):
             if not isinstance(report, Packet | Gap | Damaged):
+                self._may_skip = True  # once this has been handled
                 break
             if isinstance(report, Packet) and report.key:
                 newest = index

@@ -1,12 +1,12 @@
 """A lane: one reader process, and one thread that decodes its cameras in rounds."""
 
+import ctypes
 import select
 import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Set
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,15 @@ from camloom.video.decoder import Decoder
 from camloom.video.feed import JITTER_S, Feed
 from camloom.video.inbox import Inbox
 from camloom.video.link import Link, ReaderLostError
-from camloom.video.messages import WINDOW_BYTES, Command, Credit, Down, Ended, Opened, Packet, Start, Stop
+from camloom.video.messages import WINDOW_BYTES, Command, Credit, Down, Ended, Opened, Packet, Reconnect, Start, Stop
+from camloom.video.offload import Offload
 from camloom.video.software import SoftwareDecoder, keep_on_host
 
 _RESTARTS = 3  # in a row without progress, after which a file is taken to be what kills the reader
 _RESTART_PAUSE_S = 0.2
 _TALK_S = 0.05
+# It never waits, so it can keep the GIL. A worker rings every lane, and would queue for the GIL after each.
+_SEND = ctypes.PyDLL(None).send
 
 
 class Lane:
@@ -41,8 +44,11 @@ class Lane:
         self._feeds: dict[int, Feed] = {}
         self._requests: deque[Callable[[], None]] = deque()
         self._commands: list[Command] = []
+        self._leaving: set[Feed] = set()  # removed while in the offload
         self._surfaces: Any = None
         self._nvdec: Any = None  # the module, which needs CuPy
+        self._offload = None if gpu is None else Offload(inbox, self._wake, on_fault)
+        self._busy: Set[Feed] = self._offload.busy if self._offload else frozenset()
         self._closing = False
         self._talk_due_s = 0.0
         self._link = Link()
@@ -74,8 +80,7 @@ class Lane:
         self._ringer.close()
 
     def _wake(self) -> None:
-        with suppress(OSError):  # already ringing, or closed
-            self._ringer.send(b"\0")
+        _SEND(self._ringer.fileno(), b"\0", ctypes.c_size_t(1), socket.MSG_NOSIGNAL)  # fails if ringing, or closed
 
     def _run(self) -> None:
         try:
@@ -94,6 +99,8 @@ class Lane:
             self._on_fault(error)
         finally:
             self._link.close()
+            if self._offload:
+                self._offload.close()
             for feed in self._feeds.values():
                 feed.close()
             self._feeds.clear()
@@ -103,7 +110,11 @@ class Lane:
         self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES, 0))
 
     def _end(self, camera: Camera, error: str | None) -> None:
-        if feed := self._feeds.pop(camera.id, None):
+        if (feed := self._feeds.get(camera.id)) and feed in self._busy:
+            self._leaving.add(feed)
+        elif feed:
+            del self._feeds[camera.id]
+            self._leaving.discard(feed)
             feed.close()
             self._commands.append(Stop(camera.id))
             camera.state, camera.problem = "failed" if error else "finished", error
@@ -154,23 +165,33 @@ class Lane:
         frames: list[DecodedFrame] = []
         quota, start = self._inbox.quota, self._inbox.decoding.start()
         now = start[0]
-        stepped = [feed for feed in self._feeds.values() if feed.step(quota(feed.camera), now)]
+        offload, busy = self._offload, self._busy
+        self._settle(offload.take_done() if offload and busy else [])
+        stepped = [x for x in self._feeds.values() if x not in busy and x.step(quota(x.camera), now)]
+        if offload:
+            for feed in (feed for feed in stepped if feed.is_in_software):
+                offload.submit(feed)
+            stepped = [feed for feed in stepped if feed not in busy]
         if self._surfaces:
             self._nvdec.decode_round(self._surfaces)
         for feed in stepped:
             feed.collect(frames)
-        if self._surfaces:
-            self._surfaces.finish()
         if frames:
             self._inbox.decoding.stop(start, len(frames))
             self._inbox.put(frames)
-        for feed in stepped:
-            if feed.ending:
-                self._end(feed.camera, feed.ending.error)
+        self._settle(stepped)
+        return bool(stepped)
+
+    def _settle(self, feeds: list[Feed]) -> None:
+        for feed in feeds:
+            if feed.ending or feed in self._leaving:
+                self._end(feed.camera, feed.ending.error if feed.ending else None)
+            elif feed.complaint:
+                self._commands.append(Reconnect(feed.camera.id, feed.complaint))
+                feed.complaint = None
             elif feed.owed >= WINDOW_BYTES // 4:
                 self._commands.append(Credit(feed.camera.id, feed.owed))
                 feed.owed = 0
-        return bool(stepped)
 
     def _sleep(self, taken: int) -> None:
         waiting = any(feed.reports for feed in self._feeds.values())

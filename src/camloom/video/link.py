@@ -1,6 +1,7 @@
-"""The parent's end of a reader process. Nothing here blocks."""
+"""The parent's end of a reader process. Nothing here waits for more than a moment."""
 
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from camloom.video.messages import Command, Report, Unpacker, pack
 
 SILENCE_S = 10.0  # a healthy reader speaks every second
 _START_S = 60.0
+_NEARLY_FULL, _MOST_READS = 128 << 10, 32
 
 
 class ReaderLostError(Exception):
@@ -21,6 +23,7 @@ class Link:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # the system may grant less
             self._process = subprocess.Popen(
                 # PyAV warns of each option that a container has no use for.
                 [sys.executable, "-Wignore", "-m", "camloom.video.reader", str(theirs.fileno()), str(os.getpid())],
@@ -34,6 +37,8 @@ class Link:
             )
         self.pid = self._process.pid
         self._socket.setblocking(False)
+        self._poller = select.poll()
+        self._poller.register(self._socket, select.POLLIN)
         self._unpacker = Unpacker(Report)
         self._incoming = memoryview(bytearray(1 << 20))
         self._outgoing = bytearray()
@@ -53,17 +58,27 @@ class Link:
         try:
             if self._outgoing:
                 del self._outgoing[: self._try_send()]
-            size = self._socket.recv_into(self._incoming)
-            if not size:
-                raise ReaderLostError("ended")
-            self._deadline = time.monotonic() + SILENCE_S
-            return self._unpacker.feed(self._incoming[:size])
+            reports, size = self._receive()
+            # A full socket means that more waits behind it, where the lane could not see that it is late.
+            for _ in range(_MOST_READS):
+                if size < _NEARLY_FULL or not self._poller.poll(1):
+                    break
+                more, size = self._receive()
+                reports += more
+            return reports
         except BlockingIOError:
             if time.monotonic() > self._deadline:
                 raise ReaderLostError("hung") from None
             return []
         except (OSError, ValueError) as error:
             raise ReaderLostError("ended") from error
+
+    def _receive(self) -> tuple[list[Report], int]:
+        size = self._socket.recv_into(self._incoming)
+        if not size:
+            raise ReaderLostError("ended")
+        self._deadline = time.monotonic() + SILENCE_S
+        return self._unpacker.feed(self._incoming[:size]), size
 
     def _try_send(self) -> int:
         try:

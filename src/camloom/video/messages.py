@@ -12,6 +12,7 @@ MAX_PACKET_BYTES = 3 * MAX_PIXELS
 WINDOW_BYTES = 4 << 20
 PACKET_CHARGE_BYTES = 16 << 10
 _MAX_LIST_BYTES = 2 * MAX_PACKET_BYTES
+_USUAL_BYTES, _KEPT_BYTES = 1 << 16, 4 << 20  # of an Unpacker's buffer
 _ENCODER = msgspec.msgpack.Encoder()
 
 
@@ -155,21 +156,33 @@ class Unpacker:
 
     def __init__(self, kinds: Any) -> None:
         self._decoder = msgspec.msgpack.Decoder(list[kinds])
-        self._pending = bytearray()
+        # Kept from call to call: growing and shrinking it would cost a page fault for every 4 KiB.
+        self._buffer, self._filled = memoryview(bytearray(_USUAL_BYTES)), 0
 
     def feed(self, data: bytes | memoryview) -> list[Any]:
-        pending, messages = self._pending, []
-        pending += data
-        while len(pending) >= 4:
-            end = 4 + int.from_bytes(pending[:4], "little")
-            if end > _MAX_LIST_BYTES:
-                raise ValueError(f"a list of messages claims {end} bytes")
-            if len(pending) < end:
+        filled = self._filled + len(data)
+        if filled > len(self._buffer):
+            self._resize(max(filled, 2 * len(self._buffer)))
+        buffer, start, messages = self._buffer, 0, []
+        buffer[self._filled : filled] = data
+        while filled - start >= 4:
+            size = int.from_bytes(buffer[start : start + 4], "little")
+            if size > _MAX_LIST_BYTES:
+                raise ValueError(f"a list of messages claims {size} bytes")
+            if filled - start - 4 < size:
                 break
             try:
-                with memoryview(pending) as view:
-                    messages += self._decoder.decode(view[4:end])
+                messages += self._decoder.decode(buffer[start + 4 : start + 4 + size])
             except msgspec.MsgspecError as error:
                 raise ValueError(str(error)) from None
-            del pending[:end]
+            start += 4 + size
+        self._filled = filled - start
+        if start:
+            buffer[: self._filled] = buffer[start:filled]
+            if len(buffer) > _KEPT_BYTES > self._filled:
+                self._resize(_KEPT_BYTES)
         return messages
+
+    def _resize(self, size: int) -> None:
+        old, self._buffer = self._buffer, memoryview(bytearray(size))
+        self._buffer[: self._filled] = old[: self._filled]

@@ -32,6 +32,8 @@ def keep_on_host(frame: av.VideoFrame) -> tuple[list[int], Any]:
 
 
 class SoftwareDecoder:
+    in_software = True
+
     def __init__(self, stream: Opened, keep: Keep) -> None:
         self.concealed = 0
         self._keep = keep

@@ -7,6 +7,9 @@ from weakref import WeakValueDictionary
 import av
 import cupy
 
+from camloom.ops._core.calls import Calls
+
+_THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
 _HIGH_PRIORITY = -5  # the driver clamps it; the decoder's small kernels must not queue behind the network's
 
 
@@ -37,37 +40,31 @@ class Lease:
 class Surfaces:
     """One decode thread's stream.
 
-    Frames are handed on only after `finish`, and let go only after their batch is complete, so that no
+    Frames are handed on only once they are complete, and let go only after their batch is complete, so that no
     stream has to wait for another.
     """
 
     def __init__(self, gpu: int, pool: Any) -> None:
         cupy.cuda.Device(gpu).use()
-        self._pool = pool
+        self._gpu, self._pool = gpu, pool
         self._stream = cupy.cuda.Stream(non_blocking=True, priority=_HIGH_PRIORITY)
         self.stream: int = self._stream.ptr
         self.context: int = cupy.cuda.driver.ctxGetCurrent()
         self.round = array("q")  # the NVDEC states that have a packet
         self._shelves: WeakValueDictionary[int, Shelf] = WeakValueDictionary()
-        self._busy: list[Any] = []
 
     def shelf(self, size: int) -> Shelf:
         return self._shelves.setdefault(size, Shelf(self._pool, size))
 
     def keep_host(self, frame: av.VideoFrame) -> tuple[list[int], Any]:
-        memory = self._pool.malloc(sum(plane.buffer_size for plane in frame.planes))
-        addresses, at = [], memory.ptr
-        for plane in frame.planes:
-            cupy.cuda.runtime.memcpyAsync(
-                at, plane.buffer_ptr, plane.buffer_size, cupy.cuda.runtime.memcpyHostToDevice, self.stream
-            )
-            addresses.append(at)
-            at += plane.buffer_size
-        self._busy += (memory, frame)
+        """Upload a frame that was decoded in software. Any thread may call this."""
+        with cupy.cuda.Device(self._gpu), Calls() as calls:
+            cupy.cuda.runtime.setDevice(self._gpu)  # gives a new thread its context
+            memory = self._pool.malloc(sum(plane.buffer_size for plane in frame.planes))
+            addresses, at = [], memory.ptr
+            for plane in frame.planes:
+                calls.add("cuMemcpyHtoDAsync_v2", at, plane.buffer_ptr, plane.buffer_size, _THREADS_OWN_STREAM)
+                addresses.append(at)
+                at += plane.buffer_size
+            calls.add("cuStreamSynchronize", _THREADS_OWN_STREAM)
         return addresses, memory
-
-    def finish(self) -> None:
-        """Wait for the frames that were decoded in software."""
-        if self._busy:
-            self._stream.synchronize()
-            self._busy = []

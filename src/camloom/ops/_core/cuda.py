@@ -18,6 +18,7 @@ from typing import Any
 from camloom.devices import INSTALL_CUDA
 from camloom.errors import DeviceError, one_line
 from camloom.files import cache_dir, written_whole
+from camloom.ops._core.calls import collecting
 
 try:
     from cupy.cuda import Device, driver, nvrtc, runtime
@@ -115,7 +116,11 @@ class Kernel:
         runtime.setDevice(gpu)  # also gives a new thread its context
         try:
             function = self._functions.get((gpu, variant)) or self._find(gpu, variant)
-            driver.launchKernel(function, *grid, *block, 0, stream, ctypes.addressof(packed), 0)
+            values = function, *grid, *block, 0, stream, ctypes.addressof(packed), 0
+            if calls := collecting():
+                calls.add("cuLaunchKernel", *values, holding=packed)
+            else:
+                driver.launchKernel(*values)
         finally:
             if previous != gpu:
                 runtime.setDevice(previous)

@@ -17,6 +17,7 @@ log = logging.getLogger("camloom")
 INTERVAL_S = 1.0
 # In samples that saw frames: those that are passed over, and those that make the baseline and the present.
 WARM_UP, WINDOW = 30, 120
+_READING_SHARE = 25  # times as long between readings of the resources as one takes
 _STALL_S = 30.0
 
 
@@ -69,9 +70,12 @@ class Monitor:
         return Health(uptime_s, stages, self.latency.read(), totals, self._used, list(map(str, self._drifts)), faults)
 
     def _run(self) -> None:
-        before = self.read()
+        before, due_s = self.read(), 0.0
         while not self._done.wait(INTERVAL_S):
-            self._used = self._resources.read(self._readers()) | {"gc_seconds": self._resources.gc_seconds}
+            if (start := time.monotonic()) >= due_s:
+                self._used = self._resources.read(self._readers())
+                # Each of its system calls queues for the GIL, so a busy pipeline is looked at less often.
+                due_s = start + min(_READING_SHARE * (time.monotonic() - start), 10 * INTERVAL_S)
             for code in self._user_code:
                 code.report_hang()
             now = self.read()
@@ -82,9 +86,7 @@ class Monitor:
     def _sample(self, before: Health, now: Health) -> Sample:
         span, cameras = now.uptime_s - before.uptime_s, self._cameras()[0]
         sample = {"time": time.time(), "uptime_s": now.uptime_s, **now.resources}
-        for total, name in (("cpu_seconds", "cores"), ("gc_seconds", "gc_share")):
-            spent = sample.pop(total) - before.resources.get(total, now.resources[total])
-            sample[name] = max(spent, 0) / span  # a reader that is replaced starts from nothing
+        del sample["cpu_seconds"], sample["gc_seconds"]
         sample |= {f"{name}_per_s": (now.totals[name] - before.totals[name]) / span for name in now.totals}
         sample |= {"cameras": len(cameras), "running": sum(camera.state == "running" for camera in cameras)}
         sample["in_flight"] = sum(camera.in_flight for camera in cameras)

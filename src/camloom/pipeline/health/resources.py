@@ -12,14 +12,17 @@ from typing import Any
 import psutil
 
 # glibc keeps the free pages between blocks that are in use, so that frames of changing sizes make a process creep.
-_TRIM, _TRIM_EVERY_S = getattr(ctypes.CDLL(None), "malloc_trim", None), 10.0
+_TRIM, _TRIM_EVERY_S = getattr(ctypes.CDLL(None), "malloc_trim", None), 30.0
+
+_HAS_SCHEDSTAT = Path("/proc/self/schedstat").exists()
 
 
 class Resources:
     def __init__(self, gpu: int | None) -> None:
         self._gpu = gpu
-        self._collecting_since = self.gc_seconds = self._gc_longest = 0.0
+        self._collecting_since = self._gc_seconds = self._gc_longest = 0.0
         self._scheduled, self._trimmed_s = _scheduled(), time.monotonic()
+        self._last: tuple[float, dict[str, float]] = 0.0, {}
         gc.callbacks.append(self._on_collection)
 
     def _on_collection(self, phase: str, _: Any) -> None:
@@ -27,10 +30,10 @@ class Resources:
             self._collecting_since = time.monotonic()
         elif self._collecting_since:
             pause = time.monotonic() - self._collecting_since
-            self.gc_seconds, self._gc_longest = self.gc_seconds + pause, max(self._gc_longest, pause)
+            self._gc_seconds, self._gc_longest = self._gc_seconds + pause, max(self._gc_longest, pause)
 
     def read(self, readers: list[int]) -> dict[str, float]:
-        """`gc_pause_max` and `contention` cover the time since the last call."""
+        """Rates, `gc_pause_max` and `contention` cover the time since the last call."""
         if _TRIM and time.monotonic() - self._trimmed_s > _TRIM_EVERY_S:
             self._trimmed_s = time.monotonic()
             _TRIM(0)
@@ -39,6 +42,11 @@ class Resources:
             with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
                 used = process.memory_info().rss, process.num_threads(), process.num_fds(), sum(process.cpu_times()[:2])
                 values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}
+        values["gc_seconds"], (then_s, before) = self._gc_seconds, self._last
+        self._last = time.monotonic(), values
+        for total, name in (("cpu_seconds", "cores"), ("gc_seconds", "gc_share")):
+            spent = values[total] - before.get(total, values[total])
+            values[name] = max(spent, 0) / (self._last[0] - then_s)  # a reader that is replaced starts from nothing
         values["gc_pause_max"], self._gc_longest = self._gc_longest, 0.0
         (ran, waited), self._scheduled = self._scheduled, _scheduled()
         ran, waited = self._scheduled[0] - ran, self._scheduled[1] - waited
@@ -60,7 +68,7 @@ class Resources:
 def _scheduled() -> tuple[int, int]:
     """Nanoseconds for which the pipeline's threads have run, and have waited for a core."""
     ran = waited = 0
-    for thread in threading.enumerate():
+    for thread in threading.enumerate() if _HAS_SCHEDSTAT else ():
         if thread.name in ("camloom-infer", "camloom-decode"):
             with suppress(OSError, ValueError):
                 first, second, _ = map(int, Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes().split())

@@ -63,6 +63,10 @@ class Nvdec:
         steps = (sample, 2 * sample, 2 * sample)
         self._format = PixelFormat(stream.width, stream.height, steps, (pitch, pitch, pitch), 1, 1, *levels)
 
+    @property
+    def in_software(self) -> bool:
+        return self._software is not None
+
     def send(self, packet: Packet | None) -> None:
         if self._software:
             self._software.send(packet)
@@ -106,7 +110,8 @@ class Nvdec:
 
     def _fall_back(self, reason: str) -> list[Decoded]:
         """Software takes over, from the first packet that NVDEC was given."""
-        self._notice(f"NVDEC refused it ({reason})")
+        hint = "; its memory is full, or it has all the decoders that it allows" * ("OUT_OF_MEMORY" in reason)
+        self._notice(f"NVDEC refused it ({reason}{hint})")
         self._hardware, self._software = None, SoftwareDecoder(self._stream, self._surfaces.keep_host)
         packets, self._unproven = self._unproven, None
         frames = []

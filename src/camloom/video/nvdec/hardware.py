@@ -26,7 +26,6 @@ class Hardware:
         pitch, rows = stream.width * sample_bytes, stream.height * 3 // 2
         self._shelf = surfaces.shelf(pitch * rows)
         self._leases: list[Lease] = []
-        self._data = b""  # held, since the round reads it by its address
         self._map = driver.MapOptions(progressive=1, stream=surfaces.stream)
         kinds = {"source_kind": driver.DEVICE_MEMORY, "target_kind": driver.DEVICE_MEMORY}
         self._copy = driver.Copy(target_pitch=pitch, row_bytes=pitch, rows=rows, **kinds)
@@ -39,6 +38,7 @@ class Hardware:
             **{field: self._driver.address(name) for field, name in rounds.FUNCTIONS.items()},
         )
         self._address = addressof(state)
+        self._data = ctypes.c_char_p.from_address(self._address + rounds.State.data.offset)  # it holds its bytes
         _ALIVE[self._address] = self
         weakref.finalize(self, _destroy, self._driver, surfaces.context, state).atexit = False
         on_decode, on_display = rounds.callbacks()
@@ -60,8 +60,7 @@ class Hardware:
         state = self._state
         if state.error:
             return
-        self._data = data
-        state.data, state.size = ctypes.c_void_p.from_buffer(ctypes.c_char_p(data)).value, len(data)
+        self._data.value, state.size = data, len(data)
         state.flags = driver.END_OF_PICTURE if data else driver.END_OF_STREAM
         state.pts = _NO_TIME if pts_us is None else max(min(pts_us, ~_NO_TIME), _NO_TIME)
         if restart:

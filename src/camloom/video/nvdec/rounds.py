@@ -12,11 +12,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from camloom.ops._core.cpu import I32, I64, inline, kernel, pointer, untyped
+from camloom.ops._core.native import call
 from camloom.video.nvdec.driver import FIRST_BAD_STATUS, MAX_SURFACES, Copy, fields
 
 FUNCTIONS = {
@@ -54,18 +53,6 @@ _STATE, _COPY = np.dtype(State), np.dtype(Copy)
 _MAPPED, _STATUS = State.mapped.offset, State.status.offset
 
 
-@intrinsic
-def _call(_context: Any, function: Any, arguments: Any) -> Any:
-    """Call a C function that takes a tuple of integers and returns an int."""
-
-    def generate(_target: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * len(arguments))
-        values = [builder.extract_value(args[1], index) for index in range(len(arguments))]
-        return builder.sext(builder.call(builder.inttoptr(args[0], kind.as_pointer()), values), ir.IntType(64))
-
-    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), generate
-
-
 @inline
 def _state(address: int) -> Any:
     return numba.carray(untyped(address), 1, _STATE)[0]
@@ -77,20 +64,20 @@ def _copy_out(address: int, surface: int) -> int:
     state = _state(address)
     if state.frames == MAX_FRAMES:
         return _ILLEGAL_STATE
-    if state.frames and not _call(state.more_memory, (address,)):
+    if state.frames and not call(state.more_memory, (address,)):
         return _OUT_OF_MEMORY
     mapped = address + _MAPPED
-    error = _call(state.map, (state.decoder, surface, mapped, mapped + 8, state.map_options))
+    error = call(state.map, (state.decoder, surface, mapped, mapped + 8, state.map_options))
     if error:
         return error
-    if not _call(state.get_status, (state.decoder, surface, address + _STATUS)):
+    if not call(state.get_status, (state.decoder, surface, address + _STATUS)):
         state.concealed += pointer(address + _STATUS, I32)[0] >= FIRST_BAD_STATUS
     copy = numba.carray(untyped(state.copy_options), 1, _COPY)[0]
     copy.source, copy.source_pitch, copy.target = state.mapped[0], state.mapped[1], state.target
-    error = _call(state.copy, (state.copy_options, state.stream))
+    error = call(state.copy, (state.copy_options, state.stream))
     state.frame_pts[state.frames] = state.surface_pts[surface]
     state.frames += 1
-    return max(error, _call(state.unmap, (state.decoder, state.mapped[0])))
+    return max(error, call(state.unmap, (state.decoder, state.mapped[0])))
 
 
 @inline
@@ -116,7 +103,7 @@ def _on_decode(address: int, picture: int) -> int:
         state.surface_pts[surface] = state.pts
     if state.opening == NO_KEYFRAME:
         state.opening = surface
-    state.error = state.error or _call(state.decode, (state.decoder, picture))
+    state.error = state.error or call(state.decode, (state.decoder, picture))
     return 0 if state.error else 1
 
 
@@ -153,13 +140,13 @@ def run_round(addresses: int, count: int) -> None:
     states = pointer(addresses, I64)
     for index in range(count):
         state = _state(states[index])
-        error = _call(state.parse, (state.parser, states[index]))
+        error = call(state.parse, (state.parser, states[index]))
         state.error = state.error or error
     for index in range(count):
         _drain(states[index])
     if count:
         state = _state(states[0])
-        error = _call(state.wait, (state.stream,))
+        error = call(state.wait, (state.stream,))
         for index in range(count):
             state = _state(states[index])
             state.error = state.error or error

@@ -1,0 +1,223 @@
+"""Probes, custom heads and remapped labels."""
+
+import functools
+import json
+import logging
+import re
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import onnx
+import pytest
+
+from camloom import CamloomError, Detection, ops
+from camloom.pipeline import health, usercode
+from tests import needs
+from tests.arrays import get
+from tests.live import TcpCamera
+from tests.media import assert_shows, packets_of, picture, read_events, spot_model, spot_pipeline, write_video
+
+on_devices = pytest.mark.parametrize("device", needs.DEVICES)
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("clips") / "clip.mp4")
+
+
+def test_probes_run_in_order_and_their_changes_are_written(clip, tmp_path):
+    def drop_odd(frames):
+        for frame in frames:
+            frame.objects = [] if frame.frame % 2 else frame.objects
+        frames.clear()  # the list is the probe's own
+
+    def add(frames, label):
+        for frame in frames:
+            frame.objects.append(Detection(np.int64(7), label, np.float32(0.5), np.arange(4.0)))
+
+    probes = [drop_odd, functools.partial(add, label="a"), functools.partial(add, label="b")]
+    with spot_pipeline(cameras=[clip], probe=probes, out=tmp_path / "events.jsonl") as pipeline:
+        assert [len(frame.objects) for frame in pipeline] == [3, 2] * 15
+    events = read_events(tmp_path / "events.jsonl")
+    assert events[1]["objects"] == [{"class_id": 7, "label": x, "score": 0.5, "box": [0, 1, 2, 3]} for x in "ab"]
+    stages = pipeline.health().stages
+    assert [name for name in stages if ":" in name] == ["probe:drop_odd", "probe:add", "probe:add-2"]
+    assert {timing.frames for timing in stages.values()} == {30}
+
+
+@on_devices
+def test_pixels_are_lent_and_never_kept(device, clip):
+    seen = []
+
+    def look(frames):
+        seen.extend((frame, frame.pixels(), frame.pixels(80, on_host=False)) for frame in frames)
+
+    with spot_pipeline(device, cameras=[clip], probe=look) as pipeline:
+        in_the_loop = [frame.pixels() for frame in pipeline]
+        with pytest.raises(CamloomError, match="pixels are gone"):
+            seen[-1][0].pixels()
+    assert len(seen) == 30
+    for (frame, rgb, small), again in zip(seen, in_the_loop, strict=True):
+        assert np.abs(rgb.astype(int) - picture(frame.frame)).mean() < 1
+        assert (get(small).shape, type(small).__module__) == ((60, 80, 3), "cupy" if device == "cuda" else "numpy")
+        np.testing.assert_array_equal(rgb, again)
+
+
+def test_a_probe_that_raises_is_counted_and_logged_once(clip, caplog):
+    def fussy(frames):
+        raise ConnectionError("cannot reach rtsp://user:secret@example/")
+
+    with spot_pipeline(cameras=[clip], probe=fussy, batch=1) as pipeline:
+        assert len(list(pipeline)) == 30
+    assert pipeline.health().stages["probe:fussy"].errors == 30
+    (line,) = [record.message for record in caplog.records if "fussy" in record.message]
+    assert f'probe "fussy" raised ConnectionError at "{__file__}", line' in line and "secret" not in line
+
+
+@pytest.mark.parametrize("kind", ["probe", "head"])
+def test_a_function_that_hangs_is_reported_with_its_stack(kind, clip, caplog, monkeypatch):
+    monkeypatch.setattr(usercode, "HANG_S", 0.2)
+    monkeypatch.setattr(health, "INTERVAL_S", 0.05)
+    running, release, faults = threading.Event(), threading.Event(), []
+
+    def stuck(argument):
+        if running.is_set():
+            release.wait(60)  # the line to be found
+        return spot_head(argument) if kind == "head" else None
+
+    def rescue():
+        while "It is at" not in caplog.text and not release.wait(0.05):
+            pass
+        faults.extend(pipeline.health().faults)
+        release.set()
+
+    with spot_pipeline(cameras=[clip], **{kind: stuck}) as pipeline:
+        running.set()
+        threading.Thread(target=rescue, daemon=True).start()
+        assert len(list(pipeline)) == 30
+        assert not pipeline.health().faults
+    assert faults[0].startswith(f'{kind} "stuck" has not returned for')
+    assert "the line to be found" in caplog.text and caplog.text.count("It is at") == 1
+
+
+def test_a_slow_probe_makes_files_wait_and_live_cameras_drop(clip, tmp_path):
+    in_flight = []
+
+    def slow(frames):
+        in_flight.append(pipeline.stats()["live"].waiting)
+        time.sleep(0.05)
+
+    packets = packets_of(write_video(tmp_path / "loop.h264", 160))
+    with (
+        TcpCamera(packets, fps=100) as camera,
+        spot_pipeline(cameras={"live": camera.url, "file": clip}, probe=slow) as pipeline,
+    ):
+        for frame in pipeline:
+            assert_shows(frame, frame.frame)
+            stats = pipeline.stats()
+            if stats["file"].processed == 30 and stats["live"].dropped > 50:
+                pipeline.stop()
+    file, live = pipeline.stats()["file"], pipeline.stats()["live"]
+    assert (file.received, file.processed, max(in_flight) <= 4) == (30, 30, True)
+    assert live.received == live.processed + live.skipped + live.dropped
+
+
+def spot_head(outputs):
+    return ops.decode_yolo(outputs["rows"], "yolov5", score_threshold=0.1, max_detections=500)
+
+
+@on_devices
+def test_a_custom_head_gets_a_batchs_outputs_on_their_device(device, clip):
+    seen = set()
+
+    def head(outputs):
+        seen.add((outputs["rows"].shape[0], str(getattr(outputs["rows"], "device", "cpu"))))
+        return spot_head(outputs)
+
+    with spot_pipeline(device, cameras=[clip] * 3, head=head, batch=5, labels=["spot"]) as pipeline:
+        frames = list(pipeline)
+    assert len(frames) == 90 and frames[0].objects[0].label == "spot"
+    for frame in frames:
+        assert_shows(frame, frame.frame)
+    assert {place for _, place in seen} == {"cuda:0" if device == "cuda" else "cpu"}
+    assert 1 < max(size for size, _ in seen) <= 5
+    assert pipeline.health().stages["head:head"].frames >= 90
+
+
+@on_devices
+def test_a_head_may_give_a_dict_of_any_numbers_on_the_host(device, clip):
+    def head(outputs):
+        count = len(outputs["rows"])
+        boxes, scores = np.tile([16, 20, 32, 44], (count, 3, 1)), np.tile([0.9, 0.8, 0.05], (count, 1))
+        return {"boxes": boxes, "scores": scores, "class_ids": np.ones((count, 3)), "counts": np.full(count, 10**6)}
+
+    with spot_pipeline(device, cameras=[clip], head=head, max_frames=2) as pipeline:
+        assert [frame.objects for frame in pipeline] == [
+            [Detection(1, "1", x, [80, 60, 160, 180]) for x in (0.9, 0.8)]
+        ] * 2
+
+
+@on_devices
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda outputs: outputs["row"], "raised KeyError"),
+        (lambda outputs: None, "it returned None; it must give counts, boxes"),
+        (lambda outputs: {**vars(spot_head(outputs)), "boxes": outputs["rows"]}, r"they must be \[\d\], \[\d,K,4\]"),
+    ],
+)
+def test_frames_that_a_head_fails_on_are_skipped_and_give_no_event(device, fault, message, clip, caplog):
+    with spot_pipeline(device, cameras=[clip], head=fault) as pipeline:
+        assert list(pipeline) == []
+    stats = pipeline.stats()["clip"]
+    assert (stats.received, stats.skipped, stats.in_flight) == (30, 30, 0)
+    (record,) = [record for record in caplog.records if record.levelno == logging.WARNING]
+    assert re.search(message, record.message)
+
+
+@pytest.mark.parametrize(
+    ("remap", "labels"),
+    [({"spot": "lamp"}, ["lamp"]), ("0=lamp", ["lamp"]), ({"spot": None}, []), (["spot="], []), ({0: "a"}, ["a"])],
+)
+def test_labels_are_remapped_or_dropped(remap, labels, clip):
+    with spot_pipeline(cameras=[clip], labels=["spot"], remap=remap, max_frames=1) as pipeline:
+        assert [[found.label for found in frame.objects] for frame in pipeline] == [labels]
+
+
+async def later(frames):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"remap": {"spott": "a"}, "labels": ["spot"]}, 'which the model lacks; did you mean "spot"'),
+        ({"remap": {"1": "a"}}, "which the model lacks"),
+        ({"remap": "spot"}, "use OLD=NEW pairs"),
+        ({"probe": 3}, "probe is 3; use a function"),
+        ({"probe": later}, "a plain function of one argument"),
+        ({"probe": lambda pad, info, data: None}, "cannot be called; it must be a plain function of one argument"),
+        ({"probe": "probes.py"}, "use FILE.py:FUNCTION"),
+        ({"probe": "missing.py:f"}, 'the probe file "missing.py" does not exist'),
+        ({"head": "json:lods"}, 'did you mean "loads"'),
+    ],
+)
+def test_mistakes_are_found_at_the_start(settings, message):
+    with pytest.raises(CamloomError, match=message):
+        spot_pipeline(**settings)
+
+
+def test_flags_name_functions_in_files(clip, tmp_path):
+    onnx.save(spot_model(), tmp_path / "spot.onnx")
+    (tmp_path / "Mine.py").write_text(
+        "from camloom import ops\n"
+        "def Head(outputs): return ops.decode_yolo(outputs['rows'], 'yolov5')\n"
+        "def shout(frames):\n    for frame in frames:\n        for x in frame.objects: x.label = x.label.upper()\n"
+    )
+    flags = "--model spot.onnx --head Mine.py:Head --probe Mine.py:shout --remap 0=lamp --pad 0 --device cpu --out -"
+    command = [sys.executable, "-m", "camloom", "run", clip, *flags.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert [json.loads(line)["objects"][0]["label"] for line in done.stdout.splitlines()] == ["LAMP"] * 30
