@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from camloom.pipeline import CameraStats
+    from camloom.pipeline import CameraStats, Pipeline
 
 log = logging.getLogger("camloom")
 Stats = Mapping[str, "CameraStats"]
@@ -43,14 +43,14 @@ class _Rates:
 
 
 @contextmanager
-def progress(console: Console, read: Callable[[], Stats]) -> Iterator[None]:
+def progress(console: Console, pipeline: "Pipeline") -> Iterator[None]:
     if console.is_terminal:
-        view = _View(read)
+        view = _View(pipeline.stats)
         with Live(console=console, get_renderable=view.draw, refresh_per_second=2, transient=True):
             yield
         return
     done = threading.Event()
-    thread = threading.Thread(target=_log_lines, args=(read, done), name="camloom-log", daemon=True)
+    thread = threading.Thread(target=_log_lines, args=(pipeline, done), name="camloom-log", daemon=True)
     thread.start()
     try:
         yield
@@ -78,15 +78,13 @@ class _View:
         return self._bar.get_renderable()
 
 
-def _log_lines(read: Callable[[], Stats], done: threading.Event) -> None:
-    rates = _Rates(1)
+def _log_lines(pipeline: "Pipeline", done: threading.Event) -> None:
+    before = 0
     while not done.wait(_LOG_EVERY_S):
-        stats = read()
+        stats, totals = pipeline.stats(), pipeline.health().totals
         running = sum(camera.state == "running" for camera in stats.values())
-        rate = sum(rates.update(stats).values())
-        log.info(
-            "%s frames/s, %d of %d cameras running; so far %s", f"{rate:,.1f}", running, len(stats), _totals(stats)
-        )
+        rate, before = f"{(totals['processed'] - before) / _LOG_EVERY_S:,.1f}", totals["processed"]
+        log.info("%s frames/s, %d of %d cameras running; so far %s", rate, running, len(stats), _totals(totals))
 
 
 def _table(stats: Stats, rates: Mapping[str, float]) -> Table:
@@ -106,17 +104,16 @@ def _table(stats: Stats, rates: Mapping[str, float]) -> Table:
     return table
 
 
-def _totals(stats: Stats) -> str:
-    processed, dropped, errors = (
-        sum(getattr(x, key) for x in stats.values()) for key in ("processed", "dropped", "errors")
-    )
+def _totals(totals: Mapping[str, int]) -> str:
+    processed, dropped, errors = (totals[key] for key in ("processed", "dropped", "errors"))
     losses = [f"{count:,} {what}" for count, what in ((dropped, "dropped"), (errors, "damaged")) if count]
     return f"{processed:,} frames" + (f" ({', '.join(losses)})" if losses else "")
 
 
-def summarise(console: Console, stats: Stats, elapsed_s: float) -> None:
+def summarise(console: Console, pipeline: "Pipeline", elapsed_s: float) -> None:
+    stats, totals = pipeline.stats(), pipeline.health().totals
     down = [name for name, camera in stats.items() if camera.state == "reconnecting"]
-    processed = sum(camera.processed for camera in stats.values())
+    processed = totals["processed"]
     if not processed and not any(camera.live for camera in stats.values()):
         return  # the error says it all
     if console.is_terminal:
@@ -125,4 +122,4 @@ def summarise(console: Console, stats: Stats, elapsed_s: float) -> None:
         log.warning('camera "%s" was down at the end: %s', name, stats[name].problem)
     cameras = f"{len(stats)} camera{'s' * (len(stats) != 1)}"
     speed = f"{elapsed_s:,.1f} s, {processed / elapsed_s:,.1f} frames/s"
-    console.print(f"camloom: {_totals(stats)} from {cameras} in {speed}", soft_wrap=True)
+    console.print(f"camloom: {_totals(totals)} from {cameras} in {speed}", soft_wrap=True)

@@ -65,13 +65,13 @@ class Session:
     def watch(self, pipeline: "Pipeline") -> None:
         """Show a pipeline that something else runs. The first signal stops it."""
         self._pipeline = pipeline
-        self._undo.enter_context(progress(self.console, pipeline.stats))
+        self._undo.enter_context(progress(self.console, pipeline))
 
     def run(self, pipeline: "Pipeline") -> None:
         """Run the pipeline to its end, and close it."""
         self._pipeline, started = pipeline, time.monotonic()
         try:
-            with pipeline, progress(self.console, pipeline.stats):
+            with pipeline, progress(self.console, pipeline):
                 if not pipeline.stats():
                     raise ArgumentError("there are no cameras; list them under the cameras key, as NAME: SOURCE lines")
                 pipeline.run()
@@ -79,7 +79,7 @@ class Session:
             advice = "; ".join(pipeline.health().faults) or "check that its output is being read"
             raise OutputError(f"the run had not ended {STOP_S} s after the signal; {advice}") from None
         finally:
-            summarise(self.console, pipeline.stats(), time.monotonic() - started)
+            summarise(self.console, pipeline, time.monotonic() - started)
 
 
 @contextmanager
