@@ -82,9 +82,9 @@ function layOut() {
   }
   const scrolls = best.width < MIN_TILE_PX;
   const columns = scrolls ? Math.max(Math.floor(across / (1.5 * MIN_TILE_PX)), 1) : best.columns;
-  // Tiles may crop a little of the picture to fill the wall.
+  // Tiles may crop a little sky and ground to fill the wall, but not the sides, where things come in.
   const width = scrolls ? across / columns - gap : Math.min(across / columns - gap, best.width * 1.15);
-  const height = scrolls ? (width * 9) / 16 : Math.min(down / Math.ceil(shown / columns) - gap, (width * 9.9) / 16);
+  const height = scrolls ? (width * 9) / 16 : Math.min(down / Math.ceil(shown / columns) - gap, (width * 9) / 16);
   const sizes = { columns, gap: `${gap}px`, width: `${Math.floor(width)}px`, height: `${Math.floor(height)}px` };
   for (const [key, value] of Object.entries(sizes)) grid.style.setProperty(`--${key}`, value);
   grid.classList.toggle("scrolls", scrolls);
