@@ -236,3 +236,11 @@ def test_help_and_import_load_nothing_heavy():
     assert "--max-frames" in subprocess.check_output(
         [sys.executable, "-c", script], text=True, env=os.environ | {"TERM": "dumb"}
     )
+
+
+def test_a_run_that_is_kept_open_needs_no_camera():
+    done = subprocess.run(
+        [*CAMLOOM, "run", *SPOT, "--keep-open", "--duration", "200ms"], capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert subprocess.run([*CAMLOOM, "run", *SPOT], capture_output=True, check=False).returncode == 2

@@ -5,6 +5,7 @@ import functools
 import re
 import subprocess
 import sys
+from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -14,9 +15,10 @@ from camloom.diagnose.report import Report
 from camloom.diagnose.simulation import footage_of
 from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
+from camloom.diagnose.trial import Trial
 from camloom.pipeline.usercode import UserCode
 from camloom.video.sources import resolve
-from tests import needs
+from tests import media, needs
 from tests.media import assert_shows, spot_model, spot_pipeline, write_video
 
 PROBES = """
@@ -178,6 +180,14 @@ class Counter:
         self.bounded.append([0] * 100)
 
 
+class Store:
+    rows: ClassVar = []
+
+    @classmethod
+    def add(cls):
+        cls.rows.append([0] * 9)
+
+
 def closure():
     text = bytearray()
     return lambda frames: text.extend(b"x" * 200)
@@ -187,6 +197,8 @@ def closure():
     ("function", "variables"),
     [
         (through_a_helper, ["KEPT"]),
+        (lambda frames: Store.add(), ["Store.rows"]),
+        (lambda frames: media.__dict__.setdefault("rows", []).append([0] * 9) or media.rows, ["media.rows"]),
         (Counter(), ["self.log"]),
         (Counter().__call__, ["self.log"]),
         (closure(), ["text"]),
@@ -198,10 +210,10 @@ def closure():
 def test_the_variable_that_grows_is_named(function, variables):
     code = UserCode("probe", function)
     holdings, report = Holdings(code), Report("")
-    for _ in range(4):
+    for time_s in range(4):
         for _ in range(300):
             code([], 1)
-        holdings.checkpoint()
+        holdings.checkpoint(time_s)
     holdings.close()
     verdict.judge_resources(report, [{"uptime_s": 0}, {"uptime_s": 60}], [holdings])
     assert [re.search('"(.*?)"', finding.text)[1] for finding in report.findings] == variables
@@ -224,3 +236,17 @@ def test_a_trend_fails_and_a_step_or_a_spike_does_not(key, values, kinds):
     verdict.judge_resources(report := Report(""), samples, [])
     verdict.judge_speed(report, samples)
     assert [finding.kind for finding in report.findings] == kinds
+
+
+def test_a_leak_that_there_was_no_time_to_see_is_not_passed():
+    holdings, report = Holdings(UserCode("probe", closure())), Report("")
+    holdings.checkpoint(0)
+    holdings.close()
+    verdict.judge_resources(report, [{"uptime_s": 0}, {"uptime_s": 60}], [holdings])
+    assert (report.passed, report.notes) == ([], ["it ended too early to see whether your functions leak"])
+
+
+def test_simulated_cameras_take_the_real_ones_caps(folder):
+    cameras = {"a": {"source": folder / "clip.mp4", "max_fps": 1}, "b": "tcp://127.0.0.1:1"}
+    made = Trial(None, {"cameras": cameras, "max_fps": 7}, None).cameras("url")
+    assert [next(made)[1]["max_fps"] for _ in range(3)] == [1, 7, 1]

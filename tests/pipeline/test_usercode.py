@@ -187,8 +187,35 @@ def test_labels_are_remapped_or_dropped(remap, labels, clip):
         assert [[found.label for found in frame.objects] for frame in pipeline] == [labels]
 
 
+@pytest.mark.parametrize(
+    ("change", "errors", "objects"),
+    [
+        (lambda frame: sys.exit(), 3, 1),
+        (lambda frame: frame.objects.append({"frame": frame}), 3, 1),
+        (lambda frame: setattr(frame, "objects", None), 3, 0),
+        (lambda frame: setattr(frame, "objects", filter(None, frame.objects)), 0, 1),
+        (lambda frame: frame.objects.append(Detection(0, 5, 0.5, [100, 100, 30, 40])), 0, 2),
+        (lambda frame: frame.objects.append(Detection(0, "a", None, [np.nan, 1])), 0, 2),
+    ],
+)
+def test_whatever_a_probe_does_the_outputs_stay_whole(change, errors, objects, clip, tmp_path):
+    files = {"out": tmp_path / "a.jsonl", "video": tmp_path / "a.mp4"}
+    with spot_pipeline(
+        cameras=[clip], probe=lambda frames: change(frames[0]), batch=1, max_frames=3, **files
+    ) as pipeline:
+        pipeline.run()
+    assert pipeline.health().stages["probe:lambda"].errors == errors
+    assert [len(event["objects"]) for event in read_events(files["out"])] == [objects] * 3
+    assert len(packets_of(files["video"])) == 3
+
+
 async def later(frames):
     pass
+
+
+class Later:
+    async def __call__(self, frames):
+        pass
 
 
 @pytest.mark.parametrize(
@@ -198,6 +225,7 @@ async def later(frames):
         ({"remap": {"1": "a"}}, "which the model lacks"),
         ({"remap": "spot"}, "use OLD=NEW pairs"),
         ({"probe": 3}, "probe is 3; use a function"),
+        ({"probe": Later()}, "a plain function of one argument"),
         ({"probe": later}, "a plain function of one argument"),
         ({"probe": lambda pad, info, data: None}, "cannot be called; it must be a plain function of one argument"),
         ({"probe": "probes.py"}, "use FILE.py:FUNCTION"),

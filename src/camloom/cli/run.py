@@ -14,13 +14,13 @@ _CAMERAS = "Cameras"
 # Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
 def run(
     sources: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="SOURCE...",
             help="Videos, pictures, folders, globs, URLs or webcam numbers; or one pipeline.yaml.",
             show_default=False,
         ),
-    ],
+    ] = None,
     model: Annotated[str | None, option(_MODEL, "FILE", "An ONNX or .loom file, or yolox-nano.")] = None,
     head: Annotated[str | None, option(_MODEL, "NAME", "Inferred if left out; or FILE.py:FUNCTION.")] = None,
     probe: Annotated[list[str] | None, option(_MODEL, "FILE.py:FUNCTION", "Gets each batch of results.")] = None,
@@ -61,7 +61,9 @@ def run(
 ) -> None:
     """Run a model on videos, pictures and cameras."""
     settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}
-    config = config_among(sources)
+    if not (sources or keep_open):
+        raise typer.BadParameter("SOURCE is missing; give a video, a camera's URL or a pipeline.yaml")
+    config = config_among(sources or [])
     if not config and model is None:
         raise ArgumentError("--model is missing; give an ONNX file, or yolox-nano")
 

@@ -49,8 +49,14 @@ class Session:
                 self._undo.callback(signal.signal, number, signal.signal(number, self._interrupt))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._undo.close()
+        if isinstance(error, _GaveUp):
+            raise OutputError(f"the run had not ended {STOP_S} s after the signal; {error}") from None
+
+    def _give_up(self, *_: Any) -> None:
+        hangs = [text for code in getattr(self._pipeline, "user_code", ()) if (text := code.hang())]
+        raise _GaveUp("; ".join(hangs) or "check that its output is being read")
 
     def _interrupt(self, *_: Any) -> None:
         """The first signal lets a running pipeline finish what is under way. Any other ends the command at once."""
@@ -58,7 +64,7 @@ class Session:
             raise KeyboardInterrupt
         self.stopped = True
         self._pipeline.stop()
-        self._undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, _give_up))
+        self._undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, self._give_up))
         self._undo.callback(signal.alarm, 0)
         signal.alarm(STOP_S)
 
@@ -72,12 +78,9 @@ class Session:
         self._pipeline, started = pipeline, time.monotonic()
         try:
             with pipeline, progress(self.console, pipeline):
-                if not pipeline.stats():
+                if not (pipeline.stats() or pipeline.settings.keep_open):
                     raise ArgumentError("there are no cameras; list them under the cameras key, as NAME: SOURCE lines")
                 pipeline.run()
-        except _GaveUp:
-            advice = "; ".join(pipeline.health().faults) or "check that its output is being read"
-            raise OutputError(f"the run had not ended {STOP_S} s after the signal; {advice}") from None
         finally:
             summarise(self.console, pipeline, time.monotonic() - started)
 
@@ -95,7 +98,3 @@ def working(layers: Iterable[str] | None) -> Iterator[None]:
 
 class _GaveUp(BaseException):
     """Not an Exception, which would count as the fault of a probe that it interrupts."""
-
-
-def _give_up(*_: Any) -> None:
-    raise _GaveUp

@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from camloom.devices import cpu_count
@@ -67,7 +68,7 @@ class _Stopped(CamloomError):
 def bench(trial: Trial) -> Capacity:
     duration_s, footage = trial.duration_s(DEFAULT_S), trial.footage
     with trial.open() as pipeline, tempfile.TemporaryDirectory() as folder:
-        run = _Run(pipeline)
+        run = _Run(pipeline, trial)
         log.info("running files as fast as they go, for %g s", duration_s)
         before, after, waiting = run.saturate(_long_file(footage, Path(folder)), duration_s)
         span_s = after.uptime_s - before.uptime_s
@@ -100,9 +101,8 @@ def _long_file(footage: Footage, folder: Path) -> Path:
 
 
 class _Run:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self.consumer = pipeline, Consumer(pipeline)
-        self._names = (f"camera{number}" for number in itertools.count(1))
+    def __init__(self, pipeline: Pipeline, trial: Trial) -> None:
+        self._pipeline, self.consumer, self._cameras = pipeline, Consumer(pipeline), cache(trial.cameras)
 
     def _keep(self, source: str | Path, count: int, seconds: float) -> float:
         """Run that many cameras for a while, replacing those that end. Returns how many frames waited, on average."""
@@ -112,8 +112,8 @@ class _Run:
             going = [name for name, camera in stats.items() if camera.state not in ("finished", "failed")][:count]
             for name in stats.keys() - going:
                 self._pipeline.remove_camera(name)
-            for name in itertools.islice(self._names, count - len(going)):
-                self._pipeline.add_camera(name, source)
+            for name, camera in itertools.islice(self._cameras(source), count - len(going)):
+                self._pipeline.add_camera(name, **camera)
             waiting.append(sum(camera.waiting for camera in stats.values()))
             if (left := end - time.monotonic()) <= 0:
                 return statistics.mean(waiting)

@@ -1,9 +1,10 @@
 """The user's pipeline without its cameras, as `soak` and `bench` run it."""
 
+import itertools
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from camloom.pipeline import Frame, Pipeline
 log = logging.getLogger("camloom")
 # A config file describes a deployment, whose files and port a trial must leave alone.
 _DEPLOYED = ("out", "video", "overwrite", "append", "serve")
-_END_S = 15.0
+_END_S = 12.0
 
 
 class Trial:
@@ -29,6 +30,10 @@ class Trial:
         self.model = values.pop("model", demo.MODEL)
         self.sources = named_sources(values.pop("cameras", []))
         self.settings: Settings = make_settings(values)
+        self.caps = [source.max_fps or self.settings.max_fps for source in self.sources.values()] or [
+            self.settings.max_fps
+        ]
+        self._numbers = itertools.count(1)
         self._values = {"out": os.devnull} | values | {"duration": None, "max_frames": None, "loop": None}
         self.footage: Footage = footage_of(self.sources.values(), fps and checks.number("fps", fps, 0.1, 1000))
         if self.sources and not any(source.kind == "video" for source in self.sources.values()):
@@ -37,6 +42,11 @@ class Trial:
     def duration_s(self, default: float) -> float:
         by_frames = self.settings.max_frames and self.settings.max_frames / self.footage.fps
         return min(filter(None, (self.settings.duration, by_frames)), default=default)
+
+    def cameras(self, source: str | Path) -> Iterator[tuple[str, dict[str, Any]]]:
+        """New names, with the arguments of `add_camera`. They take the `max_fps` of the user's cameras in turn."""
+        for number, cap in zip(self._numbers, itertools.cycle(self.caps)):
+            yield f"camera{number}", {"source": source, **({"max_fps": cap} if cap else {})}
 
     def open(self) -> Pipeline:
         return Pipeline(self.model, **self._values | {"keep_open": True})

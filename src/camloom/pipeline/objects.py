@@ -13,7 +13,9 @@ from camloom.pipeline.results import Detection
 _back = inline(back)
 
 
-def objects_of(placements: list[Placement], labels: Labels, arrays: list[Any], lowest: float) -> list[list[Detection]]:
+def objects_of(
+    placements: list[Placement], labels: Labels, arrays: list[Any], lowest: float = -np.inf
+) -> list[list[Detection]]:
     """`arrays` are counts, boxes, scores and class ids. Python touches each object once, inside `map`."""
     table = np.fromiter(chain.from_iterable(placements), np.int64).reshape(-1, len(Placement._fields))
     ends, boxes, scores, class_ids = (array.tolist() for array in _visible(table, lowest, *arrays))

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import load
 from camloom.pipeline.pixels import Pixels, Snapshot
-from camloom.pipeline.results import Frame
+from camloom.pipeline.results import Frame, mend_objects
 from camloom.pipeline.sinks import Sink
 from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.mosaic import MosaicWriter
@@ -43,7 +44,7 @@ class Pipeline:
     """
 
     def __init__(self, model: ModelSource, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
-        self._settings = chosen = make_settings({"head": head, **settings})
+        self.settings = chosen = make_settings({"head": head, **settings})
         sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
         _protect_inputs(chosen, [model, chosen.labels], sources.values())
         events = EventWriter(chosen.out, chosen.overwrite, chosen.append) if chosen.out else None
@@ -121,9 +122,9 @@ class Pipeline:
 
         `max_fps`, `loop`, `transport` and `timeout` override the pipeline's for this camera.
         """
-        sources = named_sources({name: {"source": source, **options}}, defaults=self._settings)
+        sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         check_count(len(self._intake.cameras) + len(sources))
-        _protect_inputs(self._settings, [], sources.values())
+        _protect_inputs(self.settings, [], sources.values())
         for each, origin in sources.items():
             self._intake.add(each, origin)
 
@@ -146,9 +147,11 @@ class Pipeline:
 
     def snapshot(self, name: str, width: int = 480) -> Future[Snapshot]:
         """A camera's next frame, with its picture scaled down. Callers who ask before it comes share one future."""
-        if all(camera.name != name for camera in self._intake.cameras):
+        future = self._pixels.request(name, checks.integer("width", width, 16, 4096))
+        if all(camera.name != name for camera in self._intake.cameras):  # afterwards, so that no removal comes between
+            self._pixels.forget(name)
             raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
-        return self._pixels.request(name, checks.integer("width", width, 16, 4096))
+        return future
 
     def __iter__(self) -> Iterator[Frame]:
         """Frames, in order for each camera, until no camera is left, the duration passes or `stop` is called.
@@ -170,6 +173,10 @@ class Pipeline:
         """Take no more frames, and end the iteration after those under way. Safe in a signal handler."""
         self._stopping = True
 
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
+
     def _advance(self) -> bool:
         """Wait for the next batch and publish it. False at the end."""
         self._pixels.take_back()
@@ -179,12 +186,12 @@ class Pipeline:
             self._started_s = time.monotonic()
             self._workers.start()
             self._monitor.start()
-        duration = self._settings.duration
+        duration = self.settings.duration
         while not self._closed:
             ending = self._stopping or (duration and time.monotonic() - self._started_s >= duration)
             if ending:
                 self._inbox.close()
-            if self._workers.drained and (ending or not self._settings.keep_open):
+            if self._workers.drained and (ending or not self.settings.keep_open):
                 self._raise_failures()
                 break
             if (batch := self._workers.next(_POLL_S)) and batch[0]:
@@ -202,7 +209,7 @@ class Pipeline:
         self._pixels.lend(frames, decoded)
         for probe in self.probes:
             with suppress(Failed):
-                probe(frames.copy(), len(frames))
+                probe(frames.copy(), len(frames), after=partial(mend_objects, frames))
         for sink, timer in self._sinks.values():
             start = timer.start()
             sink.write(frames, decoded)

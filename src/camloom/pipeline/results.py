@@ -1,9 +1,11 @@
 """What a pipeline gives. An event is a `Frame` as JSON."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
+from camloom.errors import ArgumentError
 from camloom.pipeline.pixels import pixels_of
 
 
@@ -30,3 +32,18 @@ class Frame(msgspec.Struct, omit_defaults=True):
         Only while its batch is in a probe or in your loop. With `on_host=False`, a GPU's stays there, in CuPy.
         """
         return pixels_of(self, width, on_host)
+
+
+def mend_objects(frames: list[Frame], _: object = None) -> None:
+    """After a probe: each frame's objects are a list of Detections again. Raises if any had to be taken out."""
+    strange = None
+    for frame in frames:
+        if type(frame.objects) is not list or not {Detection}.issuperset(map(type, frame.objects)):
+            given, frame.objects = frame.objects, []
+            for item in given if isinstance(given, Iterable) else [given]:
+                if isinstance(item, Detection):
+                    frame.objects.append(item)
+                else:
+                    strange = type(item).__name__
+    if strange:
+        raise ArgumentError(f"it put a {strange} into frame.objects; that is a list of camloom.Detection")

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from camloom.errors import ArgumentError, one_line, quoted, without_secrets
@@ -35,29 +36,34 @@ class UserCode:
         names = [name, *(f"{name}-{number}" for number in range(2, 100))]
         self.name = next(each for each in names if f"{kind}:{each}" not in set(taken))
         self.stage, self._title = f"{kind}:{self.name}", f'{kind} "{self.name}"'
-        self.timer = Timer()
+        self.timer, self.hangs = Timer(), 0
         self._turn = threading.Lock()
         self._running: tuple[int, float] | None = None  # a thread, and since when
         self._reported: tuple[int, float] | None = None
         self._logged_s = -_LOG_EVERY_S
         self._hang_logged_s = -_LOG_EVERY_S
 
-    def __call__(self, argument: Any, frames: int, then: Callable[[Any], Any] | None = None) -> Any:
-        """Raises Failed. What `then` raises at the result counts as the function's own fault."""
+    def __call__(self, argument: Any, frames: int, after: Callable[[Any], Any] = id) -> Any:
+        """Raises Failed. `after` gets the result, or None if it raised, and what it raises is the function's fault."""
         with self._turn:
             start = self.timer.start()
             self._running = threading.get_ident(), start[0]
             try:
-                result = self.function(argument)
-                return then(result) if then else None
-            except Exception as error:
+                try:
+                    result = self.function(argument)
+                except BaseException:
+                    with suppress(Exception):
+                        after(None)
+                    raise
+                return after(result)
+            except (Exception, SystemExit) as error:  # a probe that wants to end the run has pipeline.stop()
                 self._report(error)
                 raise Failed from None
             finally:
                 self._running = None
                 self.timer.stop(start, frames)
 
-    def _report(self, error: Exception) -> None:
+    def _report(self, error: BaseException) -> None:
         self.timer.errors += 1
         if (now := time.monotonic()) - self._logged_s < _LOG_EVERY_S and self.timer.errors > 1:
             return
@@ -74,11 +80,14 @@ class UserCode:
         return None
 
     def report_hang(self) -> None:
-        """Log the stack of a call that hangs, once for that call."""
+        """Count a call that hangs, and log its stack."""
         running, text = self._running, self.hang()
-        if not (running and text) or running == self._reported or time.monotonic() - self._hang_logged_s < _LOG_EVERY_S:
+        if not (running and text) or running == self._reported:
             return
-        self._reported, self._hang_logged_s = running, time.monotonic()
+        self._reported, self.hangs = running, self.hangs + 1
+        if time.monotonic() - self._hang_logged_s < _LOG_EVERY_S and self.hangs > 1:
+            return
+        self._hang_logged_s = time.monotonic()
         stack = traceback.extract_stack(sys._current_frames().get(running[0]))
         ours = max((index for index, frame in enumerate(stack) if frame.filename == __file__), default=-1)
         lines = "".join(traceback.format_list(stack[ours + 1 :][-_STACK_FRAMES:])).rstrip()
@@ -89,7 +98,7 @@ def _check(kind: str, function: Any) -> None:
     takes = "the list of a batch's frames" if kind == "probe" else "the dict of a batch's outputs"
     needs = f"it must be a plain function of one argument, {takes}"
     lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.isclass
-    if not callable(function) or any(test(function) for test in lazy):
+    if not callable(function) or any(test(each) for test in lazy for each in (function, type(function).__call__)):
         raise ArgumentError(f"the {kind} is {quoted(function)}; {needs}")
     try:
         inspect.signature(function).bind(None)

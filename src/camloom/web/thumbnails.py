@@ -8,12 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import replace
-from PIL import Image, ImageDraw
-
 from camloom.errors import ArgumentError, quoted
 from camloom.pipeline import Pipeline
-from camloom.pipeline.annotate import _class_colour, annotate
+from camloom.pipeline.annotate import annotate
 from camloom.pipeline.pixels import Snapshot
 from camloom.web.readings import Readings
 from camloom.web.replies import Refusal
@@ -129,15 +126,8 @@ def missing(name: str) -> Refusal:
 
 
 def _jpeg(snapshot: Snapshot) -> bytes:
-    rgb, placement, frame = snapshot
-    if placement.width > min(PER_S):
-        # The page writes the name itself, since the picture's font has few scripts.
-        image = annotate(rgb, placement, replace(frame, camera=""))
-    else:  # labels would bury so small a picture
-        image = Image.fromarray(rgb)
-        draw, scale = ImageDraw.Draw(image), placement.width / frame.width
-        for detection in frame.objects:
-            draw.rectangle([round(scale * x) for x in detection.box], outline=_class_colour(detection.class_id))
+    # The page writes the name itself, since the picture's font has few scripts. Labels would bury a small picture.
+    image = annotate(*snapshot, name=False, labels=snapshot.placement.width > min(PER_S))
     file = io.BytesIO()
     image.save(file, "JPEG", quality=82)
     return file.getvalue()

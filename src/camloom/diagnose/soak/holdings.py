@@ -5,9 +5,11 @@ import inspect
 import logging
 import os
 import sys
+import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from camloom.pipeline.usercode import UserCode
 
 _SAMPLED, _MOST_VISITS, _DEPTH = 16, 20_000, 10
 _OPAQUE = (type, ModuleType, FunctionType, CodeType, logging.Logger, Pipeline)
+_LIBRARIES = (*(sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -29,7 +32,7 @@ class Holdings:
 
     def __init__(self, code: UserCode) -> None:
         self.stage, self._function = code.stage, code.function
-        self.checkpoints: list[dict[str, Held]] = []
+        self.checkpoints: dict[float, dict[str, Held]] = {}  # by their time
         self.grown_bytes = 0
         self._statm = open("/proc/self/statm", "rb", buffering=0)  # noqa: PTH123, SIM115
         code.function = self._measured
@@ -44,19 +47,19 @@ class Holdings:
     def _resident(self) -> int:
         return 0 if self._statm.closed else int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * _PAGE
 
-    def checkpoint(self) -> None:
+    def checkpoint(self, time_s: float) -> None:
         held = {}
         for name, value in _variables(self._function, set()):
             length = len(value) if isinstance(value, list | dict | set | deque) else None
             held[name] = Held(_size(value, set(), _DEPTH), length)
-        self.checkpoints.append(held)
+        self.checkpoints[time_s] = held
 
     def close(self) -> None:
         self._statm.close()
 
 
 def _variables(function: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Its closure, defaults, attributes and the globals that it names; then those of its module's helpers."""
+    """Its closure, defaults, attributes and the globals that it names; then those of the user's helpers."""
     if id(function) in seen or len(seen) > 100:
         return
     seen.add(id(function))
@@ -74,16 +77,31 @@ def _variables(function: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
         else:
             yield "self", owner
         return
-    parameters = inspect.signature(function, follow_wrapped=False).parameters
+    parameters, names = inspect.signature(function, follow_wrapped=False).parameters, _names(function.__code__)
     found = {name: x.default for name, x in parameters.items() if x.default is not x.empty} | vars(function)
-    found |= {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    found |= {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         found[name] = next(iter(gc.get_referents(cell)), None)
     for name, value in found.items():
-        if inspect.isfunction(value) and (value.__module__ == function.__module__ or name == "__wrapped__"):
-            yield from _variables(value, seen)
-        else:
-            yield name, value
+        yield from _followed(name, value, names, function.__module__, seen)
+
+
+def _followed(name: str, value: Any, names: set[str], home: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """The user's own functions, modules and classes are looked into, as far as the code names their members."""
+    value = value.__func__ if isinstance(value, classmethod | staticmethod) else value
+    if not isinstance(value, FunctionType | ModuleType | type):
+        yield name, value
+        return
+    module = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if not (module == home or name == "__wrapped__" or (file and not file.startswith(_LIBRARIES))):
+        return
+    if isinstance(value, FunctionType):
+        yield from _variables(value, seen)
+    elif name.count(".") < 3:
+        for member, inner in list(vars(value).items()):
+            if member in names or (isinstance(value, type) and not member.startswith("__")):
+                yield from _followed(f"{name}.{member}", inner, names, home, seen)
 
 
 def _names(code: CodeType) -> set[str]:

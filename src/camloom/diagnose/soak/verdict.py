@@ -45,14 +45,20 @@ def judge_resources(report: Report, samples: Sequence[Sample], holdings: Sequenc
             cause = f"most of it during calls of {during[0]}" if during else "and still rising"
             pace = f"{growth / unit * _DAY_S / (0.9 * span_s):,.0f}{suffix} a day"
             report.findings.append(Finding("growth", NAMES[key], f"{text}, {cause}; that is {pace}"))
-    if holdings and not leaks:
+    if any(len(each.checkpoints) < 3 for each in holdings):
+        report.notes.append("it ended too early to see whether your functions leak")
+    elif holdings and not leaks:
         report.passed.append("your functions keep nothing that grows")
 
 
 def _kept(report: Report, holdings: Holdings, span_s: float) -> list[str]:
-    found = []
-    for name, last in holdings.checkpoints[-1].items() if len(holdings.checkpoints) > 2 else ():
-        sizes = [checkpoint[name].bytes if name in checkpoint else 0 for checkpoint in holdings.checkpoints]
+    if len(times := list(holdings.checkpoints)) < 3:
+        return []
+    goals = [times[0] + third * (times[-1] - times[0]) / 3 for third in range(4)]
+    nearest = sorted({min((abs(time - goal), time) for time in times)[1] for goal in goals})
+    found, thirds = [], [holdings.checkpoints[time] for time in nearest]
+    for name, last in thirds[-1].items():
+        sizes = [checkpoint[name].bytes if name in checkpoint else 0 for checkpoint in thirds]
         if all(after - before > _HELD_BYTES + before / 100 for before, after in pairwise(sizes)):
             items = f", now {last.length:,} items" if last.length is not None else ""
             daily = (sizes[-1] - sizes[0]) / MIB * _DAY_S / span_s

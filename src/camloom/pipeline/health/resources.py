@@ -23,6 +23,7 @@ class Resources:
         self._collecting_since = self._gc_seconds = self._gc_longest = 0.0
         self._scheduled, self._trimmed_s = _scheduled(), time.monotonic()
         self._last: tuple[float, dict[str, float]] = 0.0, {}
+        self._cpu: dict[int, float] = {}
         gc.callbacks.append(self._on_collection)
 
     def _on_collection(self, phase: str, _: Any) -> None:
@@ -37,16 +38,19 @@ class Resources:
         if _TRIM and time.monotonic() - self._trimmed_s > _TRIM_EVERY_S:
             self._trimmed_s = time.monotonic()
             _TRIM(0)
-        values = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0, "cpu_seconds": 0.0}
+        values, cpu = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0}, {}
         for pid in (os.getpid(), *readers):
             with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
-                used = process.memory_info().rss, process.num_threads(), process.num_fds(), sum(process.cpu_times()[:2])
+                used = process.memory_info().rss, process.num_threads(), process.num_fds()
+                cpu[pid] = sum(process.cpu_times()[:2])
                 values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}
         values["gc_seconds"], (then_s, before) = self._gc_seconds, self._last
+        # By process, so that the total does not fall when a reader is replaced.
+        spent = sum(max(seconds - self._cpu.get(pid, 0), 0) for pid, seconds in cpu.items())
+        values["cpu_seconds"], self._cpu = before.get("cpu_seconds", 0) + spent, cpu
         self._last = time.monotonic(), values
         for total, name in (("cpu_seconds", "cores"), ("gc_seconds", "gc_share")):
-            spent = values[total] - before.get(total, values[total])
-            values[name] = max(spent, 0) / (self._last[0] - then_s)  # a reader that is replaced starts from nothing
+            values[name] = (values[total] - before.get(total, values[total])) / (self._last[0] - then_s)
         values["gc_pause_max"], self._gc_longest = self._gc_longest, 0.0
         (ran, waited), self._scheduled = self._scheduled, _scheduled()
         ran, waited = self._scheduled[0] - ran, self._scheduled[1] - waited

@@ -42,6 +42,10 @@ class EventWriter:
             if self._descriptor is None:
                 self._descriptor = self._open(self._path) if self._path else os.dup(1)
             _write_lines(self._descriptor, self._encoder.encode_lines(frames))
+        except (RecursionError, TypeError, UnicodeError) as error:
+            raise OutputError(
+                f"{self._subject}: a probe has put in what JSON cannot hold ({one_line(error)})"
+            ) from None
         except BrokenPipeError:
             raise OutputError(f"{self._subject}: the program that read them closed the pipe") from None
         except OSError as error:

@@ -102,7 +102,8 @@ class MosaicWriter:
             self._container.mux(self._stream.encode(None))
             self._container.close()
             self._container = None
-            self._partial.replace(self._path)
+            if self._count:  # FFmpeg makes the file at the first frame
+                self._partial.replace(self._path)
         except (OSError, av.FFmpegError) as error:
             raise self._abandon(error) from None
 
