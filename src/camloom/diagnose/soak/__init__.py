@@ -90,8 +90,8 @@ class _Run:
         consumer, start, chance = Consumer(self._pipeline, self.audit.take), time.monotonic(), random.Random(0)
         # Hundreds of decoders take many seconds to open. The last few cameras may have met a fault.
         while time.monotonic() - start < _OPENING_S + keyframe_interval_s and consumer.wait(0.25):
-            stats = self._pipeline.stats().values()
-            if sum(camera.processed > 0 for camera in stats) >= 0.9 * len(stats) or self._is_over():
+            cameras = self._pipeline.stats().values()
+            if sum(camera.processed > 0 for camera in cameras) >= 0.9 * len(cameras) or self._is_over():
                 break
         self.warm_s = time.monotonic() - start + min(max(duration_s / 10, 3), 300)
         end_s, checkpoint_s = self.warm_s + duration_s, self.warm_s
