@@ -64,6 +64,8 @@ class Audit:
             report.findings.append(Finding("silence", f'camera "{name}"', text))
         else:
             report.passed.append(f"recovery: no camera was without frames for over {silence + 1:.0f} s")
-        if totals["dropped"] > totals["received"] / 20:
-            share = totals["dropped"] / totals["received"]
-            report.notes.append(f"{share:.0%} of the frames were dropped; camloom bench says how many cameras fit")
+        dropped, received = (sum(x[f"{name}_per_s"] for x in samples) for name in ("dropped", "received"))
+        if dropped > received / 20:
+            report.notes.append(
+                f"{dropped / max(received, dropped):.0%} of the frames were dropped; camloom bench says how many cameras fit"
+            )
