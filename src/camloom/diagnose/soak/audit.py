@@ -66,6 +66,5 @@ class Audit:
             report.passed.append(f"recovery: no camera was without frames for over {silence + 1:.0f} s")
         dropped, received = (sum(x[f"{name}_per_s"] for x in samples) for name in ("dropped", "received"))
         if dropped > received / 20:
-            report.notes.append(
-                f"{dropped / max(received, dropped):.0%} of the frames were dropped; camloom bench says how many cameras fit"
-            )
+            share = dropped / max(received, dropped)
+            report.notes.append(f"{share:.0%} of the frames were dropped; camloom bench says how many cameras fit")
