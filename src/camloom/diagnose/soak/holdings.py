@@ -45,7 +45,10 @@ class Holdings:
             self.grown_bytes += (self._resident() - before) * bool(self.checkpoints)
 
     def _resident(self) -> int:
-        return 0 if self._statm.closed else int(os.pread(self._statm.fileno(), 128, 0).split()[1]) * _PAGE
+        if self._statm.closed:
+            return 0
+        _, resident, mapped_files, *_ = map(int, os.pread(self._statm.fileno(), 128, 0).split())
+        return (resident - mapped_files) * _PAGE
 
     def checkpoint(self, time_s: float) -> None:
         held = {}

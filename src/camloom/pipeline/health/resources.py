@@ -41,7 +41,9 @@ class Resources:
         values, cpu = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0}, {}
         for pid in (os.getpid(), *readers):
             with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
-                used = process.memory_info().rss, process.num_threads(), process.num_fds()
+                # Without mapped files, whose pages come and go with the system's cache and could hide a leak.
+                memory = process.memory_info()
+                used = memory.rss - memory.shared, process.num_threads(), process.num_fds()
                 cpu[pid] = sum(process.cpu_times()[:2])
                 values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}
         values["gc_seconds"], (then_s, before) = self._gc_seconds, self._last
