@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from camloom.graph.inference import Types, infer_types
-from camloom.graph.walk import in_running_order, needed_for, part_of, reads_of, writes_of
+from camloom.graph.walk import computed_from, in_running_order, needed_for, part_of, reads_of, writes_of
 from camloom.layers.nodes import call_of, custom_nodes
 
 Run = Callable[[list[Any]], Sequence[Any]]  # from arrays to arrays, both by position
@@ -70,12 +70,8 @@ def cut(model: onnx.ModelProto) -> list[onnx.ModelProto | onnx.NodeProto]:
     nodes = needed_for(outputs, in_running_order(graph.node))
     custom = {node.output[0] for node in custom_nodes(model)}
     weights = {weight.name for weight in graph.initializer}
-    data = {value.name for value in graph.input}
-    for node in nodes:
-        if node.output[0] in custom or (node.op_type not in ("Shape", "Size") and data.intersection(reads_of(node))):
-            data.update(writes_of(node))
-
     have = {value.name for value in graph.input}
+    data = computed_from(have.union(*(writes_of(node) for node in nodes if node.output[0] in custom)), nodes)
     stages: list[tuple[list[onnx.NodeProto], list[str], onnx.NodeProto | None]] = []
     for layer in [*(node for node in nodes if node.output[0] in custom), None]:
         wanted = [name for name in (layer.input if layer else outputs) if name not in have and name not in weights]

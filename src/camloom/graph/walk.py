@@ -52,6 +52,15 @@ def needed_for(outputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> list[
     return kept[::-1]
 
 
+def computed_from(sources: Iterable[str], nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """These values, and all that depend on the numbers in them rather than on their shapes. Nodes are in order."""
+    names = set(sources)
+    for node in nodes:
+        if node.op_type not in ("Shape", "Size") and names.intersection(reads_of(node)):
+            names.update(writes_of(node))
+    return names
+
+
 def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Producers before consumers, which graph editors do not always keep to. Sorted nodes keep their order."""
     produced = {name for node in nodes for name in writes_of(node)}

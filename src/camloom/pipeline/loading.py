@@ -79,11 +79,16 @@ def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Eng
         if settings.batch or settings.input_size or any(None in spec.shape[1:] for spec in inputs_of(graph)):
             log.info("the engine is built again from the file's graph, for this batch and input size")
             return graph, None
-    chosen = (settings.backend, settings.device, settings.precision)
-    backend, device, precision = (None if value == "auto" else value for value in chosen)
-    options = {"trust": settings.trust, "compile": None if settings.compile else False}
-    engine = Engine.load(source, backend, device, precision, threads=1, **options)  # type: ignore[arg-type]
+    engine = load_engine(source, settings, threads=1)
     return engine.graph, engine
+
+
+def load_engine(path: str | Path, settings: Settings, threads: int | None = None) -> Engine:
+    """A setting that is at its default leaves the file's own choice standing."""
+    chosen = settings.backend, settings.device, settings.precision
+    backend, device, precision = (None if value == "auto" else value for value in chosen)
+    compile = None if settings.compile else False
+    return Engine.load(path, backend, device, precision, trust=settings.trust, threads=threads, compile=compile)
 
 
 def reading(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
 from camloom.ops._core import checks
 from camloom.ops.letterbox.batch import Recipe
-from camloom.pipeline.loading import reading, recipe_for
+from camloom.pipeline.loading import load_engine, reading, recipe_for
 
 # Of a tensor's length. YOLOX-nano, which float16 moves more than most, comes to half of the second.
 LIMITS = {"fp32": 1e-3, "fp16": 5e-2}
@@ -87,9 +86,7 @@ def _open(model: Any, batch: Any, settings: Settings) -> tuple[Engine, onnx.Mode
             if set(chosen) != {"auto"}:
                 raise ArgumentError(f"the engine runs {model}; to check another choice, give the model or its file")
             return model, model.graph
-        backend, device, precision = (None if value == "auto" else value for value in chosen)
-        compile = None if settings.compile else False
-        engine = Engine.load(Path(model), backend, device, precision, trust=settings.trust, compile=compile)
+        engine = load_engine(model, settings)
         return engine, engine.graph
     profile, size = BatchProfile.of((1, 8, 32) if batch is None else batch), settings.input_size
     graph = load_model(model)

@@ -13,7 +13,7 @@ from camloom.engine.engine import engine_for
 from camloom.graph.dynamic.pins import jumps
 from camloom.graph.dynamic.runtime import Session
 from camloom.graph.inference import Types, dtype_of, infer_types, shape_of
-from camloom.graph.walk import in_running_order, part_of, reads_of, writes_of
+from camloom.graph.walk import computed_from, in_running_order, part_of, reads_of, writes_of
 from camloom.layers import registry
 
 Feeds = dict[str, Any]
@@ -110,11 +110,7 @@ def first_divergence(engine: Engine, reference: Reference, feeds: Feeds, batch: 
 
 def _data(model: onnx.ModelProto, sources: Any = None) -> set[str]:
     """The values that depend on the numbers in these, or in the model's inputs."""
-    names = set(sources or (value.name for value in model.graph.input))
-    for node in in_running_order(model.graph.node):
-        if node.op_type not in ("Shape", "Size") and names.intersection(reads_of(node)):
-            names.update(writes_of(node))
-    return names
+    return computed_from(sources or (value.name for value in model.graph.input), in_running_order(model.graph.node))
 
 
 def _parts(
