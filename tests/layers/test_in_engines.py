@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -124,11 +126,17 @@ def test_lprnet_keeps_its_memory_over_10000_changes_of_batch():
     assert (host < 4 << 20, device) == (True, 0), host
 
 
-def test_pieces_keep_their_memory_over_10000_changes_of_batch():
+def growth_of_pieces():
     net, x = Network(), noise(32, 18, 68)
     net.output(layers.ctc_decode(leaky(net.input("x", ("batch", 18, 68)) * 2, slope=0.1).softmax(), blank=67))
     with Engine.build(net, device="cpu") as engine:
-        assert memory_growth(engine, lambda size: {"x": x[:size]}, 32, 10_000)[0] < 2 << 20
+        return memory_growth(engine, lambda size: {"x": x[:size]}, 32, 10_000)[0]
+
+
+def test_pieces_keep_their_memory_over_10000_changes_of_batch():
+    """In a process of its own, whose resident size owes nothing to the heap that other tests left."""
+    script = "from tests.layers.test_in_engines import growth_of_pieces; print(growth_of_pieces())"
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 2 << 20
 
 
 CHANNELS_LAST = """
