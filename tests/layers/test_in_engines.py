@@ -19,6 +19,7 @@ from tests import needs
 from tests.arrays import get, put
 from tests.engines import BUILDS, COMPILED, build
 from tests.layers.samples import flat, leaky, noise, prelu, prelu_reference
+from tests.memory import in_use
 
 on_builds = pytest.mark.parametrize("how", BUILDS)
 gpu = pytest.mark.gpu
@@ -99,16 +100,14 @@ def test_lprnet_with_ctc_appended_reads_the_same_at_every_batch(how):
 
 
 def memory_growth(engine, feed, largest, changes):
-    process, sizes = needs.module("psutil").Process(), np.random.default_rng(0).integers(1, largest + 1, changes)
+    sizes = np.random.default_rng(0).integers(1, largest + 1, changes)
 
     def used():
         gc.collect()
         if engine.gpu is None:
-            return np.array([process.memory_info().rss, 0])
+            return np.array([in_use(), 0])
         torch, cupy = needs.module("torch"), needs.module("cupy")
-        return np.array(
-            [process.memory_info().rss, torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes()]
-        )
+        return np.array([in_use(), torch.cuda.memory_reserved() + cupy.get_default_memory_pool().total_bytes()])
 
     for size in 3 * list(range(largest, 0, -1)):
         engine.run(feed(size))

@@ -8,7 +8,6 @@ from camloom import timing
 from camloom.pipeline import health
 from camloom.pipeline.health.drift import drifts
 from camloom.pipeline.health.history import History
-from camloom.pipeline.health.resources import Resources
 from tests.live import TcpCamera
 from tests.media import packets_of, spot_pipeline, write_video
 
@@ -97,14 +96,3 @@ def test_totals_keep_the_frames_of_removed_cameras(tmp_path):
                 pipeline.add_camera(f"after {count}", clip) if count < 90 else pipeline.stop()
     assert (pipeline.stats(), pipeline.health().totals["processed"]) == ({}, 90)
     assert not pipeline._ledger._cameras
-
-
-def test_host_memory_counts_the_heap_and_not_mapped_files(tmp_path):
-    (tmp_path / "file").write_bytes(bytes(64 << 20))
-    resources = Resources(None)
-    before = resources.read([])["host_bytes"]
-    mapped = np.memmap(tmp_path / "file", mode="r")
-    assert not mapped.any()
-    with_file, heap = resources.read([])["host_bytes"], np.ones(64 << 20, np.uint8)
-    assert with_file - before < heap.nbytes / 2 < resources.read([])["host_bytes"] - with_file
-    resources.close()

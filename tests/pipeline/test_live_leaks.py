@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import socket
 import time
 import weakref
@@ -9,6 +10,7 @@ import weakref
 import psutil
 import pytest
 
+from camloom.pipeline.health.memory import host_bytes
 from camloom.video.camera import Camera
 from camloom.video.feed import Feed
 from camloom.video.messages import WINDOW_BYTES, Down, Start
@@ -17,6 +19,7 @@ from camloom.video.software import SoftwareDecoder, keep_on_host
 from camloom.video.sources import resolve
 from tests.live import Running, Server, TcpCamera, readers, transport_stream, wait_for
 from tests.media import packets_of, spot_pipeline, write_video
+from tests.memory import in_use
 from tests.needs import DEVICES
 from tests.video.rtsp import MediaMtx, Publisher
 
@@ -32,7 +35,8 @@ def no_gc():
 
 
 def usage(process):
-    return process.memory_info().rss, process.num_threads(), process.num_fds()
+    held = in_use() if process.pid == os.getpid() else host_bytes(process.pid)
+    return held, process.num_threads(), process.num_fds()
 
 
 def reconnect(url, rounds, hang_up_at=None):
@@ -118,9 +122,9 @@ def test_a_backlog_is_dropped_and_not_kept(device, tmp_path):
         Running(spot_pipeline(device, cameras={"fast": camera.url}, **slow)) as run,
     ):
         run.until(lambda: run.stats("fast").received > 100)
-        before = psutil.Process().memory_info().rss
+        before = in_use()
         run.until(lambda: in_flight.append((stats := run.stats("fast")).in_flight) or stats.received > 500)
-        grown = psutil.Process().memory_info().rss - before
+        grown = in_use() - before
     assert grown < 20 * MIB  # kept, the frames would take 44
     assert sorted(in_flight)[len(in_flight) // 2] < 130  # 1 s of packets, a GOP, and the batches
     assert run.stats("fast").dropped > 250

@@ -27,7 +27,7 @@ _TOTALS = {
 }
 _PER_CAMERA = ("processed", "dropped", "errors", "reconnects")
 _RESOURCES = {
-    "host_bytes": ("host_memory_bytes", "Resident memory of the process and its readers."),
+    "host_bytes": ("host_memory_bytes", "Memory of the process and its readers, without mapped files."),
     "gpu_bytes": ("gpu_memory_bytes", "Memory in use on the GPU, by any process."),
     "threads": ("threads", "Threads of the process and its readers."),
     "descriptors": ("descriptors", "Open file descriptors of the process and its readers."),

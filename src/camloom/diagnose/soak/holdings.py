@@ -14,12 +14,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from camloom.pipeline import Pipeline
+from camloom.pipeline.health.memory import held_bytes
 from camloom.pipeline.usercode import UserCode
 
 _SAMPLED, _MOST_VISITS, _DEPTH = 16, 20_000, 10
 _OPAQUE = (type, ModuleType, FunctionType, CodeType, logging.Logger, Pipeline)
 _LIBRARIES = (*(sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2]))
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Held(NamedTuple):
@@ -34,21 +34,19 @@ class Holdings:
         self.stage, self._function = code.stage, code.function
         self.checkpoints: dict[float, dict[str, Held]] = {}  # by their time
         self.grown_bytes = 0
-        self._statm = open("/proc/self/statm", "rb", buffering=0)  # noqa: PTH123, SIM115
+        # It stays open, because each system call queues for the GIL.
+        self._status = open("/proc/self/status", "rb", buffering=0)  # noqa: PTH123, SIM115
         code.function = self._measured
 
     def _measured(self, argument: Any) -> Any:
-        before = self._resident()
+        before = self._host_bytes()
         try:
             return self._function(argument)
         finally:
-            self.grown_bytes += (self._resident() - before) * bool(self.checkpoints)
+            self.grown_bytes += (self._host_bytes() - before) * bool(self.checkpoints)
 
-    def _resident(self) -> int:
-        if self._statm.closed:
-            return 0
-        _, resident, mapped_files, *_ = map(int, os.pread(self._statm.fileno(), 128, 0).split())
-        return (resident - mapped_files) * _PAGE
+    def _host_bytes(self) -> int:
+        return 0 if self._status.closed else held_bytes(os.pread(self._status.fileno(), 1 << 16, 0))
 
     def checkpoint(self, time_s: float) -> None:
         held = {}
@@ -58,7 +56,7 @@ class Holdings:
         self.checkpoints[time_s] = held
 
     def close(self) -> None:
-        self._statm.close()
+        self._status.close()
 
 
 def _variables(function: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:

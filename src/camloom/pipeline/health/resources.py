@@ -1,6 +1,5 @@
 """What the process and its readers use: memory, threads, descriptors, the CPU and the garbage collector."""
 
-import ctypes
 import gc
 import os
 import threading
@@ -11,9 +10,9 @@ from typing import Any
 
 import psutil
 
-# glibc keeps the free pages between blocks that are in use, so that frames of changing sizes make a process creep.
-_TRIM, _TRIM_EVERY_S = getattr(ctypes.CDLL(None), "malloc_trim", None), 30.0
+from camloom.pipeline.health import memory
 
+_TRIM_EVERY_S = 30.0
 _HAS_SCHEDSTAT = Path("/proc/self/schedstat").exists()
 
 
@@ -35,15 +34,13 @@ class Resources:
 
     def read(self, readers: list[int]) -> dict[str, float]:
         """Rates, `gc_pause_max` and `contention` cover the time since the last call."""
-        if _TRIM and time.monotonic() - self._trimmed_s > _TRIM_EVERY_S:
+        if time.monotonic() - self._trimmed_s > _TRIM_EVERY_S:
             self._trimmed_s = time.monotonic()
-            _TRIM(0)
+            memory.trim()
         values, cpu = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0}, {}
         for pid in (os.getpid(), *readers):
-            with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
-                # Without mapped files, whose pages come and go with the system's cache and could hide a leak.
-                memory = process.memory_info()
-                used = memory.rss - memory.shared, process.num_threads(), process.num_fds()
+            with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
+                used = memory.host_bytes(pid), process.num_threads(), process.num_fds()
                 cpu[pid] = sum(process.cpu_times()[:2])
                 values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}
         values["gc_seconds"], (then_s, before) = self._gc_seconds, self._last
