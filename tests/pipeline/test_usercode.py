@@ -17,7 +17,7 @@ from camloom import CamloomError, Detection, ops
 from camloom.pipeline import health, usercode
 from tests import needs
 from tests.arrays import get
-from tests.live import TcpCamera
+from tests.live import TcpCamera, wait_for
 from tests.media import assert_shows, packets_of, picture, read_events, spot_model, spot_pipeline, write_video
 
 on_devices = pytest.mark.parametrize("device", needs.DEVICES)
@@ -101,6 +101,20 @@ def test_a_function_that_hangs_is_reported_with_its_stack(kind, clip, caplog, mo
         assert not pipeline.health().faults
     assert faults[0].startswith(f'{kind} "stuck" has not returned for')
     assert "the line to be found" in caplog.text and caplog.text.count("It is at") == 1
+
+
+def test_a_head_that_hangs_in_the_warm_up_is_reported_but_not_counted(clip, caplog, monkeypatch):
+    monkeypatch.setattr(usercode, "HANG_S", 0.2)
+
+    def compiling(outputs):
+        wait_for(lambda: "It is at" in caplog.text, "the report")  # the line to be found
+        return spot_head(outputs)
+
+    with spot_pipeline(cameras=[clip], head=compiling) as pipeline:
+        monkeypatch.setattr(usercode, "HANG_S", 60)
+        assert len(list(pipeline)) == 30
+    assert 'head "compiling" has not returned for' in caplog.text and "the line to be found" in caplog.text
+    assert caplog.text.count("the start waits") == 1 and pipeline.user_code[0].hangs == 0
 
 
 def test_a_slow_probe_makes_files_wait_and_live_cameras_drop(clip, tmp_path):

@@ -6,8 +6,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from camloom.errors import ArgumentError, one_line, quoted, without_secrets
@@ -88,10 +88,33 @@ class UserCode:
         if time.monotonic() - self._hang_logged_s < _LOG_EVERY_S and self.hangs > 1:
             return
         self._hang_logged_s = time.monotonic()
-        stack = traceback.extract_stack(sys._current_frames().get(running[0]))
-        ours = max((index for index, frame in enumerate(stack) if frame.filename == __file__), default=-1)
-        lines = "".join(traceback.format_list(stack[ours + 1 :][-_STACK_FRAMES:])).rstrip()
-        log.warning("%s, and holds up every camera. It is at:\n%s", text, without_secrets(lines))
+        log.warning("%s, and holds up every camera. It is at:\n%s", text, _stack_of(running[0]))
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Log the stack of the first long call. It is not counted as a hang, since the function may be compiling."""
+        done, thread = threading.Event(), threading.get_ident()
+
+        def watch() -> None:
+            while not done.wait(HANG_S / 10):
+                if text := self.hang():
+                    log.warning("%s, and the start waits for it. It is at:\n%s", text, _stack_of(thread))
+                    return
+
+        watcher = threading.Thread(target=watch, name="camloom-warm-up", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+
+def _stack_of(thread: int) -> str:
+    """From the user's function on."""
+    stack = traceback.extract_stack(sys._current_frames().get(thread))
+    ours = max((index for index, frame in enumerate(stack) if frame.filename == __file__), default=-1)
+    return without_secrets("".join(traceback.format_list(stack[ours + 1 :][-_STACK_FRAMES:])).rstrip())
 
 
 def _check(kind: str, function: Any) -> None:

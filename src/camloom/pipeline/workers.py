@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import nullcontext
 
 from camloom.devices import cpu_count
 from camloom.pipeline.custom_head import CustomHead
@@ -26,10 +27,12 @@ class Workers:
         if self._gpu is None:  # PyTorch spreads one run over all cores by itself
             count = min(cpu_count(), _MAX_CPU_WORKERS) if model.engine.backend == "onnxruntime" else 1
         self.timers = model.timers()
-        self._is_hung = model.head.code.hang if isinstance(model.head, CustomHead) else lambda: None
+        code = model.head.code if isinstance(model.head, CustomHead) else None
+        self._is_hung = code.hang if code else lambda: None
         detectors = [Detector(model, self.timers) for _ in range(count)]
-        for detector in detectors[:1] if self._gpu is None else detectors:
-            detector.warm_up()
+        with code.warming_up() if code else nullcontext():
+            for detector in detectors[:1] if self._gpu is None else detectors:
+                detector.warm_up()
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
         self._finished = threading.Condition()
