@@ -13,7 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from camloom.graph.inference import infer_types
-from camloom.graph.walk import bodies_of, in_running_order, needed_for, reads_of
+from camloom.graph.walk import SHAPE_ONLY, bodies_of, in_running_order, needed_for, reads_of
 from camloom.layers.nodes import is_custom
 
 HALF, FULL = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
@@ -40,7 +40,6 @@ _OPERANDS = {
 }
 # The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
 _POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
-_SHAPE_ONLY = {"Shape", "Size"}
 
 
 def to_float32(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -139,7 +138,7 @@ class _Values:
             self._unfit.update(node.output if self._unfit.intersection(operands) else ())
         declared = next((self._declared[name] for name in operands if name in self._declared), 0)
         kind = self._choose(node, operands, inner, precise) if declared in _NUMPY else None
-        if kind is None and node.op_type in _SHAPE_ONLY:
+        if kind is None and node.op_type in SHAPE_ONLY:
             node.input[0] = self.get(node.input[0], self._computed.get(node.input[0]))
         for name in reads_of(node):
             if kind is None or name not in operands:
@@ -210,7 +209,7 @@ def _inner(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]:
     """The values that a product comes after, but for those on the way from a product to a position."""
     inner: set[str] = set()
     positions: set[str] = set()
-    for node in (node for node in reversed(nodes) if node.op_type not in _SHAPE_ONLY):
+    for node in (node for node in reversed(nodes) if node.op_type not in SHAPE_ONLY):
         if node.op_type in _PRODUCTS or inner.intersection(node.output):
             inner.update(reads_of(node))
         rounds = node.op_type in _PRODUCTS and precise.isdisjoint(node.output)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
+SHAPE_ONLY = frozenset({"Shape", "Size"})  # operators that read a value's shape, and none of its numbers
+
 
 def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -56,7 +58,7 @@ def computed_from(sources: Iterable[str], nodes: Iterable[onnx.NodeProto]) -> se
     """These values, and all that depend on the numbers in them rather than on their shapes. Nodes are in order."""
     names = set(sources)
     for node in nodes:
-        if node.op_type not in ("Shape", "Size") and names.intersection(reads_of(node)):
+        if node.op_type not in SHAPE_ONLY and names.intersection(reads_of(node)):
             names.update(writes_of(node))
     return names
 

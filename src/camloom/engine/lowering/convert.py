@@ -21,6 +21,7 @@ from camloom.engine.lowering.trials import Trials
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, onnx_dtype
 from camloom.errors import ModelError, one_line
 from camloom.graph.functions import inlined
+from camloom.graph.opsets import opset_of
 
 _STANDARD = ("", "ai.onnx")
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
@@ -59,7 +60,7 @@ class _Walk:
         self.custom = custom
         self.model = model
         self.g = builder
-        self.opset = next((opset.version for opset in model.opset_import if opset.domain in _STANDARD), 0)
+        self.opset = opset_of(model)
         nodes = list(with_branches(live_nodes(model.graph)))
         self.precise = precise_values(nodes)
         self.inner = inner_values(nodes, self.precise)

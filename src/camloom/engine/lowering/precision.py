@@ -19,14 +19,14 @@ import torch
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.registry import Node
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, dtype_of
+from camloom.graph.walk import SHAPE_ONLY
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "DeformConv"}
 _MOVES = {"Concat", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Split", "Slice", "Identity"}
 # The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
 _POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
-_SHAPE_ONLY = {"Shape", "Size"}
 # These give sizes or indices, which are exact whatever they were found in.
-_NO_POSITIONS = _SHAPE_ONLY | {"ArgMax", "ArgMin", "TopK"}
+_NO_POSITIONS = SHAPE_ONLY | {"ArgMax", "ArgMin", "TopK"}
 _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 
 
@@ -45,7 +45,7 @@ def inner_values(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]
     inner: set[str] = set()
     positions: set[str] = set()
     for node in reversed(nodes):
-        if node.op_type in _PRODUCTS or (node.op_type not in _SHAPE_ONLY and inner.intersection(node.output)):
+        if node.op_type in _PRODUCTS or (node.op_type not in SHAPE_ONLY and inner.intersection(node.output)):
             inner.update(filter(None, node.input))
         if node.op_type in _POSITIONS:
             positions.update(_positions(node))
@@ -61,7 +61,7 @@ def exact_values(
     exact = {output.name for output in outputs if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16}
     for node in reversed(nodes):
         rounds = _rounds(node, precise) or (node.op_type in _MOVES and exact.isdisjoint(node.output))
-        if not rounds and node.op_type not in _SHAPE_ONLY:
+        if not rounds and node.op_type not in SHAPE_ONLY:
             exact.update(filter(None, node.input))
         exact.update(_positions(node))
     return exact

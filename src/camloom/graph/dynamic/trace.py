@@ -8,9 +8,9 @@ import onnx
 from camloom.graph.dynamic.layout import Array, Shape
 from camloom.graph.dynamic.runtime import Feeds, Session
 from camloom.graph.dynamic.samples import Samples
-from camloom.graph.walk import part_of, reads_of, writes_of
+from camloom.graph.opsets import opset_of
+from camloom.graph.walk import SHAPE_ONLY, part_of, reads_of, writes_of
 
-_MEASURING_OPS = ("Shape", "Size")
 _NOT_TENSORS = ("SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "Optional")
 _MOST_CACHED_ELEMENTS = 2**25
 
@@ -24,7 +24,7 @@ class Trace:
         self.batch = samples.batch
         self.main_input = main_input
         self.nodes = list(model.graph.node)
-        self.opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        self.opset = opset_of(model)
         self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self._feeds = samples.whole()
         self._recent: Feeds = {}
@@ -69,7 +69,7 @@ class Trace:
         wanted = [value.name for value in self.model.graph.output]
         for node in self.nodes:
             reads, writes = reads_of(node), writes_of(node)
-            measures = node.op_type in _MEASURING_OPS
+            measures = node.op_type in SHAPE_ONLY
             if self._changing.intersection(reads) and (self.sizes_are_free or not measures):
                 self._changing.update(writes)
             if from_data.intersection(reads) and not measures:
