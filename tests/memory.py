@@ -2,7 +2,7 @@
 
 import os
 
-from camloom.pipeline.health import memory
+from camloom import memory
 
 
 def in_use():

@@ -6,14 +6,17 @@ import os
 import socket
 import time
 import weakref
+from contextlib import closing
 
 import psutil
 import pytest
 
-from camloom.pipeline.health.memory import host_bytes
+from camloom.diagnose.simulation import Simulation, footage_of
+from camloom.memory import host_bytes
 from camloom.video.camera import Camera
 from camloom.video.feed import Feed
-from camloom.video.messages import WINDOW_BYTES, Down, Start
+from camloom.video.link import Link
+from camloom.video.messages import WINDOW_BYTES, Down, Packet, Start, Stop
 from camloom.video.reader import camera as reading
 from camloom.video.software import SoftwareDecoder, keep_on_host
 from camloom.video.sources import resolve
@@ -86,6 +89,34 @@ def test_500_reconnects_without_the_garbage_collector(kind, tmp_path, monkeypatc
     assert camera.reconnects >= (490 if kind == "rtsp" else 240)
     assert memory < 4 * MIB  # 10 KiB a round; one decoder takes a hundred times that
     assert max(threads, descriptors) <= 3  # the test's server may not have let go of its last clients yet
+
+
+def test_a_reader_gives_back_what_its_cameras_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "128")  # the default with 16 cores
+    footage = footage_of(resolve(write_video(tmp_path / "clip.mp4", 10, (1920, 1080))), 10)
+    with closing(Simulation(footage)) as simulation, closing(Link()) as link:
+        (source,) = resolve(simulation.url)
+
+        def start(*cameras):
+            waiting = set(cameras)
+
+            def have_packets():
+                waiting.difference_update(x.camera for x in link.exchange([]) if isinstance(x, Packet))
+                return not waiting
+
+            link.exchange([Start(camera, source, WINDOW_BYTES, 0) for camera in cameras])
+            wait_for(have_packets, "the first packets")
+
+        def is_lean():
+            link.exchange([])
+            return host_bytes(link.pid) < before + 10 * MIB
+
+        start(0)
+        before = host_bytes(link.pid)
+        start(*range(1, 31))
+        start(31)  # whose blocks may lie above theirs
+        link.exchange([Stop(camera) for camera in range(1, 31)])
+        wait_for(is_lean, lambda: f"10 MiB more than at first, from {(host_bytes(link.pid) - before) / MIB:.0f}")
 
 
 @pytest.mark.parametrize("device", DEVICES)

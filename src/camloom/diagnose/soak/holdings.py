@@ -13,8 +13,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from camloom.memory import held_bytes
 from camloom.pipeline import Pipeline
-from camloom.pipeline.health.memory import held_bytes
 from camloom.pipeline.usercode import UserCode
 
 _SAMPLED, _MOST_VISITS, _DEPTH = 16, 20_000, 10

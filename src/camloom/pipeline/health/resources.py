@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from camloom.pipeline.health import memory
+from camloom import memory
 
 _TRIM_EVERY_S = 30.0
 _HAS_SCHEDSTAT = Path("/proc/self/schedstat").exists()

@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable
 
+from camloom import memory
 from camloom.video.descriptors import raise_limit
 from camloom.video.messages import Command, Credit, Reconnect, Report, Start, Unpacker, pack
 from camloom.video.reader.camera import CameraReader
@@ -16,6 +17,7 @@ from camloom.video.reader.watch import WAKE_SIGNAL
 
 _HEARTBEAT_S = 1.0
 _WATCH_S = 0.05
+_TRIM_S = 5.0
 _LIST_BYTES = 1 << 20
 
 
@@ -79,6 +81,13 @@ class Server:
             self._link.sendall(pack(reports[start:]))
 
 
+def _keep_trim() -> None:
+    """Each connection's probe decodes a picture, and leaves megabytes free between blocks that stay."""
+    while True:
+        time.sleep(_TRIM_S)
+        memory.trim()
+
+
 def _until_exit(work: Callable[[], None]) -> None:
     """End the whole process with `work`, even while camera threads are stuck inside FFmpeg."""
     try:
@@ -97,7 +106,8 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_IGN)
     signal.signal(WAKE_SIGNAL, lambda *_: None)
     raise_limit()
+    memory.use_one_heap()
     server = Server(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
-    for work in (server.send, server.watch):
+    for work in (server.send, server.watch, _keep_trim):
         threading.Thread(target=_until_exit, args=(work,), daemon=True).start()
     _until_exit(server.listen)

@@ -1,10 +1,11 @@
-"""The host memory that a process holds, in a measure that no leak escapes and the system's cache does not move."""
+"""A process's host memory: how much it holds, and keeping the C library from holding more than it uses."""
 
 import ctypes
 import re
 from pathlib import Path
 
-_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_LIBC, _M_ARENA_MAX = ctypes.CDLL(None), -8
+_IS_GLIBC = hasattr(_LIBC, "malloc_trim")
 _FIELD = re.compile(rb"^(VmRSS|RssFile|VmSwap):\s+(\d+) kB", re.MULTILINE)
 
 
@@ -24,5 +25,11 @@ def held_bytes(status: bytes) -> int:
 
 def trim() -> None:
     """glibc keeps the free pages between blocks that are in use, so that frames of changing sizes make it creep."""
-    if _TRIM:
-        _TRIM(0)
+    if _IS_GLIBC:
+        _LIBC.malloc_trim(0)
+
+
+def use_one_heap() -> None:
+    """Call it before threads start. Each would get a heap of its own, whose free end `trim` does not reach."""
+    if _IS_GLIBC:
+        _LIBC.mallopt(_M_ARENA_MAX, 1)

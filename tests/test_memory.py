@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from camloom.pipeline.health.memory import held_bytes, host_bytes
+from camloom.memory import held_bytes, host_bytes
 from camloom.pipeline.health.resources import Resources
 from tests import memory
 
