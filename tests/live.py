@@ -30,10 +30,8 @@ class TcpCamera:
         while not self._done.is_set():
             with contextlib.suppress(OSError), self._server.accept()[0] as client:
                 client.settimeout(5)
-                start = time.monotonic()
-                for index, packet in enumerate(itertools.islice(itertools.cycle(self._packets), self._frames)):
-                    if self._done.wait(max(start + index / self._fps - time.monotonic(), 0)):
-                        return
+                packets = itertools.islice(itertools.cycle(self._packets), self._frames)
+                for packet in paced(packets, self._fps, self._done):
                     client.sendall(packet)
 
     def __enter__(self):
