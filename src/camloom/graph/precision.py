@@ -13,6 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from camloom.graph.inference import infer_types
+from camloom.graph.positions import MOVES, before_products, precise_values
 from camloom.graph.walk import SHAPE_ONLY, bodies_of, in_running_order, needed_for, reads_of
 from camloom.layers.nodes import is_custom
 
@@ -22,9 +23,8 @@ _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
-_LAYOUT = {"Concat", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Split", "Slice", "Identity"}
 # These only move values or choose between them, which rounds nothing.
-_SELECTIONS = _LAYOUT | {"Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "Pad", "Where", "Relu", "MaxPool"}
+_SELECTIONS = MOVES | {"Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "Pad", "Where", "Relu", "MaxPool"}
 _ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Neg", "Abs", "Clip", "Resize", "Upsample"),
     *("PRelu", "LeakyRelu", "Elu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Gelu", "Mish", "Softplus"),
@@ -38,8 +38,6 @@ _OPERANDS = {
     "Pad": (0, 2),
     "Where": (1, 2),
 }
-# The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
-_POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
 
 
 def to_float32(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -97,8 +95,8 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     result.CopyFrom(model)
     graph, values = result.graph, _Values(result)
     nodes = in_running_order(graph.node)
-    precise = _precise(nodes)
-    inner = _inner(nodes, precise)
+    precise = precise_values(nodes)
+    inner = before_products(nodes, precise, _PRODUCTS, reads_of)
     for node in nodes:
         values.add(node, node.output[0] in inner, node.output[0] in precise)
     outputs = [values.get(value.name) for value in graph.output]
@@ -192,37 +190,6 @@ class _Values:
             name += "_"
         self._taken.add(name)
         return name
-
-
-def _precise(nodes: Sequence[onnx.NodeProto]) -> set[str]:
-    """The values that become a sampling grid or an angle by being only moved or scaled."""
-    precise: set[str] = set()
-    for node in reversed(nodes):
-        if node.op_type in ("GridSample", "AffineGrid", "Sin", "Cos"):
-            precise.update(_positions(node))
-        elif node.op_type in (*_LAYOUT, "Mul") and precise.intersection(node.output):
-            precise.update(node.input)
-    return precise
-
-
-def _inner(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]:
-    """The values that a product comes after, but for those on the way from a product to a position."""
-    inner: set[str] = set()
-    positions: set[str] = set()
-    for node in (node for node in reversed(nodes) if node.op_type not in SHAPE_ONLY):
-        if node.op_type in _PRODUCTS or inner.intersection(node.output):
-            inner.update(reads_of(node))
-        rounds = node.op_type in _PRODUCTS and precise.isdisjoint(node.output)
-        if node.op_type in _POSITIONS:
-            positions.update(_positions(node))
-        elif positions.intersection(node.output) and not rounds and node.op_type not in ("ArgMax", "ArgMin", "TopK"):
-            positions.update(reads_of(node))
-    return inner - positions
-
-
-def _positions(node: onnx.NodeProto) -> Sequence[str]:
-    index = _POSITIONS[node.op_type]
-    return node.input[index : index + 1]
 
 
 def _fits(tensor: onnx.TensorProto) -> bool:

@@ -15,13 +15,14 @@ from camloom.engine.lowering import operators  # noqa: F401  (fills the registry
 from camloom.engine.lowering.bodies import live_nodes, with_branches
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.host import fold, on_host
-from camloom.engine.lowering.precision import exact_values, inner_values, precise_values
+from camloom.engine.lowering.precision import exact_values, inner_values
 from camloom.engine.lowering.registry import OPERATORS, Node, Operator
 from camloom.engine.lowering.trials import Trials
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, onnx_dtype
 from camloom.errors import ModelError, one_line
 from camloom.graph.functions import inlined
 from camloom.graph.opsets import opset_of
+from camloom.graph.positions import precise_values
 
 _STANDARD = ("", "ai.onnx")
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'

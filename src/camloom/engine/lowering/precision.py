@@ -6,7 +6,7 @@ the last of them decodes boxes, where float16 would cost up to half a pixel, so 
 overflow ask for `wide` wherever they are.
 
 A transformer detector also computes with positions between its products: it refines boxes, samples at them and takes
-their sines. So whatever leads from a product to an input in `_POSITIONS` is not inner either. And a product whose
+their sines. So whatever leads from a product to an input in `POSITIONS` is not inner either. And a product whose
 result is itself the position, such as an affine grid or places times frequencies, is *precise*: it takes float32.
 """
 
@@ -19,39 +19,16 @@ import torch
 from camloom.engine.lowering.builder import Builder, widened
 from camloom.engine.lowering.registry import Node
 from camloom.engine.lowering.values import Host, Refusal, Tensor, Value, dtype_of
+from camloom.graph.positions import MOVES, before_products, positions_of
 from camloom.graph.walk import SHAPE_ONLY
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "DeformConv"}
-_MOVES = {"Concat", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Split", "Slice", "Identity"}
-# The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
-_POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
-# These give sizes or indices, which are exact whatever they were found in.
-_NO_POSITIONS = SHAPE_ONLY | {"ArgMax", "ArgMin", "TopK"}
 _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 
 
-def precise_values(nodes: Sequence[onnx.NodeProto]) -> set[str]:
-    """The values that become a sampling grid or an angle by being only moved or scaled."""
-    precise: set[str] = set()
-    for node in reversed(nodes):
-        if node.op_type in ("GridSample", "AffineGrid", "Sin", "Cos"):
-            precise.update(_positions(node))
-        elif (node.op_type in _MOVES or node.op_type == "Mul") and precise.intersection(node.output):
-            precise.update(filter(None, node.input))
-    return precise
-
-
 def inner_values(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]:
-    inner: set[str] = set()
-    positions: set[str] = set()
-    for node in reversed(nodes):
-        if node.op_type in _PRODUCTS or (node.op_type not in SHAPE_ONLY and inner.intersection(node.output)):
-            inner.update(filter(None, node.input))
-        if node.op_type in _POSITIONS:
-            positions.update(_positions(node))
-        elif positions.intersection(node.output) and not _rounds(node, precise) and node.op_type not in _NO_POSITIONS:
-            positions.update(filter(None, node.input))
-    return inner - positions
+    """The nodes of branches are among `nodes`, so only a node's own inputs count."""
+    return before_products(nodes, precise, _PRODUCTS, lambda node: filter(None, node.input))
 
 
 def exact_values(
@@ -60,10 +37,10 @@ def exact_values(
     """The values that something reads at full precision. Rounding any other to float16 early loses nothing."""
     exact = {output.name for output in outputs if output.type.tensor_type.elem_type != onnx.TensorProto.FLOAT16}
     for node in reversed(nodes):
-        rounds = _rounds(node, precise) or (node.op_type in _MOVES and exact.isdisjoint(node.output))
+        rounds = _rounds(node, precise) or (node.op_type in MOVES and exact.isdisjoint(node.output))
         if not rounds and node.op_type not in SHAPE_ONLY:
             exact.update(filter(None, node.input))
-        exact.update(_positions(node))
+        exact.update(positions_of(node))
     return exact
 
 
@@ -102,11 +79,6 @@ def selection_dtype(g: Builder, node: Node, operands: Sequence[Value]) -> torch.
 
 def _rounds(node: onnx.NodeProto, precise: set[str]) -> bool:
     return node.op_type in _PRODUCTS and precise.isdisjoint(node.output)
-
-
-def _positions(node: onnx.NodeProto) -> Sequence[str]:
-    index = _POSITIONS.get(node.op_type)
-    return [] if index is None else node.input[index : index + 1]
 
 
 def _fits(value: Value) -> bool:
