@@ -1,14 +1,16 @@
 """GPU memory for decoded frames, and the stream that fills it."""
 
 from array import array
+from contextlib import suppress
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import av
 import cupy
 
 from camloom.ops._core.calls import Calls
 
+_STOCK = 5  # frames for each decoder: one that is being decoded, and those that wait or are in a batch
 _THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
 _HIGH_PRIORITY = -5  # the driver clamps it; the decoder's small kernels must not queue behind the network's
 
@@ -19,9 +21,23 @@ class Shelf:
     def __init__(self, pool: Any, size: int) -> None:
         self._pool, self._size = pool, size
         self._free: list[Any] = []
+        self._decoders: WeakSet[object] = WeakSet()
+        self._count = 0
+
+    def stock_for(self, decoder: object) -> None:
+        """Take now what a backlog would take later, so that memory does not step up at the first hiccup."""
+        self._decoders.add(decoder)
+        with suppress(MemoryError):  # it can do with less
+            while self._count < _STOCK * len(self._decoders):
+                self._free.append(self._new())
 
     def lend(self) -> "Lease":
-        return Lease(self._free.pop() if self._free else self._pool.malloc(self._size), self._free)
+        return Lease(self._free.pop() if self._free else self._new(), self._free)
+
+    def _new(self) -> Any:
+        memory = self._pool.malloc(self._size)
+        self._count += 1
+        return memory
 
 
 class Lease:

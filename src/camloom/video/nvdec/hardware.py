@@ -25,6 +25,7 @@ class Hardware:
         self._problem = ""
         pitch, rows = stream.width * sample_bytes, stream.height * 3 // 2
         self._shelf = surfaces.shelf(pitch * rows)
+        self._shelf.stock_for(self)
         self._leases: list[Lease] = []
         self._map = driver.MapOptions(progressive=1, stream=surfaces.stream)
         kinds = {"source_kind": driver.DEVICE_MEMORY, "target_kind": driver.DEVICE_MEMORY}
