@@ -87,6 +87,7 @@ def bench(trial: Trial) -> Capacity:
                 if dropped <= _MOST_DROPPED and p99_s <= _LONGEST_DELAY_S:
                     cameras = count
                     break
+            run.remove_all()
             run.consumer.finish()
         return Capacity(f"{footage}, with {pipeline.engine}", rate, footage.fps, limit, stages, cameras, p99_s)
 
@@ -120,6 +121,9 @@ class _Run:
             if not self.consumer.wait(min(left, 0.25)):
                 raise _Stopped("the benchmark was stopped before it had a result")
 
+    def remove_all(self) -> None:
+        self._keep("", 0, 0)
+
     def saturate(self, file: Path, duration_s: float) -> tuple[Health, Health, float]:
         count = max(4, cpu_count()) if self._pipeline.engine.gpu is None else 64
         self._keep(file, count, 2)
@@ -128,7 +132,7 @@ class _Run:
             self._keep(file, count, 0.5)
         before, waiting = self._pipeline.health(), self._keep(file, count, duration_s)
         after = self._pipeline.health()
-        self._keep(file, 0, 0)
+        self.remove_all()
         if after.totals["processed"] == before.totals["processed"]:
             raise _Stopped(
                 f"no frame came out in {duration_s:g} s; {'; '.join(after.faults) or 'give a longer --duration'}"
@@ -138,6 +142,7 @@ class _Run:
     def live(self, url: str, count: int, duration_s: float, keyframe_interval_s: float) -> tuple[float, float]:
         """The share of the cameras' frames that is lost, and the 99th percentile of latency."""
         deadline = time.monotonic() + 30 + keyframe_interval_s
+        self.remove_all()  # of an earlier try, some may be decoded in software
         self._keep(url, count, 0)
         while not all(x.processed for x in self._pipeline.stats().values()) and time.monotonic() < deadline:
             self._keep(url, count, 0.5)
@@ -159,7 +164,7 @@ def _limit(
     for group in (heads, [name for name in busy if name not in (*_IN_WORKERS, *heads)]):
         if sum(busy[name] for name in group) >= _SATURATED:
             return max(group, key=busy.__getitem__)
-    if waiting < pipeline.engine.batch.max / 2:  # the model waits for frames
+    if waiting < pipeline.engine.batch.max:  # no batch is ready before the model is
         return "decode"
     if pipeline.engine.gpu is not None:
         return "inference"

@@ -13,6 +13,7 @@ from camloom.video.descriptors import raise_limit
 from camloom.video.inbox import Inbox
 from camloom.video.lane import Lane
 from camloom.video.messages import Source
+from camloom.video.spares import Spares
 
 log = logging.getLogger("camloom")
 MAX_CAMERAS = 1024
@@ -44,6 +45,7 @@ class Intake:
         self._noticed: set[str] = set()
         self._closed = False
         self._pool: Any = None
+        self._spares = Spares()
         if gpu is not None:
             import cupy
 
@@ -90,7 +92,8 @@ class Intake:
 
     def _open_lane(self) -> None:
         try:
-            lane = Lane(self._inbox, self._gpu, self._pool, self._max_frames, self._software, self._ended, self._fault)
+            callbacks = self._software, self._ended, self._fault
+            lane = Lane(self._inbox, self._gpu, self._pool, self._spares, self._max_frames, *callbacks)
         except OSError as error:
             raise SourceError(f"a reader process cannot be started: {one_line(error)}") from error
         self._lanes[lane] = set()
@@ -106,6 +109,8 @@ class Intake:
         with self._lock:
             for cameras in self._lanes.values():
                 cameras.discard(camera)
+            if not any(self._lanes.values()):
+                self._spares.clear()
             if camera.state == "failed" and any(other.live for other in self._cameras.values()):
                 log.warning('camera "%s" failed: %s', camera.name, camera.problem)  # the run may not end for weeks
         self._inbox.count_cameras(-1)
@@ -124,6 +129,7 @@ class Intake:
         for lane in lanes:
             lane.close()
         self._inbox.clear()
+        self._spares.clear()
         self._pool = None
 
 

@@ -18,6 +18,7 @@ from camloom.video.link import Link, ReaderLostError
 from camloom.video.messages import WINDOW_BYTES, Command, Credit, Down, Ended, Opened, Packet, Reconnect, Start, Stop
 from camloom.video.offload import Offload
 from camloom.video.software import SoftwareDecoder, keep_on_host
+from camloom.video.spares import Spares
 
 _RESTARTS = 3  # in a row without progress, after which a file is taken to be what kills the reader
 _RESTART_PAUSE_S = 0.2
@@ -34,12 +35,14 @@ class Lane:
         inbox: Inbox,
         gpu: int | None,
         pool: Any,
+        spares: Spares,
         max_frames: int | None,
         on_software: Callable[[Camera, str], None],
         on_end: Callable[[Camera], None],
         on_fault: Callable[[BaseException], None],
     ) -> None:
         self._inbox, self._gpu, self._pool, self._max_frames = inbox, gpu, pool, max_frames
+        self._spares = spares
         self._on_software, self._on_end, self._on_fault = on_software, on_end, on_fault
         self._feeds: dict[int, Feed] = {}
         self._requests: deque[Callable[[], None]] = deque()
@@ -87,7 +90,7 @@ class Lane:
             if self._gpu is not None:
                 from camloom.video import nvdec, surfaces
 
-                self._nvdec, self._surfaces = nvdec, surfaces.Surfaces(self._gpu, self._pool)
+                self._nvdec, self._surfaces = nvdec, surfaces.Surfaces(self._gpu, self._pool, self._spares)
             while not self._closing:
                 taken = self._inbox.taken
                 while self._requests:

@@ -9,6 +9,7 @@ import av
 import cupy
 
 from camloom.ops._core.calls import Calls
+from camloom.video.spares import Spares
 
 _STOCK = 5  # frames for each decoder: one that is being decoded, and those that wait or are in a batch
 _THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
@@ -30,6 +31,9 @@ class Shelf:
         with suppress(MemoryError):  # it can do with less
             while self._count < _STOCK * len(self._decoders):
                 self._free.append(self._new())
+
+    def forget(self, decoder: object) -> None:
+        self._decoders.discard(decoder)
 
     def lend(self) -> "Lease":
         return Lease(self._free.pop() if self._free else self._new(), self._free)
@@ -60,9 +64,9 @@ class Surfaces:
     stream has to wait for another.
     """
 
-    def __init__(self, gpu: int, pool: Any) -> None:
+    def __init__(self, gpu: int, pool: Any, spares: Spares | None = None) -> None:
         cupy.cuda.Device(gpu).use()
-        self._gpu, self._pool = gpu, pool
+        self._gpu, self._pool, self.spares = gpu, pool, spares or Spares()
         self._stream = cupy.cuda.Stream(non_blocking=True, priority=_HIGH_PRIORITY)
         self.stream: int = self._stream.ptr
         self.context: int = cupy.cuda.driver.ctxGetCurrent()

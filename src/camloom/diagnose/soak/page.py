@@ -53,11 +53,13 @@ def _plot(heading: str, lines: Lines, samples: Sequence[Sample], warm_s: float) 
     }
     if not (values := [value for points in series.values() for _, value in points]):
         return ""
+    # The start's backlog would flatten all that follows, so it may run off the top.
+    values = [value for points in series.values() for time_s, value in points if time_s > warm_s] or values
     end_s, step = samples[-1]["uptime_s"], _round_up(max(values) / 4 or 1)
     unit_s, unit = (3600, "h") if end_s > 10_000 else (60, "min") if end_s > 180 else (1, "s")
 
     def at(time_s: float, value: float) -> tuple[float, float]:
-        across, up = (_WIDTH - _LEFT - 16) * time_s / end_s, (_HEIGHT - _BOTTOM - 8) * value / (4 * step)
+        across, up = (_WIDTH - _LEFT - 16) * time_s / end_s, (_HEIGHT - _BOTTOM - 8) * min(value / (4 * step), 1)
         return round(_LEFT + across, 1), round(_HEIGHT - _BOTTOM - up, 1)
 
     shapes = [

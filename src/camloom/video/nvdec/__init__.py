@@ -1,6 +1,7 @@
 """Decoding on the GPU's video engines, with software behind it for what they refuse."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from camloom.errors import DeviceError
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
@@ -52,9 +53,13 @@ class Nvdec:
         self.concealed = 0
         self._stream, self._surfaces, self._notice = stream, surfaces, notice
         self._sample = sample = _SAMPLE_BYTES[stream.pixel_format or ""]
-        self._hardware: Hardware | None = Hardware(stream, sample, surfaces)
         self._software: SoftwareDecoder | None = None
         self._unproven: list[Packet | None] | None = []  # kept until the first frame, for software to start over with
+        # A spare that fails costs the frames up to the next keyframe, which a file may not lose.
+        self._kind = (stream.codec, stream.pixel_format, stream.headers) if stream.live and stream.headers else None
+        self._hardware: Hardware | None = self._spare()
+        self._is_reused = self._hardware is not None
+        self._hardware = self._hardware or Hardware(stream, sample, surfaces)
         self._fresh = True
         # Of a 16-bit sample, the high byte is read.
         pitch, luma = stream.width * sample, stream.width * stream.height * sample
@@ -62,6 +67,18 @@ class Nvdec:
         levels = colour(stream.pixel_format or "", stream.colorspace, stream.color_range)
         steps = (sample, 2 * sample, 2 * sample)
         self._format = PixelFormat(stream.width, stream.height, steps, (pitch, pitch, pitch), 1, 1, *levels)
+
+    def _spare(self) -> Hardware | None:
+        if self._kind and (spare := self._surfaces.spares.take(self._kind)):
+            with suppress(DeviceError):
+                spare.resume(self._surfaces)
+                return spare
+        return None
+
+    def __del__(self) -> None:
+        if self._unproven is None and self._hardware and self._kind:
+            self._hardware.rest()
+            self._surfaces.spares.keep(self._kind, self._hardware)
 
     @property
     def in_software(self) -> bool:
@@ -93,9 +110,11 @@ class Nvdec:
         try:
             frames, concealed = self._hardware.receive()
         except DeviceError as error:
-            if self._unproven is not None:
+            # Spares count towards the driver's limit.
+            made_room = "OUT_OF_MEMORY" in str(error) and self._surfaces.spares.clear() and self._stream.live
+            if self._unproven is not None and not (self._is_reused or made_room):
                 return self._fall_back(str(error))
-            self._hardware = None  # it has worked, so the fault is in the data; another starts at the next keyframe
+            self._hardware, self._is_reused = None, False  # another starts at the next keyframe
             raise DamagedError from None
         if frames:
             self._unproven = None

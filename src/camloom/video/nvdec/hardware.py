@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from array import array
 from ctypes import addressof, c_int32, c_int64
 
 from camloom.errors import DeviceError
@@ -19,19 +20,16 @@ class Hardware:
     """`send`, a round and `receive` go in turn. A frame is packed luma, then interleaved chroma."""
 
     def __init__(self, stream: Opened, sample_bytes: int, surfaces: Surfaces) -> None:
-        self._driver, self._stream, self._surfaces = driver.load(), stream, surfaces
+        self._driver, self._stream = driver.load(), stream
         self._delay = 0 if stream.live else _FILE_DELAY
         self._options: driver.DecoderOptions | None = None
         self._problem = ""
         pitch, rows = stream.width * sample_bytes, stream.height * 3 // 2
-        self._shelf = surfaces.shelf(pitch * rows)
-        self._shelf.stock_for(self)
         self._leases: list[Lease] = []
-        self._map = driver.MapOptions(progressive=1, stream=surfaces.stream)
+        self._map = driver.MapOptions(progressive=1)
         kinds = {"source_kind": driver.DEVICE_MEMORY, "target_kind": driver.DEVICE_MEMORY}
         self._copy = driver.Copy(target_pitch=pitch, row_bytes=pitch, rows=rows, **kinds)
         self._state = state = rounds.State(
-            stream=surfaces.stream,
             map_options=addressof(self._map),
             copy_options=addressof(self._copy),
             more_memory=_address(_more_memory),
@@ -41,6 +39,7 @@ class Hardware:
         self._address = addressof(state)
         self._data = ctypes.c_char_p.from_address(self._address + rounds.State.data.offset)  # it holds its bytes
         _ALIVE[self._address] = self
+        self._join(surfaces)
         weakref.finalize(self, _destroy, self._driver, surfaces.context, state).atexit = False
         on_decode, on_display = rounds.callbacks()
         options = driver.ParserOptions(
@@ -55,6 +54,22 @@ class Hardware:
         state.error = self._driver.call(
             "cuvidCreateVideoParser", self._address + rounds.State.parser.offset, addressof(options)
         )
+
+    def _join(self, surfaces: Surfaces) -> None:
+        self._surfaces, self._shelf = surfaces, surfaces.shelf(self._copy.row_bytes * self._copy.rows)
+        self._state.stream = self._map.stream = surfaces.stream
+        self._shelf.stock_for(self)
+
+    def rest(self) -> None:
+        self._shelf.forget(self)
+
+    def resume(self, surfaces: Surfaces) -> None:
+        """For another stream with the same headers, on any lane. What it still holds of the last one is never shown."""
+        self._join(surfaces)
+        self.send(b"", None, restart=True)
+        alone = array("q", [surfaces.round.pop()])
+        rounds.run_round(*alone.buffer_info())
+        self.receive()
 
     def send(self, data: bytes, pts_us: int | None, restart: bool = False) -> None:
         """Join the next round. No data flushes. After that, `restart` comes with a keyframe and its headers."""
