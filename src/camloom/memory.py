@@ -4,7 +4,7 @@ import ctypes
 import re
 from pathlib import Path
 
-_LIBC, _M_MMAP_THRESHOLD, _M_ARENA_MAX = ctypes.CDLL(None), -3, -8
+_LIBC, _M_ARENA_MAX = ctypes.CDLL(None), -8
 _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
 _FIELD = re.compile(rb"^(VmRSS|RssFile|VmSwap):\s+(\d+) kB", re.MULTILINE)
 
@@ -29,9 +29,7 @@ def trim() -> None:
         _LIBC.malloc_trim(0)
 
 
-def keep_heap_small() -> None:
-    """For a process of our own, before its threads start."""
+def use_one_heap() -> None:
+    """Call it before threads start. Each would get a heap of its own, whose free end `trim` does not reach."""
     if _IS_GLIBC:
-        _LIBC.mallopt(_M_ARENA_MAX, 1)  # `trim` does not reach the free end of a thread's own heap
-        # A large buffer that is mostly unused costs little on new pages, and its whole size on used ones.
-        _LIBC.mallopt(_M_MMAP_THRESHOLD, 128 << 10)
+        _LIBC.mallopt(_M_ARENA_MAX, 1)

@@ -8,10 +8,14 @@ import time
 from contextlib import ExitStack
 from itertools import pairwise
 
+import av
+import numpy as np
 import pytest
 
 from camloom import CamloomError
-from camloom.video.messages import Source
+from camloom.video.messages import Packet, Source
+from camloom.video.reader.demux import demux
+from camloom.video.sources import resolve
 from tests.live import Running, Server, TcpCamera, paced, readers, refusing_port, sending, transport_stream
 from tests.media import assert_shows, packets_of, spot_pipeline, write_video
 from tests.needs import DEVICES
@@ -44,6 +48,20 @@ def test_mjpeg_over_http_with_a_change_of_size(device, tmp_path):
     for frame in run.frames["old"]:
         assert_shows(frame, frame.frame % 8, sizes[frame.frame // 8 % 2])
         assert frame.pts_s is None  # FFmpeg's would be made up
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_large_frames_come_whole_out_of_a_transport_stream(codec, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 240, 320, 3), np.uint8)
+    noise[::2, 100:] = 0  # some fit a PES packet's length field, and some do not
+    path = write_video(tmp_path / "noise.ts", [av.VideoFrame.from_ndarray(x, "rgb24") for x in noise], codec=codec)
+    with Server(lambda client, _: client.sendall(path.read_bytes())) as camera:
+        live, stored = (
+            [(x.pts_us, x.key, x.data) for x in demux(0, resolve(origin)[0]) if isinstance(x, Packet)]
+            for origin in (camera.url, path)
+        )
+    sizes = sorted(len(data) for *_, data in stored)
+    assert 1 << 15 < sizes[0] < 1 << 16 < sizes[-1] and live == stored
 
 
 def test_a_cap_follows_arrivals_where_there_are_no_timestamps(tmp_path):

@@ -106,7 +106,7 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_IGN)
     signal.signal(WAKE_SIGNAL, lambda *_: None)
     raise_limit()
-    memory.keep_heap_small()
+    memory.use_one_heap()
     server = Server(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
     for work in (server.send, server.watch, _keep_trim):
         threading.Thread(target=_until_exit, args=(work,), daemon=True).start()

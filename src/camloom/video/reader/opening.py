@@ -23,7 +23,8 @@ _PROTOCOLS = {
 }
 # FFmpeg would study a stream for 5 s. All that camloom needs is in its first keyframe.
 # For MPEG-TS it also keeps a buffer of the probe's size, whose 5 MB would fill for minutes and look like a leak.
-_LIVE = {"analyzeduration": "500000", "fpsprobesize": "0", "probesize": "131072"}
+# So would its 200 kB buffers for packets. A larger frame is put together from several.
+_LIVE = {"analyzeduration": "500000", "fpsprobesize": "0", "probesize": "131072", "max_packet_size": "32768"}
 # A keyframe comes as one burst of datagrams. The kernel grants at most net.core.rmem_max.
 _DATAGRAMS = {"buffer_size": str(2 << 20)}
 # The SDP names the codec, so one packet is enough. With a second track, FFmpeg would shift the times to match it.
