@@ -55,7 +55,7 @@ def test_large_frames_come_whole_out_of_a_transport_stream(codec, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (12, 240, 320, 3), np.uint8)
     noise[::2, 100:] = 0  # some fit a PES packet's length field, and some do not
     path = write_video(tmp_path / "noise.ts", [av.VideoFrame.from_ndarray(x, "rgb24") for x in noise], codec=codec)
-    with Server(lambda client, _: client.sendall(path.read_bytes())) as camera:
+    with Server(lambda client, _: (client.sendall(path.read_bytes()), client.shutdown(socket.SHUT_WR))) as camera:
         live, stored = (
             [(x.pts_us, x.key, x.data) for x in demux(0, resolve(origin)[0]) if isinstance(x, Packet)]
             for origin in (camera.url, path)

@@ -48,3 +48,18 @@ def test_it_jumps_to_the_newest_keyframe(device, params, tmp_path):
     for frame in frames:
         rgb, _ = to_rgb(frame.picture, surfaces and 0, 32, 24)
         assert int(rgb[12, 12, 1]) == pytest.approx(level(frame.number), abs=2)
+
+
+def test_times_span_a_jump_that_comes_before_the_first_frame(tmp_path):
+    (source,) = resolve(write_video(tmp_path / "clip.mp4", 40, params="bframes=2"))
+    camera, frames = Camera(0, "late", source, True), []
+    feed = Feed(camera, lambda _, stream: SoftwareDecoder(stream, keep_on_host), None)
+    for number, report in enumerate(demux(0, source)):
+        setattr(report, *(("arrived_s", 100 + number / 25) if isinstance(report, Packet) else ("live", True)))
+        feed.receive(report)
+    steps = 0
+    while feed.step(100, 100 if steps < 2 else 102):  # the decoder takes long over its first packet
+        steps += 1
+        feed.collect(frames)
+    assert [frame.number for frame in frames[:3]] == [0, 30, 31]
+    assert [frame.pts_s for frame in frames] == pytest.approx([frame.number / 25 for frame in frames])

@@ -22,9 +22,7 @@ class SteadyClock:
         if self._source_us is None:
             self._source_us, self._arrived_s = pts_us, arrived_s
             return None if pts_us is None else 0.0
-        passed_s = 0.0
-        if arrived_s > self._arrived_s:  # a flush has no arrival
-            passed_s, self._arrived_s = arrived_s - self._arrived_s if self._arrived_s else 0.0, arrived_s
+        passed_s, self._arrived_s = arrived_s - self._arrived_s, arrived_s
         owed_s = 0.9 * self._owed_s + passed_s
         if pts_us is None:
             pts_us = self._source_us + round(self._step_us)

@@ -93,6 +93,7 @@ class Feed:
         if packet.hidden:
             self._hidden.append(packet.pts_us)
         self._needs_flush, self._sent = True, packet
+        self._arrived_s = packet.arrived_s  # for the frames of a flush too
         if self._decoder:
             self._decoder.send(packet)
 
@@ -140,11 +141,11 @@ class Feed:
                 continue
             number, pts_us = position
             if self._clock:
-                pts_s = self._clock.seconds(pts_us, arrived_s)
+                pts_s = self._clock.seconds(pts_us, self._arrived_s)
             else:
                 pts_s = None if pts_us is None else pts_us / 1e6
             if (self._max_frames is not None and self._wanted() <= 0) or (
-                self._cap and not self._cap.allows(self._time_s(pts_s, number, arrived_s))
+                self._cap and not self._cap.allows(self._time_s(pts_s, number))
             ):
                 camera.skipped += 1
                 continue
@@ -154,14 +155,11 @@ class Feed:
             camera.errors += self._decoder.concealed
             self._decoder.concealed = 0
 
-    def _time_s(self, pts_s: float | None, number: int, arrived_s: float) -> float:
+    def _time_s(self, pts_s: float | None, number: int) -> float:
         """Without a timestamp, a stream's frame is timed by its arrival and a file's by its number."""
         if pts_s is not None:
             return pts_s
-        if self.camera.source.live and self.camera.live:
-            self._arrived_s = arrived_s or self._arrived_s
-            return self._arrived_s
-        return number / self._fps
+        return self._arrived_s if self.camera.source.live and self.camera.live else number / self._fps
 
     def _catch_up(self) -> bool:
         """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
