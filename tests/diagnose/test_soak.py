@@ -238,6 +238,19 @@ def test_a_trend_fails_and_a_step_or_a_spike_does_not(key, values, kinds):
     assert [finding.kind for finding in report.findings] == kinds
 
 
+@pytest.mark.parametrize(
+    ("times", "kinds"), [(np.linspace(1, 11, 100), ["drift"]), (np.where(np.arange(100) < 50, 1, 3.5), [])]
+)
+def test_a_busier_machine_excuses_a_step_but_not_a_steady_rise(times, kinds):
+    samples = [
+        {"processed_per_s": 9, "pace": 1 + 0.8 * (second >= 50), "contention": 1 + 1.5 * (second >= 50)}
+        | {"probe:p.frame_s": time, "probe:p.call_s": time, "probe:p.busy": 0.1}
+        for second, time in enumerate(times)
+    ]
+    verdict.judge_speed(report := Report(""), samples)
+    assert [finding.kind for finding in report.findings] == kinds
+
+
 def test_a_leak_that_there_was_no_time_to_see_is_not_passed():
     holdings, report = Holdings(UserCode("probe", closure())), Report("")
     holdings.checkpoint(0)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from camloom.diagnose.report import Finding, Report
 from camloom.diagnose.soak.holdings import Holdings
-from camloom.pipeline.health.drift import drifts, title
+from camloom.pipeline.health.drift import Drift, drifts, title
 from camloom.pipeline.health.history import Sample, median
 
 MIB = 1 << 20
@@ -68,10 +68,23 @@ def _kept(report: Report, holdings: Holdings, span_s: float) -> list[str]:
     return found
 
 
-def judge_speed(report: Report, samples: Sequence[Sample]) -> None:
+def _slower(samples: Sequence[Sample]) -> list[Drift]:
+    """Waits for a core come in spells, so they do not excuse a stage that is slower in every fifth."""
     fifths = parts(samples, 5)
-    lasting = {drift.stage for drift in drifts(fifths[0], fifths[3])}
-    slower = [drift for drift in drifts(fifths[0], fifths[4]) if drift.stage in lasting]
+    lasting = {x.stage for x in drifts(fifths[0], fifths[3])} & {x.stage for x in drifts(fifths[0], fifths[4])}
+    return [
+        drift
+        for drift in drifts(fifths[0], fifths[4], allow_waits=False)
+        if drift.stage in lasting or _keeps_rising(trend(samples, f"{drift.stage}.frame_s", 5))
+    ]
+
+
+def _keeps_rising(values: Sequence[float]) -> bool:
+    return bool(values) and all(after > 1.1 * before for before, after in pairwise(values))
+
+
+def judge_speed(report: Report, samples: Sequence[Sample]) -> None:
+    slower = _slower(samples)
     report.findings += [Finding("drift", title(x.stage), f"it is {str(x).partition(' is ')[2]}") for x in slower]
     report.passed += [] if slower else ["no stage is slower than it was"]
 
@@ -84,7 +97,7 @@ def judge_speed(report: Report, samples: Sequence[Sample]) -> None:
         return
     text = f"the median went from {1000 * delays[0]:.3g} ms in the first fifth to {1000 * delays[-1]:.3g} in the last"
     busier = max(values[-1] / values[0] for key in ("contention", "pace") if (values := trend(samples, key, 5)))
-    rising = all(after > 1.1 * before for before, after in pairwise(delays)) and delays[-1] > 2 * delays[0] + 0.02
+    rising = _keeps_rising(delays) and delays[-1] > 2 * delays[0] + 0.02
     if rising and busier < 1.25:
         report.findings.append(Finding("latency", "latency", f"it keeps rising: {text}"))
     elif rising:

@@ -26,7 +26,7 @@ def title(stage: str) -> str:
     return f'{kind} "{name}"' if colon else "your loop" if stage == "loop" else f"the {stage} stage"
 
 
-def drifts(before: Sequence[Sample], now: Sequence[Sample]) -> list[Drift]:
+def drifts(before: Sequence[Sample], now: Sequence[Sample], allow_waits: bool = True) -> list[Drift]:
     """The worst first.
 
     Smaller batches raise the time for a frame, and larger ones the time for a call, so both must have risen. The
@@ -40,7 +40,7 @@ def drifts(before: Sequence[Sample], now: Sequence[Sample]) -> list[Drift]:
 
     stages = {key.removesuffix(".frame_s") for sample in now for key in sample if key.endswith(".frame_s")}
     ratios = {stage: min(ratio(f"{stage}.frame_s"), ratio(f"{stage}.call_s")) for stage in stages}
-    machine, found = max(ratio("pace"), 1) * max(ratio("contention"), 1), []
+    machine, found = max(ratio("pace"), 1) * max(ratio("contention") * allow_waits, 1), []
     for stage, rise in ratios.items():
         others = statistics.median([value for name, value in ratios.items() if name != stage] or [1])
         old, new = (median(samples, f"{stage}.frame_s") or 0 for samples in (before, now))
