@@ -1,7 +1,7 @@
 """What a pipeline gives. An event is a `Frame` as JSON."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -9,11 +9,36 @@ from camloom.errors import ArgumentError
 from camloom.pipeline.pixels import pixels_of
 
 
+class Attribute(msgspec.Struct, gc=False, frozen=True):
+    """A classifier's answer."""
+
+    class_id: int
+    label: str
+    score: float
+
+
 class Detection(msgspec.Struct, gc=False, omit_defaults=True):
     class_id: int
     label: str
     score: float
     box: list[float]  # x1, y1, x2, y2 in the frame's pixels
+    track_id: int | None = None
+    keypoints: list[list[float]] | None = None  # x, y in the frame's pixels
+    text: str | None = None
+    text_score: float | None = None
+    attributes: dict[str, Attribute] | None = None  # by the crop model's name
+    children: "list[Detection] | None" = None  # what a crop model found inside it
+
+
+class ZoneEvent(msgspec.Struct, gc=False, omit_defaults=True):
+    type: Literal["enter", "leave", "cross"]
+    name: str  # of the zone or line
+    track_id: int
+    class_id: int
+    label: str
+    direction: Literal["in", "out"] | None = None  # of a crossing
+    dwell_s: float | None = None  # at leaving
+    text: str | None = None  # what has been read on the object, or on one of its children
 
 
 class Frame(msgspec.Struct, omit_defaults=True):
@@ -25,6 +50,8 @@ class Frame(msgspec.Struct, omit_defaults=True):
     height: int
     objects: list[Detection]  # best score first
     file: str | None = None  # a picture's name
+    events: list[ZoneEvent] = []
+    counts: dict[str, dict[str, int]] | None = None  # by the zone's or line's name
 
     def pixels(self, width: int | None = None, *, on_host: bool = True) -> Any:
         """The picture as a new uint8 RGB [height, width, 3] array, scaled down if `width` is given.
