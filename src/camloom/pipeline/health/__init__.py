@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from camloom.pipeline.health.drift import Drift, drifts
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
+from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import CameraStats
 from camloom.pipeline.usercode import UserCode
 from camloom.timing import Timer, Timing
@@ -32,6 +33,7 @@ class Health:
     resources: dict[str, float]  # at the last sample
     warnings: list[str]  # drift
     faults: list[str]  # hangs and stalls, which stop the frames
+    sinks: dict[str, Delivery] = field(default_factory=dict)  # those with a buffer, by their stage's name
 
 
 class Monitor:
@@ -44,10 +46,11 @@ class Monitor:
         user_code: Sequence[UserCode],
         cameras: Callable[[], tuple[list[CameraStats], dict[str, int]]],
         readers: Callable[[], list[int]],
+        deliveries: Callable[[], dict[str, Delivery]] = dict,
     ) -> None:
         self.latency, self.history = Timer(), History()
         self._stages, self._user_code, self._cameras, self._readers = stages, user_code, cameras, readers
-        self._resources = Resources(gpu)
+        self._resources, self._deliveries = Resources(gpu), deliveries
         self._started_s = self._moved_s = time.monotonic()
         self._active = 0
         self._baseline: list[Sample] = []
@@ -67,7 +70,8 @@ class Monitor:
             faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
         stages = {name: timer.read() for name, timer in self._stages.items()}
         uptime_s, totals = time.monotonic() - self._started_s, self._cameras()[1]
-        return Health(uptime_s, stages, self.latency.read(), totals, self._used, list(map(str, self._drifts)), faults)
+        warnings = list(map(str, self._drifts))
+        return Health(uptime_s, stages, self.latency.read(), totals, self._used, warnings, faults, self._deliveries())
 
     def _run(self) -> None:
         before, due_s = self.read(), 0.0
