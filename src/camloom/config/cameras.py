@@ -15,6 +15,7 @@ from camloom.video.sources import resolve
 
 # The settings that a camera may have for itself, and their fields in Source.
 _FIELDS = {"max_fps": "max_fps", "loop": "loop", "transport": "transport", "timeout": "timeout_s"}
+_FIELDS |= {"zones": "zones", "lines": "lines"}
 CAMERA_KEYS = ("source", *_FIELDS)
 _PLAIN = Source("url", (), "")
 
@@ -74,8 +75,9 @@ def _options(which: str, entry: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _with_defaults(source: Source, defaults: Settings) -> Source:
     unset = {
-        field: getattr(defaults, key)
+        field: value
         for key, field in _FIELDS.items()
         if field not in source.own and getattr(source, field) == getattr(_PLAIN, field)
+        if (value := getattr(defaults, key, None)) is not None
     }
     return replace(source, **unset)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from camloom.video.regions import Region
+
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
 MAX_PACKET_BYTES = 3 * MAX_PIXELS
@@ -26,7 +28,9 @@ class Source(msgspec.Struct, frozen=True):
     max_fps: float | None = None
     transport: Literal["auto", "tcp", "udp"] = "auto"  # RTSP's
     timeout_s: float = 5.0  # to connect, and between packets
-    own: frozenset[str] = frozenset()  # which of those four the camera set itself, whatever the pipeline's are
+    zones: tuple[Region, ...] = ()
+    lines: tuple[Region, ...] = ()
+    own: frozenset[str] = frozenset()  # which of those six the camera set itself, whatever the pipeline's are
 
     @property
     def live(self) -> bool:

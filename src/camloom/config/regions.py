@@ -1,0 +1,179 @@
+"""Zones and lines, from the ways in which flags, YAML, JSON and Python write them."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import combinations, pairwise
+from typing import Any
+
+from camloom.errors import ArgumentError, quoted, suggest
+from camloom.video.messages import MAX_SIDE
+from camloom.video.regions import Region
+
+MAX_REGIONS = 32  # of each kind, for one camera
+MAX_POINTS = 64
+MAX_NAME_LENGTH = 64
+MAX_CLASSES = 256
+_MAX_TEXT = 64 * MAX_POINTS
+_MAX_COORDINATE = 2 * MAX_SIDE  # a region may reach beyond the frame
+_MAX_MARGIN = 2
+_KEYS = ("points", "classes", "anchor", "margin")
+_EXAMPLES = {"zones": "0,0 200,0 200,100", "lines": "0,100 200,100"}
+Point = tuple[float, float]
+
+
+def read_regions(key: str, value: Any) -> tuple[Region, ...]:
+    """`key` is "zones" or "lines". `value` maps names to points or to _KEYS, or is "NAME=POINTS", or a list of those."""
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, Mapping | list | tuple):
+        raise _misshapen(key, value)
+    if len(entries) > MAX_REGIONS:
+        raise ArgumentError(f"there are {len(entries)} {key}, over the limit of {MAX_REGIONS} a camera; use fewer")
+    regions: dict[str, Region] = {}
+    for name, entry in entries.items() if isinstance(entries, Mapping) else [_named(key, x) for x in entries]:
+        name = _name(key, name)
+        if name in regions:
+            raise ArgumentError(f"{key[:-1]} {quoted(name)} is given twice; give each its own name")
+        try:
+            regions[name] = _region(key, name, entry)
+        except ArgumentError as error:
+            raise ArgumentError(f"{key[:-1]} {quoted(name)}: {error}") from None
+    return tuple(regions.values())
+
+
+def _misshapen(key: str, value: Any) -> ArgumentError:
+    shown = quoted(value) if isinstance(value, str) else f"a {type(value).__name__} with no name"
+    return ArgumentError(f'{key} holds {shown}; map names to points, or write "NAME={_EXAMPLES[key]}"')
+
+
+def _named(key: str, entry: Any) -> tuple[str, Any]:
+    if isinstance(entry, Region):
+        return entry.name, {field: getattr(entry, field) or None for field in _KEYS} | {"margin": entry.margin}
+    if not isinstance(entry, str) or "=" not in entry:
+        raise _misshapen(key, entry)
+    name, _, points = entry.rpartition("=")
+    return name.strip(), points
+
+
+def _name(key: str, name: Any) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not name.strip() or len(name) > MAX_NAME_LENGTH:
+        raise ArgumentError(f"a {key[:-1]}'s name is {quoted(name)}; use 1 to {MAX_NAME_LENGTH} printable characters")
+    return name
+
+
+def _region(key: str, name: str, entry: Any) -> Region:
+    fields = entry if isinstance(entry, Mapping) else {"points": entry}
+    for field in fields:
+        if field not in _KEYS:
+            raise ArgumentError(f"the key {quoted(field)} is unknown; {suggest(str(field)[:60].lower(), _KEYS)}")
+    points = _outline(key, _points(key, fields.get("points")))
+    classes, anchor, margin = (fields.get(field) for field in _KEYS[1:])
+    return Region(name, points, _classes(classes), _anchor(anchor), _margin(margin))
+
+
+def _points(key: str, value: Any) -> list[Point]:
+    advice = f'write x,y pairs, such as "{_EXAMPLES[key]}"'
+    too_many = ArgumentError(f"it has over {MAX_POINTS} points, the limit; use a simpler shape")
+    items = _listed(value)
+    if isinstance(items, str):
+        if len(items) > _MAX_TEXT:
+            raise too_many
+        items = _words(items)
+    if not isinstance(items, list | tuple) or not items:
+        raise ArgumentError(f"it has no points; {advice}")
+    if len(items) > 2 * MAX_POINTS:
+        raise too_many
+    groups = [_words(item[:_MAX_TEXT]) if isinstance(item, str) else _listed(item) for item in items]
+    groups = [group if isinstance(group, list | tuple) else [group] for group in groups]
+    # YAML reads [0,0 200,0] as "0", "0 200" and "0", so text may be cut anywhere.
+    for item, group in zip(items, groups, strict=True):
+        if len(group) != 2 and not isinstance(item, str) and isinstance(_listed(item), list | tuple):
+            raise ArgumentError(f"a point has {len(group)} numbers; {advice}")
+    numbers = [_coordinate(number, advice) for group in groups for number in group]
+    if len(numbers) > 2 * MAX_POINTS:
+        raise too_many
+    if len(numbers) % 2:
+        raise ArgumentError(f"its points have {len(numbers)} numbers, an odd count; {advice}")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]]+", text)
+
+
+def _number(value: Any) -> float:
+    """NaN for what is no number, since it fails every comparison."""
+    if not isinstance(value := _listed(value), bool):
+        with suppress(OverflowError, TypeError, ValueError):
+            return float(value)
+    return math.nan
+
+
+def _shown(value: Any) -> str:
+    """Lists are not spelt out: through YAML's aliases, a short file can hold a vast one."""
+    return f"a {type(value).__name__}" if isinstance(value, Mapping | list | tuple) else quoted(value)
+
+
+def _coordinate(value: Any, advice: str) -> float:
+    if math.isnan(number := _number(value)):
+        raise ArgumentError(f"a coordinate is {_shown(value)}; {advice}")
+    if abs(number) > _MAX_COORDINATE:
+        raise ArgumentError(f"a coordinate is {number:g}; use pixels up to {_MAX_COORDINATE}, or fractions from 0 to 1")
+    return number
+
+
+def _outline(key: str, given: list[Point]) -> tuple[Point, ...]:
+    points = [point for at, point in enumerate(given) if not at or point != given[at - 1]]
+    if key == "zones" and len(points) > 1 and points[0] == points[-1]:
+        points.pop()
+    least = 3 if key == "zones" else 2
+    if len(set(points)) < least:
+        raise ArgumentError(f'it needs {least} different points, and has {len(set(points))}; write "{_EXAMPLES[key]}"')
+    numbers = [number for point in points for number in point]
+    # As pixels, it would be a speck in the corner, which counts nothing and says nothing.
+    if max(map(abs, numbers)) < 2 and (beyond := [number for number in numbers if not 0 <= number <= 1]):
+        raise ArgumentError(f"a coordinate is {beyond[0]:g} among fractions; keep them all from 0 to 1, or use pixels")
+    if key == "zones":
+        if not any(_turn(points[0], points[1], point) for point in points[2:]):
+            raise ArgumentError("its points lie on one line; give it an area, or put it under lines")
+        for (a, b), (c, d) in combinations(pairwise([*points, points[0]]), 2):
+            if _turn(a, b, c) * _turn(a, b, d) < 0 and _turn(c, d, a) * _turn(c, d, b) < 0:
+                raise ArgumentError("its edges cross; list the corners in their order around it")
+    return tuple(points)
+
+
+def _turn(a: Point, b: Point, c: Point) -> float:
+    return round((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]), 12)
+
+
+def _classes(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    items = _listed(value)
+    items = items.split(",", MAX_CLASSES) if isinstance(items, str) else items
+    items = sorted(items, key=str) if isinstance(items, set | frozenset) else items
+    items = items if isinstance(items, list | tuple) else [items]
+    if not 0 < len(items) <= MAX_CLASSES:
+        raise ArgumentError(f"classes has {len(items)} entries; list 1 to {MAX_CLASSES}, or leave it out for all")
+    for item in map(_listed, items):
+        if not (0 <= item < 2**31 if type(item) is int else isinstance(item, str) and 0 < len(item.strip()) <= 256):
+            raise ArgumentError(f"a class is {_shown(item)}; use a label, or a class id")
+    return tuple(dict.fromkeys(str(item).strip() for item in items))
+
+
+def _anchor(value: Any) -> Any:
+    word = value.strip().lower().replace("centre", "center") if isinstance(value, str) else None
+    if value is not None and word not in ("bottom", "center"):
+        raise ArgumentError(f"anchor is {_shown(value)}; use bottom or center")
+    return word or "bottom"
+
+
+def _margin(value: Any) -> float | None:
+    if value is not None and not 0 <= _number(value) <= _MAX_MARGIN:
+        raise ArgumentError(f"margin is {_shown(value)}; use a share of a box's height, from 0 to {_MAX_MARGIN}")
+    return None if value is None else _number(value)
