@@ -1,0 +1,208 @@
+"""One frame of one camera: forget, predict, match strong boxes and then weak ones, start tracks."""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from camloom.ops._core.cpu import inline, kernel, untyped
+from camloom.pipeline.tracking.assign import COLUMN, ROW, assign, offer
+from camloom.pipeline.tracking.motion import BOX, GUESS, TRACK, correct, fit, overlap, predict, read_box, rescale, start
+
+LOWEST_SCORE = 0.1
+NEIGHBOURS = 1024  # the most boxes, nearest from left to right, that a track or a box is compared with
+
+_WEAK_COST = 5.0  # costs are taken off a fit
+_UNCONFIRMED_COST = 2.0
+_CLASS_COST = 2.0
+_SCORE_GAIN = 2.0
+_CLASS_OVERLAP = 0.6  # the IoU at which a box of another class is taken for the same object
+_TWIN_OVERLAP = 0.7
+
+# `address` is that of `room` tracks, of which the first `count` are in use.
+CAMERA = np.dtype(
+    [*((name, "i8") for name in ("address", "room", "limit", "count", "next_id", "width", "height")), ("time_s", "f8")]
+)
+
+
+@kernel
+def track_batch(
+    first: int,
+    addresses: Any,
+    times_s: Any,
+    ends: Any,
+    sizes: Any,
+    corners: Any,
+    scores: Any,
+    class_ids: Any,
+    start_score: float,
+    memory_s: float,
+    ids: Any,
+) -> int:
+    """Fill `ids` from picture `first` on. Returns the picture whose camera needs more room first, or their number."""
+    for picture in range(first, len(addresses)):
+        camera = numba.carray(untyped(addresses[picture]), 1, CAMERA)[0]
+        tracks = numba.carray(untyped(camera.address), camera.room, TRACK)
+        low, high, width, height = ends[picture], ends[picture + 1], sizes[picture, 0], sizes[picture, 1]
+        needed = camera.count
+        for row in range(low, high):
+            ids[row] = 0
+            needed += scores[row] >= start_score
+        if camera.room < min(needed, camera.limit):
+            return picture
+        time_s = times_s[picture]
+        boxes = _from_left(low, high, corners, scores, class_ids, width, height)
+        _forget(camera, tracks, time_s, memory_s, width, height)
+        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids)
+        # With nothing to remember, a second look would tell no more than the first.
+        _start(camera, tracks, boxes, time_s, start_score, time_s - camera.time_s > memory_s, ids)
+        camera.time_s = time_s
+    return len(addresses)
+
+
+@inline
+def _from_left(low: int, high: int, corners: Any, scores: Any, class_ids: Any, width: int, height: int) -> Any:
+    while high > low and not scores[high - 1] >= LOWEST_SCORE:
+        high -= 1
+    boxes, middles = np.empty(high - low, BOX), np.empty(high - low)
+    for row in range(low, high):
+        middles[row - low] = corners[row, 0] + corners[row, 2]
+    for place, index in enumerate(np.argsort(middles, kind="mergesort")):
+        box, row = boxes[place], low + index
+        box.row, box.score, box.class_id, box.taken = row, scores[row], class_ids[row], False
+        read_box(box, corners, row, width, height)
+    return boxes
+
+
+@inline
+def _forget(camera: Any, tracks: Any, time_s: float, memory_s: float, width: int, height: int) -> None:
+    """Drop the tracks that are too old, and fit the others to the picture's size."""
+    kept = 0
+    for index in range(camera.count):
+        track = tracks[index]
+        if time_s - track.seen_s > memory_s or (track.id == 0 and track.seen_s < camera.time_s):
+            continue
+        if width != camera.width or height != camera.height:
+            rescale(track, 0, width / camera.width)
+            rescale(track, 1, height / camera.height)
+        tracks[kept] = track
+        kept += 1
+    camera.count, camera.width, camera.height = kept, width, height
+
+
+@inline
+def _first_from(boxes: Any, x: float) -> int:
+    low, high = 0, len(boxes)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if boxes[middle].centre[0] < x else (low, middle)
+    return low
+
+
+@inline
+def _near(boxes: Any, x: float, reach: float) -> tuple[int, int]:
+    low, high = _first_from(boxes, x - reach), _first_from(boxes, x + reach)
+    if high - low <= NEIGHBOURS:
+        return low, high
+    low = min(max(_first_from(boxes, x) - NEIGHBOURS // 2, low), high - NEIGHBOURS)
+    return low, low + NEIGHBOURS
+
+
+@inline
+def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, ids: Any) -> None:
+    guesses, rows = np.empty(len(tracks), GUESS), np.empty(len(tracks), ROW)
+    columns, reached = np.empty(len(boxes), COLUMN), np.empty(len(boxes), np.int32)
+    for index in range(len(tracks)):
+        predict(tracks[index], guesses[index], time_s)
+    for strong in (True, False):
+        for index in range(len(tracks)):
+            track, guess, row = tracks[index], guesses[index], rows[index]
+            row.count = 0
+            if not strong and (track.id == 0 or track.seen_s == time_s):
+                continue
+            low, high = _near(boxes, guess.centre[0], guess.reach)
+            for place in range(low, high):
+                box = boxes[place]
+                if not box.taken and (box.score >= start_score) == strong:
+                    gain = _gain(track, guess, box) - (0.0 if strong else _WEAK_COST)
+                    if gain > 0:
+                        offer(row, place, gain)
+        assign(rows, columns, reached)
+        for index in range(len(tracks)):
+            track, row = tracks[index], rows[index]
+            if row.chosen >= 0:
+                box = boxes[row.columns[row.chosen]]
+                correct(track, guesses[index], box, time_s)
+                if track.id == 0:
+                    _confirm(camera, track)
+                box.taken, ids[box.row] = True, track.id
+
+
+@inline
+def _gain(track: Any, guess: Any, box: Any) -> float:
+    gain = fit(track, guess, box) - _SCORE_GAIN * (1 - box.score) - (0.0 if track.id else _UNCONFIRMED_COST)
+    if gain <= 0 or box.class_id == track.class_id or box.class_id == track.other_class_id:
+        return gain
+    return gain - _CLASS_COST if overlap(guess, box) >= _CLASS_OVERLAP else 0.0
+
+
+@inline
+def _confirm(camera: Any, track: Any) -> None:
+    track.id = camera.next_id
+    camera.next_id += 1
+
+
+@inline
+def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, at_once: bool, ids: Any) -> None:
+    """A track for each strong box that is left, best score first."""
+    first = len(ids)
+    for box in boxes:
+        first = min(first, box.row)
+    places, count = np.full(len(boxes), -1, np.int32), 0
+    for place in range(len(boxes)):
+        box = boxes[place]
+        if not box.taken and box.score >= start_score and not _has_twin(box, boxes):
+            places[box.row - first] = place
+            count += 1
+    if camera.count + count > camera.room:
+        _evict(camera, tracks, camera.count + count - camera.room, time_s)
+    for place in places:
+        if place >= 0 and camera.count < camera.room:
+            track = tracks[camera.count]
+            camera.count += 1
+            start(track, boxes[place], time_s)
+            if at_once:
+                _confirm(camera, track)
+                ids[boxes[place].row] = track.id
+
+
+@inline
+def _has_twin(box: Any, boxes: Any) -> bool:
+    """Whether a tracked or better box shows the same object. NMS leaves one for each class that it might be."""
+    low, high = _near(boxes, box.centre[0], box.size[0] / 2)
+    for place in range(low, high):
+        other = boxes[place]
+        if (
+            other.class_id != box.class_id
+            and (other.taken or other.row < box.row)
+            and overlap(box, other) >= _TWIN_OVERLAP
+        ):
+            return True
+    return False
+
+
+@inline
+def _evict(camera: Any, tracks: Any, count: int, time_s: float) -> None:
+    """Drop up to `count` tracks that are not in this frame: unconfirmed ones, then those unseen for longest."""
+    worth = np.empty(camera.count)
+    for index in range(camera.count):
+        worth[index] = tracks[index].seen_s if tracks[index].id else -np.inf
+    for index in np.argsort(worth, kind="mergesort")[:count]:
+        if worth[index] < time_s:
+            tracks[index].id = -1
+    kept = 0
+    for index in range(camera.count):
+        if tracks[index].id >= 0:
+            tracks[kept] = tracks[index]
+            kept += 1
+    camera.count = kept

@@ -1,0 +1,71 @@
+"""The tracker's settings, and the owner of each camera's memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from camloom.errors import ArgumentError
+from camloom.pipeline.found import Found
+from camloom.pipeline.tracking.motion import TRACK
+from camloom.pipeline.tracking.step import CAMERA, track_batch
+
+START_SCORE = 0.4
+MEMORY_S = 2.0
+_FIRST_ROOM = 16  # tracks
+_LEAST_LIMIT = 64
+
+
+class Tracks:
+    """One camera's state. It starts small and grows with the scene, up to `limit` tracks."""
+
+    __slots__ = ("_camera", "_tracks", "address")
+
+    def __init__(self, limit: int, first_id: int) -> None:
+        self._camera, self._tracks = np.zeros(1, CAMERA), np.empty(_FIRST_ROOM, TRACK)
+        self._camera[0] = (self._tracks.ctypes.data, _FIRST_ROOM, limit, 0, first_id, 0, 0, -np.inf)
+        self.address: int = self._camera.ctypes.data
+
+    def __len__(self) -> int:
+        return int(self._camera["count"][0])
+
+    def __reduce__(self) -> Any:
+        raise TypeError("Tracks cannot be copied or pickled: a copy would point at the original's memory")
+
+    @property
+    def next_id(self) -> int:
+        return int(self._camera["next_id"][0])
+
+    @property
+    def nbytes(self) -> int:
+        return self._camera.nbytes + self._tracks.nbytes
+
+    def _grow(self) -> None:
+        self._tracks = np.resize(self._tracks, min(2 * len(self._tracks), int(self._camera["limit"][0])))
+        self._camera["address"], self._camera["room"] = self._tracks.ctypes.data, len(self._tracks)
+
+
+class Tracker:
+    """A box of `start_score` or more can start a track, and a track ends when unseen for more than `memory_s`."""
+
+    def __init__(self, max_detections: int, start_score: float | None = None, memory_s: float | None = None) -> None:
+        self.start_score = START_SCORE if start_score is None else float(start_score)
+        self.memory_s = MEMORY_S if memory_s is None else float(memory_s)
+        self.limit = max(2 * max_detections, _LEAST_LIMIT)  # tracks for each camera
+
+    def new_camera(self, first_id: int = 1) -> Tracks:
+        return Tracks(self.limit, first_id)
+
+    def update(self, cameras: Sequence[Tracks], times_s: Sequence[float], found: Found) -> Any:
+        """Each row's id as a new int64 [N], or 0. There is a camera and a time for each picture.
+
+        A camera may come several times. Its times must rise, and two calls must not hold it at once.
+        """
+        count = len(found.sizes)
+        if not len(cameras) == len(times_s) == count:
+            raise ArgumentError(f"tracker: {len(cameras)} cameras and {len(times_s)} times for {count} pictures")
+        addresses, times = np.array([x.address for x in cameras], np.int64), np.array(times_s, np.float64)
+        ids, done = np.empty(len(found.scores), np.int64), 0
+        while (done := track_batch(done, addresses, times, *found, self.start_score, self.memory_s, ids)) < count:
+            cameras[done]._grow()
+        return ids
