@@ -24,7 +24,7 @@ Point = tuple[float, float]
 
 
 def read_regions(key: str, value: Any) -> tuple[Region, ...]:
-    """`key` is "zones" or "lines". `value` maps names to points or to _KEYS, or is "NAME=POINTS", or a list of those."""
+    """`key` is "zones" or "lines". `value` maps names to points or to _KEYS, or lists "NAME=POINTS" texts."""
     entries = [value] if isinstance(value, str) else value
     if not isinstance(entries, Mapping | list | tuple):
         raise _misshapen(key, value)
