@@ -8,7 +8,7 @@ from camloom.cli.options import option
 from camloom.errors import ArgumentError
 
 _MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
-_CAMERAS = "Cameras"
+_CAMERAS, _OBJECTS = "Cameras", "Following objects"
 
 
 # Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
@@ -29,6 +29,7 @@ def run(
     score: Annotated[str | None, option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
     iou: Annotated[str | None, option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
     max_detections: Annotated[str | None, option(_MODEL, "N", "The most objects in a frame (300).")] = None,
+    blank: Annotated[str | None, option(_MODEL, "ID", "A reader's blank class: first, last or its id.")] = None,
     layers: Annotated[list[str] | None, option(_MODEL, "FILE.py", "A file or module that defines its layers.")] = None,
     trust: Annotated[bool | None, option(_MODEL, None, "Use the compiled code in an engine file.", "--trust")] = None,
     input_size: Annotated[str | None, option(_PREPROCESS, "H,W", "For a fully convolutional model.")] = None,
@@ -38,6 +39,14 @@ def run(
     scale: Annotated[str | None, option(_PREPROCESS, "X", "input = (pixel * scale - mean) / std")] = None,
     mean: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
     std: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
+    track: Annotated[bool | None, option(_OBJECTS, None, "Give objects a track_id.", "--track/--no-track")] = None,
+    track_score: Annotated[str | None, option(_OBJECTS, "X", "The lowest score that starts a track.")] = None,
+    track_memory: Annotated[str | None, option(_OBJECTS, "TIME", "How long a hidden object keeps its id.")] = None,
+    crop_models: Annotated[
+        list[str] | None, option(_OBJECTS, "NAME=FILE", "A model for the objects' crops; NAME.KEY=VALUE sets it up.")
+    ] = None,
+    zones: Annotated[list[str] | None, option(_OBJECTS, "NAME=X,Y,...", "Count the objects in a polygon.")] = None,
+    lines: Annotated[list[str] | None, option(_OBJECTS, "NAME=X,Y,...", "Count those that cross a line.")] = None,
     device: Annotated[str | None, option(_SPEED, "NAME", "auto, cpu, cuda or cuda:N.")] = None,
     backend: Annotated[str | None, option(_SPEED, "NAME", "auto, onnxruntime, torch or tensorrt.")] = None,
     precision: Annotated[str | None, option(_SPEED, "NAME", "auto, fp32 or fp16.")] = None,
@@ -57,7 +66,14 @@ def run(
     out: Annotated[str | None, option(_OUTPUT, "FILE", "Events as JSON Lines; - for standard output.")] = None,
     overwrite: Annotated[bool | None, option(_OUTPUT, None, "Replace existing output files.", "--overwrite")] = None,
     append: Annotated[bool | None, option(_OUTPUT, None, "Add to an existing events file.", "--append")] = None,
-    video: Annotated[str | None, option(_OUTPUT, "FILE", "An annotated mosaic of the cameras.")] = None,
+    rotate_bytes: Annotated[str | None, option(_OUTPUT, "SIZE", "Start a new events file at 100MB, ...")] = None,
+    rotate_every: Annotated[str | None, option(_OUTPUT, "TIME", "Start a new events file every 1h, ...")] = None,
+    rotate_keep: Annotated[str | None, option(_OUTPUT, "N", "Keep only this many of the old ones.")] = None,
+    video: Annotated[str | None, option(_OUTPUT, "FILE", "An annotated mosaic; with {camera}, a file each.")] = None,
+    font: Annotated[str | None, option(_OUTPUT, "FILE", "A font for the labels in pictures.")] = None,
+    mqtt: Annotated[str | None, option(_OUTPUT, "URL", "Publish events to mqtt://HOST/TOPIC.")] = None,
+    mqtt_send: Annotated[str | None, option(_OUTPUT, "WHICH", "all frames, or those with objects or events.")] = None,
+    sink: Annotated[list[str] | None, option(_OUTPUT, "FILE.py:FUNCTION", "Gets results on its own thread.")] = None,
 ) -> None:
     """Run a model on videos, pictures and cameras."""
     settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}

@@ -3,13 +3,15 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
+from camloom.config.crop_models import OPTIONS, read_crop_models
+from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError, quoted, suggest
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -19,6 +21,11 @@ _Side = Annotated[int, Meta(ge=1, le=8192)]
 _Text = Annotated[str, Meta(pattern="^[^\0]+$")]
 _Switch = Annotated[bool, "true or false"]
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNIT_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_TIMES = ("duration", "timeout", "track_memory", "rotate_every", "every")
+_SIZES = ("input_size", "min_size", "max_size")
+_VERBATIM = ("labels", "out", "video", "font", "mqtt", "serve", "token", "of")
+_SECRETS = ("token", "mqtt")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
     iou: Annotated[_Fraction, "a number from 0 to 1"] = 0.45
     max_detections: Annotated[int, Meta(ge=1, le=10_000), "a whole number from 1 to 10000"] = 300
+    blank: Annotated[Annotated[int, Meta(ge=-1)] | None, "first, last or a class id"] = None
     layers: Annotated[list[_Text] | None, "a .py file or a module's name, or a list of them"] = None
     trust: _Switch = False
     # Preprocessing. None leaves the choice to the head.
@@ -39,6 +47,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     scale: Annotated[_Positive | None, "a number above 0, or a fraction such as 1/255"] = None
     mean: Annotated[tuple[_Finite, _Finite, _Finite] | None, "one number, or three"] = None
     std: Annotated[tuple[_Positive, _Positive, _Positive] | None, "one number above 0, or three"] = None
+
+    track: _Switch = False
+    track_score: Annotated[Annotated[float, Meta(ge=0.1, le=1)] | None, "a number from 0.1 to 1"] = None
+    track_memory: Annotated[Annotated[float, Meta(ge=0.01, le=600)] | None, "seconds from 0.01 to 600"] = None
+    crop_models: Any = ()
 
     device: Annotated[_Text, "auto, cpu, cuda or cuda:N"] = "auto"
     backend: Annotated[_Text, "auto or a back end's name"] = "auto"
@@ -53,6 +66,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     loop: _Switch = False
     transport: Annotated[Literal["auto", "tcp", "udp"], "auto, tcp or udp"] = "auto"
     timeout: Annotated[float, Meta(ge=0.1, le=600), "seconds from 0.1 to 600, or a time such as 500ms or 2m"] = 5.0
+    zones: Any = ()
+    lines: Any = ()
 
     serve: Annotated[_Text | None, "PORT or HOST:PORT"] = None
     token: Annotated[_Text | None, "text"] = None
@@ -62,11 +77,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     out: Annotated[_Text | None, "a file's path, or - for standard output"] = None
     overwrite: _Switch = False
     append: _Switch = False
+    rotate_bytes: Annotated[Annotated[int, Meta(ge=1)] | None, "a size such as 500kB, 100MB or 1GiB"] = None
+    rotate_every: Annotated[Annotated[float, Meta(ge=0.1, le=1e9)] | None, "a time from 0.1s, such as 1h or 1d"] = None
+    rotate_keep: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number, 1 or more"] = None
     video: Annotated[_Text | None, "a file's path"] = None
+    font: Annotated[_Text | None, "a font file's path"] = None
+    mqtt: Annotated[_Text | None, "mqtt://HOST/TOPIC"] = None
+    mqtt_send: Annotated[Literal["all", "objects", "events"], "all, objects or events"] = "all"
+    sink: Annotated[list[Any] | None, "a function or FILE.py:FUNCTION, or a list of up to 64"] = None
 
 
 KEYS = ("model", "cameras", *Settings.__struct_fields__)
-_TYPES = get_type_hints(Settings, include_extras=True)
+_TYPES = get_type_hints(Settings, include_extras=True) | OPTIONS
 
 
 def check_key(key: str) -> None:
@@ -88,21 +110,25 @@ def convert(key: str, value: Any) -> Any:
     kind = _TYPES[key]
     if value is None:
         return None
+    if key == "crop_models":
+        return read_crop_models(value, convert)
+    if key in ("zones", "lines"):
+        return read_regions(key, value)
     try:
-        if key in ("head", "probe"):
+        if key in ("head", "probe", "sink"):
             return _functions(key, value)
         return msgspec.convert(_spelled_out(key, value), kind, strict=False)
     except (msgspec.ValidationError, AttributeError, OverflowError, TypeError, ValueError):
         raise ArgumentError(
-            f"{key} is {'wrong' if key == 'token' else quoted(value)}; use {kind.__metadata__[-1]}"
+            f"{key} is {'wrong' if key in _SECRETS else quoted(value)}; use {kind.__metadata__[-1]}"
         ) from None
 
 
 def _functions(key: str, value: Any) -> Any:
-    items = list(value) if key == "probe" and isinstance(value, list | tuple) else [value]
+    items = list(value) if key != "head" and isinstance(value, list | tuple) else [value]
     if len(items) > 64 or not all(callable(item) or (isinstance(item, str) and item.strip()) for item in items):
         raise ValueError
-    return items if key == "probe" else value.strip().lower() if isinstance(value, str) and ":" not in value else value
+    return items if key != "head" else value.strip().lower() if isinstance(value, str) and ":" not in value else value
 
 
 def _spelled_out(key: str, value: Any) -> Any:
@@ -112,6 +138,9 @@ def _spelled_out(key: str, value: Any) -> Any:
         return {old.strip(): new.strip() for old, new in pairs}
     if key == "remap":
         return {str(old): new for old, new in value.items()}
+    if key == "classes":
+        names = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+        return [str(name).strip() for name in names]
     if key == "layers":
         return [_spelled_out("out", item) for item in (value if isinstance(value, list | tuple) else [value])]
     if isinstance(value, os.PathLike):
@@ -120,19 +149,23 @@ def _spelled_out(key: str, value: Any) -> Any:
         return str(value)
     if hasattr(value, "tolist"):  # NumPy's numbers
         value = value.tolist()
-    if key in ("mean", "std", "input_size"):
+    if key in ("mean", "std", *_SIZES):
         parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
         parts = [_number(part) for part in (parts if isinstance(parts, list | tuple) else [parts])]
-        return parts * (2 if key == "input_size" else 3) if len(parts) == 1 else parts
-    if not isinstance(value, str) or key in ("labels", "out", "video", "serve", "token"):
+        return parts * (2 if key in _SIZES else 3) if len(parts) == 1 else parts
+    if not isinstance(value, str) or key in _VERBATIM:
         return value
     word = value.strip().lower()
-    if key in ("device", "backend", "precision", "color", "fit", "transport"):
+    if key in ("device", "backend", "precision", "color", "fit", "transport", "mqtt_send"):
         return word.replace("centre", "center") if key == "fit" else word
     if _TYPES[key] == _Switch:
         return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)
-    if key in ("duration", "timeout") and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
+    if key in _TIMES and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
         return float(match[1]) * _UNIT_S[match[2]]
+    if key == "rotate_bytes" and (match := re.fullmatch(r"([0-9.]+) *([kmg]i?|)b?", word)):
+        return round(float(match[1]) * _UNIT_BYTES[match[2]])
+    if key == "blank" and word in ("first", "last"):
+        return 0 if word == "first" else -1
     return _number(word)
 
 

@@ -1,5 +1,6 @@
 """Settings from a YAML file."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec.structs import replace
 
 from camloom.config.cameras import named_sources
+from camloom.config.crop_models import CropModel
 from camloom.config.environment import expand, variables
 from camloom.config.settings import check_key, convert
 from camloom.errors import ArgumentError, CamloomError, quoted
@@ -16,7 +19,9 @@ from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
 from camloom.video.intake import check_count
 
-_PATHS = ("model", "labels", "out", "video")
+_PATHS = ("model", "labels", "out", "video", "font")
+_DEPTHS = {"zones": 4, "lines": 4, "crop_models": 3, "camera": 5, "cameras": 6}  # the other settings' is 1
+_MAX_VALUES = 300_000
 _MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still named
 
 
@@ -49,13 +54,15 @@ class _File:
             raise self._placed from None
 
     def setting(self, key: str, node: yaml.Node) -> Any:
-        return self._discreetly(key, node, lambda value: _setting(key, value, self._folder))
+        return self._discreetly(key, node, _DEPTHS.get(key, 1), lambda value: _setting(key, value, self._folder))
 
     def cameras(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return self.setting("cameras", node)
         check_count(len(node.value))
-        value = _plain(node, 2, self._fill)
+        if any(map(_is_long, node.value)):
+            raise ArgumentError(f"a camera has over {_MAX_CAMERA_KEYS} entries; give it one source, and its options")
+        value = _plain(node, _DEPTHS["cameras"], self._fill)
         try:
             return named_sources(value, self._folder)
         except CamloomError as error:
@@ -69,7 +76,7 @@ class _File:
             named_sources({name.value: entry} if name else [entry], self._folder)
 
         with self.at(name or node):
-            self._discreetly(f"camera {quoted(name.value)}" if name else "a camera", node, read)
+            self._discreetly(f"camera {quoted(name.value)}" if name else "a camera", node, _DEPTHS["camera"], read)
 
     def _fill(self, node: yaml.Node) -> str | None:
         if "${" not in node.value:
@@ -79,9 +86,9 @@ class _File:
                 self._filled[node] = expand(node.value)
         return self._filled[node]
 
-    def _discreetly(self, subject: str, node: yaml.Node, read: Callable[[Any], Any]) -> Any:
+    def _discreetly(self, subject: str, node: yaml.Node, depth: int, read: Callable[[Any], Any]) -> Any:
         """`read` the node's value. Of an error that a variable has a part in, only the advice is kept."""
-        value = _plain(node, 1, self._fill)
+        value = _plain(node, depth, self._fill)
         try:
             return read(value)
         except CamloomError as error:
@@ -93,7 +100,7 @@ class _File:
             return scalar.value
 
         try:
-            read(_plain(node, 1, as_written))
+            read(_plain(node, depth, as_written))
         except CamloomError as error:
             if str(error) == str(failure):
                 raise failure from None
@@ -134,20 +141,25 @@ def _new_key(node: yaml.Node, seen: dict[str, Any]) -> str:
 def _plain(node: yaml.Node, depth: int, text: Callable[[yaml.Node], str | None]) -> Any:
     """Scalars stay text, so that a camera called 007 or a label called no keeps its spelling.
 
-    No setting nests beyond `depth`, and stopping there keeps aliases from multiplying.
+    No setting nests beyond `depth`. Stopping there, and counting, keeps aliases from multiplying.
     """
-    if isinstance(node, yaml.ScalarNode):
-        return None if node.tag.endswith(":null") else text(node)
-    if not depth:
-        return {}
-    if depth > 1 and any(_is_long(item) for item in node.value):
-        raise ArgumentError(f"a camera has over {_MAX_CAMERA_KEYS} entries; give it one source, and its options")
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, depth - 1, text) for item in node.value]
-    mapping: dict[str, Any] = {}
-    for key, item in node.value:
-        mapping[_new_key(key, mapping)] = _plain(item, depth - 1, text)
-    return mapping
+    count = itertools.count(1)
+
+    def read(node: yaml.Node, depth: int) -> Any:
+        if next(count) > _MAX_VALUES:
+            raise ArgumentError(f"a setting has over {_MAX_VALUES:,} values with its aliases filled in; use fewer")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else text(node)
+        if not depth:
+            return {}
+        if isinstance(node, yaml.SequenceNode):
+            return [read(item, depth - 1) for item in node.value]
+        mapping: dict[str, Any] = {}
+        for key, item in node.value:
+            mapping[_new_key(key, mapping)] = read(item, depth - 1)
+        return mapping
+
+    return read(node, depth)
 
 
 def _is_long(item: yaml.Node | tuple[yaml.Node, yaml.Node]) -> bool:
@@ -166,13 +178,20 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         raise ArgumentError("model is not one path or name; give an ONNX file")
     if key == "layers":
         return [_path(item, folder) if item.endswith(".py") else item for item in value]
-    if key == "probe":
+    if key == "crop_models":
+        return tuple(_crop_model(each, folder) for each in value)
+    if key in ("probe", "sink"):
         return [_function(item, folder) for item in value]
     if key == "head":
         return _function(value, folder)
     if key in _PATHS and isinstance(value, str) and value not in ("-", *KNOWN):
         return _path(value, folder)
     return value
+
+
+def _crop_model(chosen: CropModel, folder: Path) -> CropModel:
+    settings = {key: _setting(key, value, folder) for key, value in chosen.settings.items()}
+    return replace(chosen, model=_setting("model", chosen.model, folder), settings=settings)
 
 
 def _function(text: str, folder: Path) -> str:

@@ -1,0 +1,114 @@
+"""The models that run on the objects of an earlier one."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from camloom.errors import ArgumentError, CamloomError, quoted, suggest
+
+MAX_CROP_MODELS = 32
+# The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
+_PREPROCESSING = ("input_size", "color", "fit", "pad", "scale", "mean", "std")
+OWN = ("head", "labels", "remap", "score", "iou", "max_detections", "blank", "batch", *_PREPROCESSING)
+INHERITED = ("backend", "precision", "compile", "trust")
+_Pixels = Annotated[float, Meta(ge=0, le=1e9)]
+_Size = Annotated[tuple[_Pixels, _Pixels], "pixels, as one number or [height, width]"]
+OPTIONS = {
+    "of": Annotated[str, "another crop model's name"],
+    "classes": Annotated[tuple[str, ...], Meta(min_length=1), "a label or class id, or a list of them"],
+    "min_size": _Size,
+    "max_size": _Size,
+    "margin": Annotated[float, Meta(ge=0, le=2), "a fraction of the box, from 0 to 2"],
+    "every": Annotated[float, Meta(ge=0, le=1e9), "seconds, or a time such as 200ms or 1m"],
+    "votes": Annotated[int, Meta(ge=1, le=1000), "a whole number from 1 to 1000"],
+}
+_KEYS = ("model", *OPTIONS, *OWN, *INHERITED)
+
+
+class CropModel(msgspec.Struct, frozen=True):
+    name: str
+    model: Any
+    settings: dict[str, Any]
+    of: str | None = None  # None for the pipeline's own model
+    classes: tuple[str, ...] | None = None
+    min_size: tuple[float, float] = (0, 0)  # height, width
+    max_size: tuple[float, float] = (1e9, 1e9)
+    margin: float = 0.0
+    every: float = 0.5
+    votes: int = 15
+
+
+def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
+    """Each comes after the one that it is `of`. `convert` checks one setting or option."""
+    if isinstance(value, tuple) and all(isinstance(item, CropModel) for item in value):
+        return value
+    entries = value if isinstance(value, Mapping) else _from_flags(value)
+    if len(entries) > MAX_CROP_MODELS:
+        raise ArgumentError(f"there are {len(entries)} crop models; the limit is {MAX_CROP_MODELS}")
+    waiting = []
+    for name, entry in entries.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
+            raise ArgumentError(f"a crop model is called {quoted(name)}; use up to 64 letters, digits, _ and -")
+        with blamed(name):
+            waiting.append(_read(name, entry if isinstance(entry, Mapping) else {"model": entry}, convert, entries))
+    ordered: dict[str, CropModel] = {}
+    while waiting:
+        if not (ready := [each for each in waiting if each.of is None or each.of in ordered]):
+            raise ArgumentError(
+                f'crop model "{waiting[0].name}" never gets an object, since the models\' "of" go in a circle; '
+                "leave it out of the one that runs on the first model's objects"
+            )
+        ordered |= {each.name: each for each in ready}
+        waiting = [each for each in waiting if each.name not in ordered]
+    return tuple(ordered.values())
+
+
+@contextmanager
+def blamed(name: str) -> Iterator[None]:
+    try:
+        yield
+    except CamloomError as error:
+        raise type(error)(f'crop model "{name}": {error}') from None
+
+
+def _from_flags(value: Any) -> dict[str, dict[str, str]]:
+    entries: dict[str, dict[str, str]] = {}
+    for text in value if isinstance(value, list | tuple) else [value]:
+        if not (isinstance(text, str) and "=" in text):
+            raise ArgumentError(
+                f"crop_models has {quoted(text)}; map each name to a model's settings, or as a flag write NAME=FILE "
+                "and NAME.KEY=VALUE"
+            )
+        path, _, given = text.partition("=")
+        name, _, key = path.strip().partition(".")
+        entries.setdefault(name, {})[key.replace("-", "_") or "model"] = given
+    return entries
+
+
+def _read(name: str, entry: Mapping[Any, Any], convert: Callable[[str, Any], Any], names: Any) -> CropModel:
+    for key in entry:
+        if key not in _KEYS:
+            nearest = suggest(str(key)[:60].lower().replace("-", "_"), _KEYS)
+            raise ArgumentError(f"the key {quoted(key)} is unknown; {nearest}")
+    model = entry.get("model")
+    if not isinstance(model, str | os.PathLike) and (model is None or isinstance(model, list | Mapping | int)):
+        raise ArgumentError("it names no model; give an ONNX or .loom file as its model")
+    values = {key: convert(key, item) for key, item in entry.items() if key != "model" and item is not None}
+    if "of" in values and values["of"] not in names:
+        others = [each for each in names if each != name]
+        advice = f"{suggest(values['of'], others)}, or " if others else ""
+        raise ArgumentError(
+            f"of is {quoted(values['of'])}, which is no crop model; {advice}leave it out for the first model's objects"
+        )
+    if "of" in values and "every" in values:
+        raise ArgumentError(f'every is set, but it runs whenever "{values["of"]}" has; set every there')
+    options = {key: values.pop(key) for key in OPTIONS if key in values}
+    chosen = CropModel(name, model, values, **options)
+    if any(low > high for low, high in zip(chosen.min_size, chosen.max_size, strict=True)):
+        raise ArgumentError("min_size is above max_size, so no object would pass; lower it")
+    return chosen
