@@ -75,9 +75,8 @@ def _options(which: str, entry: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _with_defaults(source: Source, defaults: Settings) -> Source:
     unset = {
-        field: value
+        field: getattr(defaults, key)
         for key, field in _FIELDS.items()
         if field not in source.own and getattr(source, field) == getattr(_PLAIN, field)
-        if (value := getattr(defaults, key, None)) is not None
     }
     return replace(source, **unset)
