@@ -88,10 +88,10 @@ def jitter(x, y, reach, count=300):
 
 def test_a_visit_gives_enter_and_leave_with_the_time_inside():
     camera = Camera(ROOM).walk((x, 300) for x in range(105, 500, 10))
-    assert camera.events == [(10, "enter"), (32, "leave")]  # at x = 205, and at 425: beyond the margin of 20
+    assert camera.events == [(10, "enter"), (31, "leave")]  # at x = 205, and at 415: beyond the margin of 10
     assert camera.frames[10].events == [ZoneEvent("enter", "room", 1, 0, "person")]
-    assert camera.frames[32].events == [ZoneEvent("leave", "room", 1, 0, "person", dwell_s=1.9)]
-    counts = [tuple(camera.frames[at].counts["room"].items()) for at in (9, 10, 32)]
+    assert camera.frames[31].events == [ZoneEvent("leave", "room", 1, 0, "person", dwell_s=1.9)]
+    counts = [tuple(camera.frames[at].counts["room"].items()) for at in (9, 10, 31)]
     assert counts == [(("inside", a), ("entered", b), ("left", c)) for a, b, c in ((0, 0, 0), (1, 1, 0), (0, 1, 1))]
     assert camera.state.counts == camera.frames[-1].counts
 
@@ -120,8 +120,8 @@ def test_missed_detections_do_not_end_a_visit():
 
 
 def test_jitter_on_an_edge_is_one_visit():
-    assert Camera(ROOM).walk([(100, 300), *jitter(200, 300, 15), (100, 300)]).kinds == ["enter", "leave"]
-    assert len(Camera({"room": {"points": ROOM["room"], "margin": 0}}).walk(jitter(200, 300, 15)).kinds) > 100
+    assert Camera(ROOM).walk([(100, 300), *jitter(200, 300, 9), (100, 300)]).kinds == ["enter", "leave"]
+    assert len(Camera({"room": {"points": ROOM["room"], "margin": 0}}).walk(jitter(200, 300, 9)).kinds) > 100
 
 
 @pytest.mark.parametrize(
@@ -142,11 +142,11 @@ def test_in_is_from_the_left_of_a_line_to_its_right(line, start, end):
 
 @pytest.mark.parametrize(("end_y", "kinds"), [(400, ["in"]), (200, [])])
 def test_standing_on_a_line_counts_only_for_where_one_goes(end_y, kinds):
-    assert Camera(lines=DOOR).walk([(300, 200), *jitter(300, 300, 9), (300, end_y)]).wait().kinds == kinds
+    assert Camera(lines=DOOR).walk([(300, 200), *jitter(300, 300, 19), (300, end_y)]).wait().kinds == kinds
 
 
 def test_a_track_that_never_leaves_the_line_crosses_nothing():
-    assert Camera(lines=DOOR).walk([(300, 295), *jitter(300, 300, 9), (300, 305)]).wait().kinds == []
+    assert Camera(lines=DOOR).walk([(300, 295), *jitter(300, 300, 19), (300, 305)]).wait().kinds == []
 
 
 def test_a_track_that_ends_just_past_a_line_has_crossed_it():
@@ -185,7 +185,7 @@ def test_a_box_that_is_cut_off_by_the_frame_crosses_a_line_that_reaches_its_edge
 
 def test_the_anchor_is_the_bottom_or_the_centre():
     lines = {"feet": DOOR["door"], "body": {"points": DOOR["door"], "anchor": "centre"}}
-    camera = Camera(lines=lines).walk((300, y) for y in (250, 320, 370))
+    camera = Camera(lines=lines).walk((300, y) for y in (250, 325, 375))
     assert [[event.name for event in frame.events] for frame in camera.frames] == [[], ["feet"], ["body"]]
 
 

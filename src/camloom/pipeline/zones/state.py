@@ -8,8 +8,8 @@ import numpy as np
 from camloom.video.regions import Region
 
 Counts = dict[str, dict[str, int]]
-# In heights of a box. A zone's margin lies on one side of its outline and a line's on both, so they are as wide.
-ZONE_MARGIN, LINE_MARGIN = 0.2, 0.1
+# In heights of a box. A line's margin only delays a count, but a zone's keeps an object in `inside` for longer.
+ZONE_MARGIN, LINE_MARGIN = 0.1, 0.2
 
 
 def _record(**fields: str) -> np.dtype[np.void]:
