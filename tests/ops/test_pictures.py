@@ -13,7 +13,7 @@ from camloom.ops.letterbox import reference
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.geometry import place
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.objects import objects_of
+from camloom.pipeline.objects import locate, objects_of
 from tests.arrays import get, put
 from tests.needs import DEVICES
 
@@ -148,5 +148,5 @@ def test_padding_is_whole_pixels_for_boxes_and_keypoints_alike():
 def test_boxes_map_back(device, fit, box, expected):
     assert to_source(box, (1920, 1080), 640, fit, device) == expected
     arrays = [np.ones(1, "i4"), np.array([[box]], "f4"), np.ones((1, 1), "f4"), np.zeros((1, 1), "i4")]
-    (objects,) = objects_of([place(1920, 1080, 640, 640, fit)], Labels(), arrays)
+    (objects,) = objects_of(locate([place(1920, 1080, 640, 640, fit)], Labels(), arrays), Labels())
     assert [found.box for found in objects] == ([expected] if expected[3] > expected[1] else [])

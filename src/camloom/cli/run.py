@@ -39,7 +39,7 @@ def run(
     scale: Annotated[str | None, option(_PREPROCESS, "X", "input = (pixel * scale - mean) / std")] = None,
     mean: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
     std: Annotated[str | None, option(_PREPROCESS, "X,Y,Z", "One value, or one for each channel.")] = None,
-    track: Annotated[bool | None, option(_OBJECTS, None, "Give objects a track_id.", "--track/--no-track")] = None,
+    track: Annotated[bool | None, option(_OBJECTS, None, "Give objects a track_id.", "--track")] = None,
     track_score: Annotated[str | None, option(_OBJECTS, "X", "The lowest score that starts a track.")] = None,
     track_memory: Annotated[str | None, option(_OBJECTS, "TIME", "How long a hidden object keeps its id.")] = None,
     crop_models: Annotated[

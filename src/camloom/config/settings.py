@@ -88,7 +88,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 KEYS = ("model", "cameras", *Settings.__struct_fields__)
-_TYPES = get_type_hints(Settings, include_extras=True) | OPTIONS
+_TYPES: dict[str, Any] = get_type_hints(Settings, include_extras=True) | OPTIONS
 
 
 def check_key(key: str) -> None:

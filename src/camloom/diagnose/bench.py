@@ -28,7 +28,7 @@ DEFAULT_S = 10.0
 _SHARES = (0.9, 0.8, 0.7, 0.55, 0.4, 0.25)  # of the limit, for the live cameras
 _MOST_DROPPED, _LONGEST_DELAY_S = 0.005, 0.5
 _FILE_BYTES, _FILE_FRAMES = 64 << 20, 20_000
-_IN_WORKERS = ("decode", "preprocess", "inference", "head", "objects")
+_IN_WORKERS = ("decode", "preprocess", "inference", "head", "objects", "track", "zones")
 _SATURATED = 0.8
 _ADVICE = {
     "decode": "a smaller or lower-rate stream from the cameras would help",
@@ -161,11 +161,12 @@ def _limit(
     """Probes and sinks share one thread, and a custom head has one turn at a time. The CPU's stages share its cores."""
     busy = {name: threads for name, (_, threads) in stages.items()}
     heads = [name for name in busy if name.startswith("head:")]
-    for group in (heads, [name for name in busy if name not in (*_IN_WORKERS, *heads)]):
+    crops = [name for name in busy if name.startswith("crop:")]
+    for group in (heads, [name for name in busy if name not in (*_IN_WORKERS, *heads, *crops)]):
         if sum(busy[name] for name in group) >= _SATURATED:
             return max(group, key=busy.__getitem__)
     if waiting < pipeline.engine.batch.max:  # no batch is ready before the model is
         return "decode"
     if pipeline.engine.gpu is not None:
-        return "inference"
+        return max(["inference", *crops], key=lambda name: busy.get(name, 0))
     return max(busy, key=lambda name: after.stages[name].cpu_seconds - before.stages[name].cpu_seconds)

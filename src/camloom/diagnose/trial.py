@@ -15,8 +15,9 @@ from camloom.ops._core import checks
 from camloom.pipeline import Frame, Pipeline
 
 log = logging.getLogger("camloom")
-# A config file describes a deployment, whose files and port a trial must leave alone.
-_DEPLOYED = ("out", "video", "overwrite", "append", "serve")
+# A config file describes a deployment, whose outputs and port a trial must leave alone.
+_ROTATION = ("rotate_bytes", "rotate_every", "rotate_keep")
+_DEPLOYED = ("out", "video", "overwrite", "append", "serve", "mqtt", "mqtt_send", "sink", *_ROTATION)
 _END_S = 12.0
 
 

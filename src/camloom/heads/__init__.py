@@ -1,8 +1,11 @@
 """What a model expects, and what its outputs mean."""
 
 from camloom.errors import ArgumentError, ModelError, quoted, suggest
+from camloom.heads.centers import CenterFace, CenterNet
+from camloom.heads.classifier import Classifier
 from camloom.heads.decoded import Decoded
 from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.readers import Ctc, LprNet
 from camloom.heads.records import (
     DeepStreamYolo,
     DeepStreamYoloCenters,
@@ -26,6 +29,11 @@ HEADS: dict[str, type[Head]] = {
         Tensorrtx,
         TensorrtxYolov8,
         Decoded,
+        CenterNet,
+        CenterFace,
+        Classifier,
+        Ctc,
+        LprNet,
     )
 }
 _SAME_AS = {

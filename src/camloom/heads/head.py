@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from camloom.ops import Detections
+import numpy as np
+
 from camloom.ops.letterbox.batch import Recipe
 
 
@@ -16,6 +17,14 @@ class Sample:
     input_size: tuple[int, int]
     metadata: dict[str, str]
     decoded_classes: int | None = None  # how many a decoding layer in the model chooses from
+    batch: int = 1
+    squashed: frozenset[str] = frozenset()  # the outputs that come from a Sigmoid or a Softmax
+
+    def holds_probabilities(self, index: int, axis: int | None = None) -> bool:
+        """Rather than logits. With an `axis` of classes, they must add up to 1, unless the graph tells."""
+        name, array = list(self.outputs.items())[index]
+        sums = 1 if axis is None else array.sum(axis, np.float64)
+        return name in self.squashed or bool(array.min() >= 0 and array.max() <= 1 and np.allclose(sums, 1, atol=0.01))
 
     def __str__(self) -> str:
         shapes = [str(list(array.shape)) for array in self.outputs.values()]
@@ -27,13 +36,19 @@ class Limits:
     score: float
     iou: float
     max_detections: int
+    blank: int | None = None
 
 
 class Head(ABC):
     name: ClassVar[str]
     needs: ClassVar[str]  # its outputs, for messages
-    recipe: ClassVar[Recipe]  # its family's preprocessing
+    recipe: Recipe  # its family's preprocessing
     plain: ClassVar[bool] = False  # whether shapes alone tell it from other plain heads
+    usual_size: ClassVar[tuple[int, int]] = (640, 640)  # for a model that does not say
+    names: ClassVar[tuple[str, ...]] = ()  # of its classes, if it has no others
+    gives: ClassVar[Literal["objects", "class", "text"]] = "objects"
+    fields: tuple[str, ...] = ("counts", "boxes", "scores", "class_ids")  # of `decode`'s result, for the host
+    image_bytes: int | None = None  # what those take for each image; None for 24 a detection and a count
     class_count: int | None
 
     @abstractmethod
@@ -50,5 +65,5 @@ class Head(ABC):
         """Whether outputs that it can read are unmistakably its family's."""
 
     @abstractmethod
-    def decode(self, outputs: list[Any], stream: int | None) -> Detections:
-        """A batch's objects in the network's pixels, on the outputs' device, without waiting for it."""
+    def decode(self, outputs: list[Any], stream: int | None) -> Any:
+        """A batch's answers, with boxes in the network's pixels, on the outputs' device, without waiting for it."""

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import logging
 from typing import NamedTuple
 
 import onnx
@@ -12,8 +11,7 @@ from camloom.graph import inputs_of
 from camloom.graph.dynamic.resizing import with_input_size
 from camloom.ops.decode_yolo.layouts import MAX_INPUT_SIDE
 
-log = logging.getLogger("camloom")
-_USUAL_SIZE = (640, 640)
+USUAL_SIZE = (640, 640)
 
 
 class ImageInput(NamedTuple):
@@ -21,9 +19,12 @@ class ImageInput(NamedTuple):
     channels: int
     size: tuple[int, int]
     is_uint8: bool
+    is_guess: bool = False  # neither the input nor the user gave the size
 
 
-def settle_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[onnx.ModelProto, ImageInput]:
+def settle_input(
+    model: onnx.ModelProto, size: tuple[int, int] | None, usual: tuple[int, int] = USUAL_SIZE
+) -> tuple[onnx.ModelProto, ImageInput]:
     """The model with a fixed height and width, which are `size` if that is given, and its one input."""
     specs = inputs_of(model)
     shape = specs[0].shape if len(specs) == 1 else ()
@@ -37,21 +38,24 @@ def settle_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[
     declared = shape[axes[0]], shape[axes[1]]
     if size and any(fixed not in (None, wanted) for fixed, wanted in zip(declared, size, strict=True)):
         model, declared = with_input_size(model, size, f"the model, which takes {specs[0]},"), size
-    height, width = (fixed or free for fixed, free in zip(declared, size or _exported_size(model), strict=True))
+    height, width = (
+        fixed or free for fixed, free in zip(declared, size or _exported_size(model) or usual, strict=True)
+    )
     if max(height, width) > MAX_INPUT_SIDE:
         raise ModelError(f"the model takes {specs[0]}; the limit is {MAX_INPUT_SIDE} pixels a side")
-    if None in declared and not size:
-        log.info("the model's input size is free, so %dx%d is used; --input-size overrides", width, height)
+    is_guess = None in declared and not size
     if None in declared:
         model = copy.deepcopy(model)
         dims = model.graph.input[0].type.tensor_type.shape.dim
         dims[axes[0]].dim_value, dims[axes[1]].dim_value = height, width
-    return model, ImageInput(channel_axes[0] == 3, shape[channel_axes[0]] or 3, (height, width), specs[0].dtype == "u1")
+    return model, ImageInput(
+        channel_axes[0] == 3, shape[channel_axes[0]] or 3, (height, width), specs[0].dtype == "u1", is_guess
+    )
 
 
-def _exported_size(model: onnx.ModelProto) -> tuple[int, int]:
+def _exported_size(model: onnx.ModelProto) -> tuple[int, int] | None:
     try:
         height, width = json.loads(next(entry.value for entry in model.metadata_props if entry.key == "imgsz"))
         return max(int(height), 1), max(int(width), 1)
     except (OverflowError, RecursionError, StopIteration, TypeError, ValueError):
-        return _USUAL_SIZE
+        return None

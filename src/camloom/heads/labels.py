@@ -28,16 +28,24 @@ class Labels(dict[int, str]):
     def __missing__(self, class_id: int) -> str:
         return str(class_id)
 
+    def ids_of(self, label: str, class_count: int | None, subject: str) -> list[int]:
+        """The classes that have this label, or else the one that has it as its id."""
+        ids = [class_id for class_id, name in self.items() if name == label]
+        if not ids and label.isdecimal() and len(label) < 10 and int(label) < (class_count or math.inf):
+            ids = [int(label)]
+        if not ids:
+            known = dict.fromkeys(filter(None, self.values()))
+            advice = suggest(label, known)[:200] if known else "the classes have no names, so give an id"
+            raise ArgumentError(f"{subject} names the label {quoted(label)}, which the model lacks; {advice}")
+        if ids[0] in self.dropped:
+            raise ArgumentError(f"{subject} names the label {quoted(label)}, which remap drops; take it out of one")
+        return ids
+
     def remapped(self, changes: Mapping[str, str | None], class_count: int | None) -> "Labels":
         """Each key is a label or a class id. A class that is mapped to nothing is dropped."""
         labels = Labels(self)
         for old, new in changes.items():
-            ids = [class_id for class_id, name in self.items() if name == old]
-            if not ids and old.isdecimal() and len(old) < 10 and int(old) < (class_count or math.inf):
-                ids = [int(old)]
-            if not ids:
-                advice = suggest(old, self.values())[:200] if self else "the classes have no names, so give an id"
-                raise ArgumentError(f"remap names the label {quoted(old)}, which the model lacks; {advice}")
+            ids = self.ids_of(old, class_count, "remap")
             labels.update(dict.fromkeys(ids, new or ""))
             labels.dropped |= set(() if new else ids)
         return labels

@@ -19,7 +19,8 @@ class CustomHead:
     """It gets the outputs by name, on their device with the engine's stream current, and returns their detections."""
 
     recipe = Recipe("rgb", "center", scale=1 / 255)
-    class_count = None
+    class_count = image_bytes = None
+    gives, names = "objects", ()
 
     def __init__(self, given: Any, outputs: list[str], limits: Limits) -> None:
         self.code, self._outputs, self.limits = UserCode("head", given), outputs, limits

@@ -1,9 +1,8 @@
-"""One batch, from decoded pictures to each picture's objects."""
+"""One batch of pictures or crops through one model, as far as its head's arrays on the host."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,32 +13,39 @@ from camloom.heads import Head
 from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import Place, cupy_stream
 from camloom.ops._core.calls import Calls
-from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
+from camloom.ops.letterbox.batch import ROW_BYTES, Crops, Recipe, write_crops, write_pictures
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.download import Download
-from camloom.pipeline.objects import objects_of
-from camloom.pipeline.results import Detection
-from camloom.pipeline.usercode import Failed
+from camloom.pipeline.usercode import Failed, UserCode
 from camloom.timing import Timer
 
 _BYTES_PER_SLOT = 24  # a box, a score and a class id
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     """An engine, and all that is needed to feed it and to read it."""
 
-    engine: Engine
     head: Head | CustomHead
     recipe: Recipe
     channels_last: bool
     labels: Labels
+    score: float  # the lowest that leaves the head
     max_detections: int
+    engine: Engine = field(init=False)  # last, since building it is slow
+
+    @property
+    def gives(self) -> str:
+        return self.head.gives
+
+    @property
+    def code(self) -> UserCode | None:
+        return self.head.code if isinstance(self.head, CustomHead) else None
 
     def timers(self) -> dict[str, Timer]:
         """One for each stage. A GPU is waited for only once, so there "inference" covers all that is queued."""
-        custom = {self.head.code.stage: self.head.code.timer} if isinstance(self.head, CustomHead) else {}
+        custom = {self.code.stage: self.code.timer} if self.code else {}
         if self.engine.gpu is not None:
             return {"inference": Timer(), **custom, "objects": Timer()}
         return {"preprocess": Timer(), "inference": Timer(), **(custom or {"head": Timer()}), "objects": Timer()}
@@ -48,28 +54,31 @@ class Model:
 class Detector:
     """For one thread. On a GPU, threads take turns to queue their work, and each then waits for its own."""
 
-    def __init__(self, model: Model, timers: Mapping[str, Timer]) -> None:
-        self._model, self._timers = model, timers
-        self._is_custom = isinstance(model.head, CustomHead)
-        self._lowest = model.head.limits.score if isinstance(model.head, CustomHead) else -math.inf
+    def __init__(self, model: Model, timers: Mapping[str, Timer] | None = None) -> None:
+        self.model, self._timers = model, timers or {}
         self._download: Download | None = None
         batch = model.engine.batch.max
         with model.engine.staged() as stage:
             self._table = Place(stage.input, stage.stream or None).empty((batch * ROW_BYTES,), "uint8")
         if (gpu := model.engine.gpu) is not None:
-            self._download = Download(gpu, batch * (4 + _BYTES_PER_SLOT * model.max_detections))
+            image_bytes = model.head.image_bytes or 4 + _BYTES_PER_SLOT * model.max_detections
+            self._download = Download(gpu, batch * image_bytes)
 
-    def warm_up(self) -> None:
+    def warm_up(self, crops: bool) -> tuple[Any, list[Any] | None]:
         """Compile every kernel and take all the memory that any batch will need, before a camera has to wait."""
-        engine, pixel = self._model.engine, self._table
+        engine, pixel = self.model.engine, self._table
         blank = Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)
         for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
+            cuts = Crops([blank], np.zeros(size, np.int32), np.tile(np.array([0, 0, 1, 1], np.float32), (size, 1)))
             for _ in range(1 if engine.gpu is None else 2):  # the second replays what the first has recorded
-                self.detect([blank] * size, timed=False)
+                last = self.detect(cuts if crops else [blank] * size, timed=False)
+        return last
 
-    def detect(self, pictures: Sequence[Picture], timed: bool = True) -> list[list[Detection]] | None:
-        """None if the user's head raised."""
-        model, count, start = self._model, len(pictures), Timer.start()
+    def detect(self, pictures: Sequence[Picture] | Crops, timed: bool = True) -> tuple[Any, list[Any] | None]:
+        """Where each went in the input, and arrays that last until the next call; None if the user's head raised."""
+        model, start = self.model, Timer.start()
+        writer: Any = write_crops if isinstance(pictures, Crops) else write_pictures
+        count = len(pictures.boxes if isinstance(pictures, Crops) else pictures)
 
         def lap(stage: str) -> None:
             nonlocal start
@@ -77,15 +86,8 @@ class Detector:
                 start = self._timers[stage].stop(start, count)
 
         with model.engine.staged() as stage:
-            write = partial(
-                write_pictures,
-                pictures,
-                model.recipe,
-                stage.input,
-                model.channels_last,
-                stage.stream,
-                self._table.address,
-            )
+            target = stage.input, model.channels_last, stage.stream, self._table.address
+            write = partial(writer, pictures, model.recipe, *target)
             if self._download:
                 placed, arrays = self._on_gpu(stage, write, count, self._download)
             else:
@@ -95,15 +97,10 @@ class Detector:
                 lap("inference")
                 arrays = self._decode(outputs, 0, count)
                 lap("head")
-                start = Timer.start()
         if self._download:
             self._download.wait()  # even after a failure, since the pictures are still being read
             lap("inference")
-        if arrays is None:
-            return None
-        objects = objects_of(placed, model.labels, arrays, self._lowest)
-        lap("objects")
-        return objects
+        return placed, arrays
 
     def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
         if recorded := stage.recorded(count, self._decode):
@@ -114,7 +111,7 @@ class Detector:
                 calls.add("cuEventRecord", download.event, stage.stream)
             return placed, recorded[1]
         placed = write()
-        if self._is_custom:  # a user's head may do anything, so no CUDA graph records it
+        if self.model.code:  # a user's head may do anything, so no CUDA graph records it
             arrays = self._decode(stage.run(count), stage.stream, count)
         else:
             arrays = stage.run_then(count, self._decode)
@@ -123,16 +120,16 @@ class Detector:
 
     def _decode(self, outputs: list[Any], stream: int, count: int = 0) -> list[Any] | None:
         """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""
-        head = self._model.head
+        head = self.model.head
         if isinstance(head, CustomHead):
             try:
-                with cupy_stream(self._model.engine.gpu or 0, stream) if self._download else nullcontext():
+                with cupy_stream(self.model.engine.gpu or 0, stream) if self._download else nullcontext():
                     arrays = head.arrays(outputs, count)
             except Failed:
                 return None
         else:
             found = head.decode(outputs, stream if self._download else None)
-            arrays = [found.counts, found.boxes, found.scores, found.class_ids]
+            arrays = [getattr(found, name) for name in head.fields]
         if self._download and not isinstance(arrays[0], np.ndarray):
             return self._download.start(arrays, stream)
         return list(map(np.asarray, arrays))

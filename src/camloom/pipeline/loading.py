@@ -1,73 +1,139 @@
-"""From a model's name and the settings to a model that is ready for pictures."""
+"""From the models' names and the settings to models that are ready for pictures."""
 
 import logging
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any
 
-import numpy as np
 import onnx
+from msgspec.structs import replace as replace_fields
 
-from camloom.config import Settings
+from camloom.config import CropModel, Settings
+from camloom.config.crop_models import INHERITED, blamed
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.engine import engine_for
 from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
-from camloom.errors import BatchError, ModelError
+from camloom.errors import ArgumentError, BatchError, DeviceError
 from camloom.graph import exported_batch, inputs_of, load_model
-from camloom.graph.inference import infer_types, shape_of
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
-from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named, zoo
-from camloom.heads.image_input import ImageInput, settle_input
-from camloom.heads.labels import choose_labels, read_labels
+from camloom.heads import HEADS, Head, head_named, zoo
+from camloom.heads.centers import CenterNet
+from camloom.heads.image_input import USUAL_SIZE, ImageInput, settle_input
+from camloom.heads.labels import choose_labels, names_in, read_labels
+from camloom.heads.readers import Ctc
 from camloom.importing import import_source
-from camloom.layers import decode_yolo, registry
-from camloom.layers.nodes import attributes_of
-from camloom.ops.letterbox.batch import Recipe
-from camloom.pipeline.custom_head import CustomHead
+from camloom.layers import registry
+from camloom.pipeline.cascade import chain
 from camloom.pipeline.detector import Model
+from camloom.pipeline.recognition import Reading, is_known_head, metadata_of, reading
+from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
 GPU_BATCH = 64
 CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
+_CPU_CROP_BATCH = 8
+_CROP_DETECTIONS = 20
+_PLACEHOLDER_SIDE = 64  # CenterFace's maker exports it at 32x32, which holds no face
 
 
-class Reading(NamedTuple):
-    """How to feed a model, and how to read it."""
+class Loader:
+    """Everything that can be wrong is checked at once. `build` then makes the engine, which is the slow part."""
 
-    head: Head | CustomHead
-    recipe: Recipe
+    def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
+        self._settings, self._resources = settings, resources
+        head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
+        names = read_labels(Path(settings.labels)) if isinstance(settings.labels, str) else settings.labels
+        for module in settings.layers or ():
+            import_source(module, "the layers")
+        if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
+            head_name = head_name or zoo.KNOWN[source].head
+            source = zoo.fetch(source)
+        self._layers = layers_of(source)
+        with registry.preferring(self._layers):
+            graph, engine = _open(source, settings)
+            self._engine = engine and resources.enter_context(engine)
+            self._graph, image, (head, recipe) = self._settle(graph, head_name)
+        if isinstance(head, Ctc):
+            labels = head.alphabet(names)
+        else:
+            metadata = metadata_of(graph)
+            labels = choose_labels(names or names_in(metadata) or head.names, metadata, head.class_count)
+        labels = labels.remapped(settings.remap or {}, head.class_count)
+        self.model = Model(head, recipe, image.channels_last, labels, settings.score, settings.max_detections)
+
+    def _settle(self, original: onnx.ModelProto, head_name: Any) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+        """The input's size and the head depend on each other."""
+        settings = self._settings
+        usual = HEADS[head_name].usual_size if is_known_head(head_name) else USUAL_SIZE
+        graph, image = settle_input(original, settings.input_size, usual)
+        read = reading(graph, image, head_name, settings, self._engine)
+        head, reason = read.head, "free" if image.is_guess else None
+        if isinstance(head, CenterNet) and not settings.input_size and max(image.size) <= _PLACEHOLDER_SIDE:
+            reason = f"only {image.size[1]}x{image.size[0]}"
+        if reason and isinstance(head, Head):
+            size, before = None if image.is_guess else head.usual_size, image.size
+            graph, image = settle_input(original, size, head.usual_size)
+            if image.size != before:
+                if self._engine:
+                    self._engine.close()
+                self._engine, read = None, reading(graph, image, head.name, settings)
+        if reason:
+            log.info(
+                "the model's input size is %s, so %dx%d is used; --input-size overrides", reason, *image.size[::-1]
+            )
+        return graph, image, read
+
+    def place(self) -> str:
+        """The engine's device, or the one that it is likely to get."""
+        choices = candidates(self._settings.backend, self._settings.device)
+        usable = (place for name, place in choices if not problem(name, place))
+        return self._engine.device if self._engine else str(next(usable, Device(None)))
+
+    def build(self, cpu_batch: int, device: str | None = None) -> Engine:
+        if not self._engine:
+            settings = replace_fields(self._settings, device=device or self._settings.device)
+            batch = settings.batch or (cpu_batch if (device or self.place()) == "cpu" else GPU_BATCH)
+            with registry.preferring(self._layers):
+                self._engine = self._resources.enter_context(_build(self._graph, settings, batch))
+        self.model.engine = self._engine
+        return self._engine
 
 
-def load(source: ModelSource, settings: Settings) -> Model:
-    """Everything that can be wrong is checked before an engine is built, which is the slow part."""
-    head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
-    names = read_labels(Path(settings.labels)) if isinstance(settings.labels, str) else settings.labels
-    usable = (place for name, place in candidates(settings.backend, settings.device) if not problem(name, place))
-    on_gpu = next(usable, Device(None)).gpu is not None
-    for module in settings.layers or ():
-        import_source(module, "the layers")
-    if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
-        head_name = head_name or zoo.KNOWN[source].head
-        source = zoo.fetch(source)
-    with registry.preferring(layers_of(source)):
-        graph, engine = _open(source, settings)
-        graph, image = settle_input(graph, settings.input_size)
-        head, recipe = reading(graph, image, head_name, settings, engine)
-        labels = choose_labels(names, _metadata(graph), head.class_count).remapped(
-            settings.remap or {}, head.class_count
-        )
-        engine = engine or _build(graph, settings, on_gpu)
-    log.info("running %s (%s)", engine, engine.reason)
-    return Model(engine, head, recipe, image.channels_last, labels, settings.max_detections)
+class Models:
+    """A pipeline's own model and its crop models, all on one device. `resources` closes their engines."""
 
+    def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
+        lowest = min(settings.score, LOWEST_SCORE) if settings.track else settings.score
+        self._first = Loader(source, replace_fields(settings, score=lowest), resources)
+        self.first = self._first.model
+        if settings.track and self.first.gives != "objects":
+            raise ArgumentError(
+                "the model finds no objects, so there are none to track; make it a detector's crop model"
+            )
+        shared = {key: getattr(settings, key) for key in INHERITED} | {"max_detections": _CROP_DETECTIONS}
+        self._crops: list[tuple[CropModel, Loader]] = []
+        for options in settings.crop_models:
+            own = Settings(device=self._first.place(), **shared | options.settings)
+            with blamed(options.name):
+                loader = Loader(options.model, own, resources)
+            if code := loader.model.code:
+                code.stage = f"head:{options.name}.{code.name}"
+            self._crops.append((options, loader))
+        self.steps = chain(self.first, [(options, loader.model) for options, loader in self._crops])
 
-def is_known_head(head: Any) -> TypeGuard[str]:
-    """Whether it names one of camloom's heads, rather than being the user's function or naming that."""
-    return isinstance(head, str) and ":" not in head
+    def build(self) -> Engine:
+        engine = self._first.build(CPU_BATCH)
+        log.info("running %s (%s)", engine, engine.reason)
+        for options, loader in self._crops:
+            with blamed(options.name):
+                if (other := loader.build(_CPU_CROP_BATCH, engine.device)).gpu != engine.gpu:
+                    raise DeviceError(f"it is on {other.device} and the frames are on {engine.device}; set device")
+            log.info('crop model "%s" runs %s', options.name, other)
+        return engine
 
 
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:
@@ -91,51 +157,7 @@ def load_engine(path: str | Path, settings: Settings, threads: int | None = None
     return Engine.load(path, backend, device, precision, trust=settings.trust, threads=threads, compile=compile)
 
 
-def reading(
-    graph: onnx.ModelProto, image: ImageInput, head_name: Any, settings: Settings, engine: Engine | None = None
-) -> Reading:
-    """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture."""
-    limits = Limits(settings.score, settings.iou, settings.max_detections)
-    if head_name and not is_known_head(head_name):
-        custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
-        return Reading(custom, recipe_for(custom.recipe, image, settings))
-    layout, classes = _appended_decoder(graph)
-    sample = replace(_sample(graph, image, engine), decoded_classes=classes)
-    kind = choose_head("decoded" if layout and not HEADS["decoded"].misfit(sample) else head_name, sample)
-    if not head_name:
-        log.info("the head is %s, judged by the model's output %s; --head overrides", kind.name, sample)
-    head = kind(sample, limits)
-    return Reading(head, recipe_for(HEADS.get(head_name or layout or "", kind).recipe, image, settings))
-
-
-def _appended_decoder(graph: onnx.ModelProto) -> tuple[str | None, int | None]:
-    """The layout of a `decode_yolo` layer in the graph, which tells the model's family, and its number of classes."""
-    for node in (node for node in graph.graph.node if node.op_type == decode_yolo.name):
-        options, shape = attributes_of(node), shape_of("", infer_types(graph).get(node.input[0]))
-        axis, others = {"yolov8": (1, 4), "yolov5": (2, 5), "yolox": (2, 5)}.get(options["layout"], (0, 0))
-        columns = shape[axis] if shape and axis else None
-        return options["layout"], options.get("num_classes", columns - others if isinstance(columns, int) else None)
-    return None, None
-
-
-def _sample(graph: onnx.ModelProto, image: ImageInput, engine: Engine | None) -> Sample:
-    batch = engine.batch.min if engine else exported_batch(graph) or 1
-    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), "onnxruntime", "cpu"))
-    spec = runner.inputs[0]
-    grey = np.full((batch, *filter(None, spec.shape[1:])), 114 if image.is_uint8 else 0.5, spec.dtype)
-    outputs = runner.run({spec.name: grey})
-    if not any(array.shape[:1] == (batch,) for array in outputs.values()):
-        shapes = [list(array.shape) for array in outputs.values()]
-        raise ModelError(f"the model gives {shapes} for a batch of {batch}; export it with the batch as first axis")
-    return Sample(outputs, image.size, _metadata(graph))
-
-
-def _metadata(graph: onnx.ModelProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in graph.metadata_props}
-
-
-def _build(graph: onnx.ModelProto, settings: Settings, on_gpu: bool) -> Engine:
-    largest = settings.batch or (GPU_BATCH if on_gpu else CPU_BATCH)
+def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
     chosen = settings.backend, settings.device, settings.precision
     try:
         # On the CPU, one-thread runs side by side beat one run on all the cores.
@@ -145,11 +167,3 @@ def _build(graph: onnx.ModelProto, settings: Settings, on_gpu: bool) -> Engine:
         log.warning("the model runs at its fixed batch of %d, which may be slower: %s", fixed, error)
         choices = Choices(BatchProfile(fixed, fixed, fixed), *chosen, settings.compile)
         return engine_for(inline_layers(graph), choices, threads=1)
-
-
-def recipe_for(family: Recipe, image: ImageInput, settings: Settings) -> Recipe:
-    if image.is_uint8:  # such a model normalises by itself
-        family = Recipe(family.color, family.fit, family.pad)
-    given = {key: getattr(settings, key) for key in ("color", "fit", "pad", "scale", "mean", "std")}
-    recipe = replace(family, **{key: value for key, value in given.items() if value is not None})
-    return replace(recipe, color="gray") if image.channels == 1 else recipe

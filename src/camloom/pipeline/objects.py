@@ -1,48 +1,87 @@
 """From a head's arrays to each picture's objects, in that picture's pixels."""
 
+from collections.abc import Iterable
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from camloom.heads.labels import Labels
-from camloom.ops._core.cpu import inline, kernel
+from camloom.ops._core.cpu import brief, inline, kernel
 from camloom.ops.letterbox.geometry import Placement, back
+from camloom.pipeline.found import Found
 from camloom.pipeline.results import Detection
 
 _back = inline(back)
+_NO_KEYPOINTS = np.empty((0, 0, 0, 2), np.float32)
 
 
-def objects_of(
-    placements: list[Placement], labels: Labels, arrays: list[Any], lowest: float = -np.inf
-) -> list[list[Detection]]:
-    """`arrays` are counts, boxes, scores and class ids. Python touches each object once, inside `map`."""
-    table = np.fromiter(chain.from_iterable(placements), np.int64).reshape(-1, len(Placement._fields))
-    ends, boxes, scores, class_ids = (array.tolist() for array in _visible(table, lowest, *arrays))
-    objects = list(map(Detection, class_ids, map(labels.__getitem__, class_ids), scores, boxes))
-    found = [objects[start:end] for start, end in pairwise(ends)]
-    return [[x for x in each if x.class_id not in labels.dropped] for each in found] if labels.dropped else found
+class Located(NamedTuple):
+    found: Found
+    keypoints: Any  # float64 [N,P,2]; P is 0 for most heads
+
+
+def locate(placed: Any, labels: Labels, arrays: list[Any], lowest: float = -np.inf) -> Located:
+    """`placed` is from `write_pictures` or `write_crops`. `arrays` are counts, boxes, scores, class ids, keypoints."""
+    if isinstance(placed, list):
+        placed = np.fromiter(chain.from_iterable(placed), np.int32).reshape(-1, len(Placement._fields))
+    dropped = np.fromiter(labels.dropped, np.int64)
+    *found, keypoints = _visible(np.ascontiguousarray(placed), lowest, dropped, *[*arrays, _NO_KEYPOINTS][:5])
+    return Located(Found(*found), keypoints)
+
+
+def objects_of(located: Located, labels: Labels, track_ids: Any = None, lowest: float = 0) -> list[list[Detection]]:
+    """With `track_ids`, only those that reach `lowest`. Python touches each object once, inside `map`."""
+    (ends, _, boxes, scores, class_ids), keypoints = located
+    further: list[Iterable[Any]] = []
+    if track_ids is not None:
+        ends, boxes, scores, class_ids, keypoints, track_ids = _reported(
+            lowest, ends, boxes, scores, class_ids, keypoints, track_ids
+        )
+        further.append([track_id or None for track_id in track_ids.tolist()])
+    if keypoints.shape[1]:
+        further = [*(further or [[None] * len(scores)]), keypoints.tolist()]
+    ids = class_ids.tolist()
+    objects = list(map(Detection, ids, map(labels.__getitem__, ids), scores.tolist(), boxes.tolist(), *further))
+    return [objects[start:end] for start, end in pairwise(ends.tolist())]
 
 
 # One kernel, since each NumPy call would hand the GIL to another thread and then wait for it.
 @kernel
 def _visible(
-    placements: Any, lowest: float, counts: Any, boxes: Any, scores: Any, class_ids: Any
-) -> tuple[Any, Any, Any, Any]:
-    """The objects that are not wholly in the padding, rounded, and where each picture's end."""
-    counts = np.minimum(np.maximum(counts[: len(placements)], 0), scores.shape[1])  # a user's head may give any
+    placed: Any, lowest: float, dropped: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any
+) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """The objects that are not wholly in the padding, rounded."""
+    counts = np.minimum(np.maximum(counts[: len(placed)], 0), scores.shape[1])  # a user's head may give any
     most = counts.sum()
     corners, rounded, ids = np.empty((most, 4)), np.empty(most), np.empty(most, np.int32)
-    ends, count = np.zeros(len(placements) + 1, np.int64), 0
-    for image, place in enumerate(placements):
+    points = np.empty((most, keypoints.shape[2], 2))
+    ends, count = np.zeros(len(placed) + 1, np.int64), 0
+    for image, place in enumerate(placed):
         for slot in range(counts[image]):
             for side in range(4):
-                axis = side % 2
-                value = _back(np.float64(boxes[image, slot, side]), place[axis], place[2 + axis], place[4 + axis])
-                corners[count, side] = np.rint(value * 100) / 100
+                corners[count, side] = _in_picture(boxes[image, slot, side], place, side % 2)
+            for point in range(keypoints.shape[2]):
+                for axis in range(2):
+                    value = keypoints[image, slot, point, axis]
+                    points[count, point, axis] = _in_picture(value if value == value else 0, place, axis)
             rounded[count], ids[count] = np.rint(np.float64(scores[image, slot]) * 1e6) / 1e6, class_ids[image, slot]
             is_visible = corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]
-            if is_visible and scores[image, slot] >= np.float32(lowest):
+            if is_visible and scores[image, slot] >= np.float32(lowest) and ids[count] not in dropped:
                 count += 1
         ends[image + 1] = count
-    return ends, corners[:count], rounded[:count], ids[:count]
+    return ends, placed[:, 4:6].astype(np.int64), corners[:count], rounded[:count], ids[:count], points[:count]
+
+
+@inline
+def _in_picture(value: Any, place: Any, axis: int) -> Any:
+    position = _back(np.float64(value), place[axis], max(place[2 + axis], 1), place[4 + axis])
+    return np.rint((position + (place[6 + axis] if len(place) > 6 else 0)) * 100) / 100
+
+
+@brief
+def _reported(
+    lowest: float, ends: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any, track_ids: Any
+) -> tuple[Any, Any, Any, Any, Any, Any]:
+    rows = np.flatnonzero(scores >= lowest)
+    return np.searchsorted(rows, ends), boxes[rows], scores[rows], class_ids[rows], keypoints[rows], track_ids[rows]

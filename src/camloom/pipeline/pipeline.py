@@ -13,21 +13,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from camloom.config import Settings, make_settings, named_sources, read_yaml
-from camloom.errors import ArgumentError, OutputError, SourceError, quoted
+from msgspec.structs import replace
+
+from camloom.config import make_settings, named_sources, read_yaml
+from camloom.errors import ArgumentError, SourceError, quoted
 from camloom.graph.loading import ModelSource
 from camloom.ops._core import checks
-from camloom.pipeline.custom_head import CustomHead
+from camloom.pipeline.analysis import Analysis, Batch
 from camloom.pipeline.health import Health, Monitor
-from camloom.pipeline.loading import load
+from camloom.pipeline.loading import Models
 from camloom.pipeline.pixels import Pixels, Snapshot
 from camloom.pipeline.results import Frame, mend_objects
-from camloom.pipeline.sinks import Sink
-from camloom.pipeline.sinks.events import EventWriter
-from camloom.pipeline.sinks.mosaic import MosaicWriter
+from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.stats import CameraStats, Ledger
 from camloom.pipeline.usercode import Failed, UserCode
-from camloom.pipeline.workers import Batch, Workers
+from camloom.pipeline.workers import Workers
 from camloom.timing import Timer
 from camloom.video.inbox import Inbox
 from camloom.video.intake import Intake, check_count, default_lanes
@@ -44,14 +44,15 @@ class Pipeline:
     """
 
     def __init__(self, model: ModelSource, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
-        self.settings = chosen = make_settings({"head": head, **settings})
+        chosen = make_settings({"head": head, **settings})
         sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
-        _protect_inputs(chosen, [model, chosen.labels], sources.values())
-        events = EventWriter(chosen.out, chosen.overwrite, chosen.append) if chosen.out else None
-        mosaic = MosaicWriter(chosen.video, chosen.overwrite) if chosen.video else None
-        self._sinks: dict[str, tuple[Sink, Timer]] = {
-            name: (sink, Timer()) for name, sink in (("events", events), ("video", mosaic)) if sink
-        }
+        has_regions = chosen.zones or chosen.lines or any(x.zones or x.lines for x in sources.values())
+        if has_regions or chosen.track_score or chosen.track_memory:
+            chosen = replace(chosen, track=True)
+        self.settings = chosen
+        self._sinks = Sinks(chosen)
+        crop_files = [file for each in chosen.crop_models for file in (each.model, each.settings.get("labels"))]
+        self._sinks.protect(_inputs([model, chosen.labels, chosen.font, *crop_files], sources.values()))
         self.probes: list[UserCode] = []
         for probe in chosen.probe or ():
             self.probes.append(UserCode("probe", probe, [each.stage for each in self.probes]))
@@ -64,29 +65,29 @@ class Pipeline:
             server = import_module("camloom.web").Server(chosen.serve, chosen.token) if chosen.serve else None
             if server:
                 resources.callback(server.close)
-            loaded = load(model, chosen)
-            self.engine = resources.enter_context(loaded.engine)
-            for sink, _ in self._sinks.values():
-                resources.callback(sink.close)
+            models = Models(model, chosen, resources)
+            self._analysis = Analysis(models.first, models.steps, chosen)
+            self._analysis.check(sources, chosen)
+            self.engine = models.build()
+            resources.callback(self._sinks.close)
             gpu = self.engine.gpu
             self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
             # A frame that a camera has counted towards max_frames must come out.
-            self._workers = Workers(loaded, self._inbox, may_thin=chosen.max_frames is None)
+            self._workers = Workers(self._analysis, self._inbox, may_thin=chosen.max_frames is None)
             lanes = chosen.decode_threads or default_lanes(gpu)
             self._intake = Intake(self._inbox, gpu, lanes, chosen.max_frames, self._workers.fail)
             resources.callback(self._close_accounts)
             resources.callback(self._intake.close)
             resources.callback(self._workers.close)
             self._pixels = resources.enter_context(closing(Pixels(gpu)))
-            self.user_code = [loaded.head.code, *self.probes] if isinstance(loaded.head, CustomHead) else self.probes
+            self.user_code = [*self._analysis.user_code, *self.probes, *self._sinks.user_code]
             self._monitor = resources.enter_context(closing(self._new_monitor()))
             if gpu is not None:
                 # A full collection would walk all of PyTorch's objects, and stop every camera for half a second.
                 gc.collect()
                 gc.freeze()
                 resources.callback(gc.unfreeze)
-            if mosaic:
-                mosaic.attach(lambda: self._intake.cameras, gpu)
+            self._sinks.start(lambda: self._intake.cameras, gpu)
             for name, source in sources.items():
                 self._intake.add(name, source)
             if server:
@@ -97,10 +98,12 @@ class Pipeline:
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
 
     def _new_monitor(self) -> Monitor:
-        stages = {"decode": self._inbox.decoding, **self._workers.timers}
+        stages = {"decode": self._inbox.decoding, **self._analysis.timers}
         stages |= {probe.stage: probe.timer for probe in self.probes}
-        stages |= {name: timer for name, (_, timer) in self._sinks.items()} | {"loop": self._loop}
-        return Monitor(self.engine.gpu, stages, self.user_code, self._accounts, self._intake.readers)
+        stages |= self._sinks.timers | {"loop": self._loop}
+        return Monitor(
+            self.engine.gpu, stages, self.user_code, self._accounts, self._intake.readers, self._sinks.deliveries
+        )
 
     def _accounts(self) -> tuple[list[CameraStats], dict[str, int]]:
         return self._ledger.read(self._intake.cameras)
@@ -120,11 +123,12 @@ class Pipeline:
     def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
         """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO.
 
-        `max_fps`, `loop`, `transport` and `timeout` override the pipeline's for this camera.
+        `max_fps`, `loop`, `transport`, `timeout`, `zones` and `lines` override the pipeline's for this camera.
         """
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         check_count(len(self._intake.cameras) + len(sources))
-        _protect_inputs(self.settings, [], sources.values())
+        self._sinks.protect(_inputs([], sources.values()))
+        self._analysis.check(sources)
         for each, origin in sources.items():
             self._intake.add(each, origin)
 
@@ -165,7 +169,7 @@ class Pipeline:
             self._loop.stop(start, count)
 
     def run(self) -> None:
-        """Like iterating, for when the results only go to `out` or `video`."""
+        """Like iterating, for when the results only go to the outputs."""
         while self._advance():
             self._ready.clear()
 
@@ -194,26 +198,20 @@ class Pipeline:
             if self._workers.drained and (ending or not self.settings.keep_open):
                 self._raise_failures()
                 break
-            if (batch := self._workers.next(_POLL_S)) and batch[0]:
+            if (batch := self._workers.next(_POLL_S)) and batch.frames:
                 self._publish(batch)
                 return True
         return False
 
     def _publish(self, batch: Batch) -> None:
-        decoded, objects = batch
-        now = round(time.time(), 6)
-        frames = [
-            Frame(camera.name, number, pts_s, now, picture.format.width, picture.format.height, found, file)
-            for (camera, number, pts_s, picture, file, _), found in zip(decoded, objects, strict=True)
-        ]
+        decoded, frames, now = batch.decoded, batch.frames, round(time.time(), 6)
+        for result in frames:
+            result.time = now
         self._pixels.lend(frames, decoded)
         for probe in self.probes:
             with suppress(Failed):
                 probe(frames.copy(), len(frames), after=partial(mend_objects, frames))
-        for sink, timer in self._sinks.values():
-            start = timer.start()
-            sink.write(frames, decoded)
-            timer.stop(start, len(frames))
+        self._sinks.write(frames, decoded)
         for frame in decoded:
             frame.camera.processed += 1
         done = time.monotonic()
@@ -248,13 +246,6 @@ class Pipeline:
         self.close()
 
 
-def _protect_inputs(settings: Settings, files: list[Any], sources: Iterable[Source]) -> None:
-    """Refuse an output that would replace something the run reads, or the other output."""
-    outputs = [Path(target) for target in (settings.out, settings.video) if target and target != "-"]
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise OutputError(f'out and video are both "{outputs[0]}"; give each its own file')
-    inputs = [Path(file) for file in files if isinstance(file, str | os.PathLike)]
-    for output in filter(os.path.isfile, outputs):
-        read = (Path(os.fsdecode(place)) for source in sources if not source.live for place in source.locations)
-        if any(os.path.isfile(path) and path.samefile(output) for path in (*inputs, *read)):  # noqa: PTH113
-            raise OutputError(f'the output "{output}" is also an input of this run; name another file')
+def _inputs(files: list[Any], sources: Iterable[Source]) -> Iterator[Path]:
+    yield from (Path(file) for file in files if isinstance(file, str | os.PathLike))
+    yield from (Path(os.fsdecode(place)) for source in sources if not source.live for place in source.locations)

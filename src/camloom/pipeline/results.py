@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from camloom.errors import ArgumentError
+from camloom.pipeline.interop import to_supervision
 from camloom.pipeline.pixels import pixels_of
 
 
@@ -59,6 +60,10 @@ class Frame(msgspec.Struct, omit_defaults=True):
         Only while its batch is in a probe or in your loop. With `on_host=False`, a GPU's stays there, in CuPy.
         """
         return pixels_of(self, width, on_host)
+
+    def to_supervision(self) -> Any:
+        """Its objects as `supervision.Detections`."""
+        return to_supervision(self)
 
 
 def mend_objects(frames: list[Frame], _: object = None) -> None:

@@ -28,6 +28,7 @@ class CameraStats:
     errors: int
     reconnects: int
     waiting: int = 0  # of those in flight, the frames that are decoded and wait for the model
+    counts: dict[str, dict[str, int]] | None = None  # of its zones and lines, from its first frame on
 
     @classmethod
     def of(cls, camera: Camera) -> "CameraStats":
@@ -36,7 +37,9 @@ class CameraStats:
         received = camera.received
         account = received, *outcomes, received - sum(outcomes)
         identity = camera.state, camera.problem, camera.live, camera.video, camera.total
-        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting))
+        zones = camera.past and camera.past.zones
+        counts = {name: each.copy() for name, each in zones.counts.items()} if zones else None
+        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting), counts)
 
 
 class Ledger:

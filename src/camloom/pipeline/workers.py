@@ -2,16 +2,12 @@
 
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import suppress
 
 from camloom.devices import cpu_count
-from camloom.pipeline.custom_head import CustomHead
-from camloom.pipeline.detector import Detector, Model
-from camloom.pipeline.results import Detection
-from camloom.video.camera import DecodedFrame
+from camloom.pipeline.analysis import Abandoned, Analysis, Batch, Detectors
 from camloom.video.inbox import Inbox
 
-Batch = tuple[list[DecodedFrame], list[list[Detection]]]
 _GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects
 _MAX_CPU_WORKERS = 64
 _STALE_S = 0.5  # a batch that waits longer for the consumer shows that the consumer is too slow
@@ -20,19 +16,12 @@ _STALE_S = 0.5  # a batch that waits longer for the consumer shows that the cons
 class Workers:
     """Only a few finished batches may wait for the consumer, so a slow one holds cameras back and costs no memory."""
 
-    def __init__(self, model: Model, inbox: Inbox, may_thin: bool) -> None:
-        self._may_thin = may_thin
-        self._inbox, self._gpu = inbox, model.engine.gpu
-        count = _GPU_WORKERS
+    def __init__(self, analysis: Analysis, inbox: Inbox, may_thin: bool) -> None:
+        self._analysis, self._may_thin, engine = analysis, may_thin, analysis.model.engine
+        self._inbox, self._gpu = inbox, engine.gpu
+        count = _GPU_WORKERS + bool(analysis.steps)  # and one that waits for its crops
         if self._gpu is None:  # PyTorch spreads one run over all cores by itself
-            count = min(cpu_count(), _MAX_CPU_WORKERS) if model.engine.backend == "onnxruntime" else 1
-        self.timers = model.timers()
-        code = model.head.code if isinstance(model.head, CustomHead) else None
-        self._is_hung = code.hang if code else lambda: None
-        detectors = [Detector(model, self.timers) for _ in range(count)]
-        with code.warming_up() if code else nullcontext():
-            for detector in detectors[:1] if self._gpu is None else detectors:
-                detector.warm_up()
+            count = min(cpu_count(), _MAX_CPU_WORKERS) if engine.backend == "onnxruntime" else 1
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
         self._finished = threading.Condition()
@@ -40,8 +29,8 @@ class Workers:
         self._fault: BaseException | None = None
         self._delivered = 0
         self._threads = [
-            threading.Thread(target=self._work, args=(detector,), name="camloom-infer", daemon=True)
-            for detector in detectors
+            threading.Thread(target=self._work, args=(detectors,), name="camloom-infer", daemon=True)
+            for detectors in analysis.prepare(count)
         ]
 
     def start(self) -> None:
@@ -61,12 +50,13 @@ class Workers:
                     raise self._fault
                 return None
             finished_s, batch = self._pop()
-            if self._may_thin and time.monotonic() - finished_s > _STALE_S and any(x.camera.live for x in batch[0]):
-                batches = [batch]
-                while self._delivered in self._batches:
-                    batches.append(self._pop()[1])
-                return _newest(batches)
-            return batch
+            batches = [batch]
+            is_stale = time.monotonic() - finished_s > _STALE_S and any(x.camera.live for x in batch.decoded)
+            while is_stale and self._may_thin and self._delivered in self._batches:
+                batches.append(self._pop()[1])
+        for batch in batches:
+            self._analysis.finish(batch)
+        return _newest(batches) if is_stale and self._may_thin else batch
 
     def _pop(self) -> tuple[float, Batch]:
         self._delivered += 1
@@ -78,52 +68,53 @@ class Workers:
             self._fault = self._fault or error
             self._finished.notify()
         self._inbox.close()
+        self._analysis.abandon()
 
-    def _work(self, detector: Detector) -> None:
+    def _work(self, detectors: Detectors) -> None:
         try:
             if self._gpu is not None:
                 import cupy
 
                 cupy.cuda.Device(self._gpu).use()
-            while self._run_one(detector):
-                pass
+            with suppress(Abandoned):
+                while self._run_one(detectors):
+                    pass
         except BaseException as error:
             self.fail(error)
 
-    def _run_one(self, detector: Detector) -> bool:
+    def _run_one(self, detectors: Detectors) -> bool:
         self._room.acquire()
         with self._taking:
             taken = self._inbox.take()
         if taken is None:
             return False
         number, frames = taken
-        objects = detector.detect([frame.picture for frame in frames])
+        batch = self._analysis.run(number, frames, detectors)
         with self._finished:
-            for frame in frames if objects is None else ():
+            for frame in () if batch.frames else frames:
                 frame.camera.unread += 1
-            self._batches[number] = time.monotonic(), ([], []) if objects is None else (frames, objects)
+            self._batches[number] = time.monotonic(), batch
             self._finished.notify()
         return True
 
     def close(self) -> None:
         self._inbox.close()
+        self._analysis.abandon()
         self._room.release(len(self._threads) or 1)
         for thread in self._threads:
-            while thread.is_alive() and not self._is_hung():
+            while thread.is_alive() and not any(code.hang() for code in self._analysis.user_code):
                 thread.join(0.1)
         self._threads.clear()
         self._batches.clear()
 
 
 def _newest(batches: list[Batch]) -> Batch:
-    """One batch with every frame of the files, but only the last of each live camera."""
-    results = [result for batch in batches for result in zip(*batch, strict=True)]
-    last = {frame.camera: frame for frame, _ in results}
-    kept: Batch = [], []
-    for frame, objects in results:
-        if frame.camera.live and frame is not last[frame.camera]:
-            frame.camera.superseded += 1
-        else:
-            kept[0].append(frame)
-            kept[1].append(objects)
-    return kept
+    """One batch with every frame of the files, but only the last of each live camera. That takes the others' events."""
+    results = [result for batch in batches for result in zip(batch.decoded, batch.frames, strict=True)]
+    last = {decoded.camera: frame for decoded, frame in results}
+    for decoded, frame in reversed(results):
+        if decoded.camera.live and frame is not last[decoded.camera]:
+            decoded.camera.superseded += 1
+            last[decoded.camera].events[:0] = frame.events
+    kept = [(decoded, frame) for decoded, frame in results if not decoded.camera.live or frame is last[decoded.camera]]
+    return Batch([decoded for decoded, _ in kept], [frame for _, frame in kept])

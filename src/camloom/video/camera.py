@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from camloom.ops.letterbox.pictures import Picture
 from camloom.video.messages import Source
@@ -33,6 +33,7 @@ class Camera:
     errors: int = 0
     reconnects: int = 0
     waiting: "deque[DecodedFrame]" = field(default_factory=deque)  # the inbox's
+    past: Any = None  # the pipeline's: tracks, counts and votes
 
 
 class DecodedFrame(NamedTuple):

@@ -27,7 +27,8 @@ from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
 from camloom.ops._core import checks
 from camloom.ops.letterbox.batch import Recipe
-from camloom.pipeline.loading import load_engine, reading, recipe_for
+from camloom.pipeline.loading import load_engine
+from camloom.pipeline.recognition import reading, recipe_for
 
 # Of a tensor's length. YOLOX-nano, which float16 moves more than most, comes to half of the second.
 LIMITS = {"fp32": 1e-3, "fp16": 5e-2}
@@ -121,7 +122,7 @@ def _reading(
         return None, (image, recipe_for(Recipe("rgb", "stretch", scale=1 / 255), image, settings))
     if not isinstance(head, Head):
         raise ArgumentError("head is a function; check compares detections only through camloom's own heads")
-    return head, (image, recipe)
+    return head if head.gives == "objects" else None, (image, recipe)
 
 
 def _batches(engine: Engine, feeds: Feeds) -> Iterator[tuple[int, Feeds]]:

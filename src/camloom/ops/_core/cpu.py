@@ -23,13 +23,18 @@ F32, I32, I64, U8, U64 = np.float32(0), np.int32(0), np.int64(0), np.uint8(0), n
 _WORTH_A_THREAD = 200_000  # elements; waking a thread costs about as much as reading this many
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], nogil: bool = True) -> Any:
     """Compile on first use and cache on disk. There is no fast-math: results must not depend on the device."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # nowhere to write a cache
         return numba.njit(function, **options)
+
+
+def brief(function: Callable[..., Any]) -> Any:
+    """A kernel that keeps the GIL, since it is done long before a busy pipeline would give that back."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -26,7 +26,7 @@ class Sequences(Result):
 def ctc_decode(
     logits: Any,
     *,
-    blank: int,
+    blank: int | None,
     layout: str = "BTC",
     softmax: bool = True,
     out: Sequences | None = None,
@@ -34,6 +34,7 @@ def ctc_decode(
 ) -> Sequences:
     """Take each step's best class, the first of equals; merge repeats; and then drop `blank` (-1 for the last).
 
+    With `blank=None`, no class is dropped.
     `layout` orders the batch, time and class axes. Pass `softmax=False` if the values are probabilities already.
     A step with NaN or +inf, or with nothing but -inf, is passed over. The caller owns the result, and may pass
     it as `out` to a later call of the same sizes.
@@ -44,7 +45,7 @@ def ctc_decode(
     batch, steps, classes = (values.shape[axis] for axis in axes)
     if not classes or max(values.shape) > MAX_SIZE:
         raise ArgumentError(f"logits is {values}; as {layout} it needs a class, and no axis over {MAX_SIZE:,}")
-    blank = checks.integer("blank", blank, -classes, classes - 1) % classes
+    blank = classes if blank is None else checks.integer("blank", blank, -classes, classes - 1) % classes
     sequences, outputs = result(
         place,
         Sequences,

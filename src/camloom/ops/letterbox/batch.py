@@ -5,7 +5,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
 
 from camloom.ops._core.arrays import Tensor
 from camloom.ops.letterbox.geometry import Fit, Placement, place
@@ -15,6 +17,7 @@ Color = Literal["rgb", "bgr", "gray"]
 ROW_BYTES = 160  # one `Picture` of letterbox.cu
 _PLANES = struct.Struct("3q")
 _REST = struct.Struct("6q10i12f")
+_PLACEMENT = slice(18, 26)  # of a row's 32-bit words
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Recipe:
     scale: float = 1.0
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
     std: tuple[float, float, float] = (1.0, 1.0, 1.0)
+
+
+class Crops(NamedTuple):
+    """Boxes on the host, in pictures on any device."""
+
+    pictures: Sequence[Picture]
+    image_ids: Any  # contiguous int32 [N]
+    boxes: Any  # contiguous float32 [N,4]
 
 
 class Target(NamedTuple):
@@ -89,14 +100,39 @@ def write_pictures(
         raise ValueError(f"{len(pictures)} pictures do not fit {tensor}")
     target = Target.of(tensor, channels_last)
     rows, placements = make_table(pictures, recipe, target)
+    _write(rows, recipe, tensor, target, stream, table)
+    return placements
+
+
+def write_crops(
+    crops: Crops, recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int
+) -> np.ndarray[Any, Any]:
+    """Like `write_pictures`, for the whole pixels that each box touches.
+
+    Gives int32 [N,8]: each crop's Placement, and then its left and top in its picture.
+    """
+    from camloom.ops.letterbox import cpu
+
+    if (count := len(crops.boxes)) > tensor.shape[0]:
+        raise ValueError(f"{count} crops do not fit {tensor}")
+    target = Target.of(tensor, channels_last)
+    sources = make_table(crops.pictures, recipe, target)[0]
+    rows = np.empty((count + len(crops.pictures), ROW_BYTES // 4), np.int32)
+    addresses = rows.ctypes.data, rows[count:].ctypes.data, crops.boxes.ctypes.data, crops.image_ids.ctypes.data
+    sizes = count, count, len(crops.pictures), 4, target.height, target.width
+    cpu.cut(sources, Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(recipe.fit)), "float32")
+    _write(rows[:count].tobytes(), recipe, tensor, target, stream, table)
+    return rows[:count, _PLACEMENT]
+
+
+def _write(rows: bytes, recipe: Recipe, tensor: Tensor, target: Target, stream: int, table: int) -> None:
     if tensor.gpu is None:
         ctypes.memmove(table, rows, len(rows))
     else:
         from camloom.ops._core.transfer import upload
 
         upload(tensor.gpu, stream, table, rows)
-    fill(tensor, target, recipe, table, len(pictures), stream)
-    return placements
+    fill(tensor, target, recipe, table, len(rows) // ROW_BYTES, stream)
 
 
 def make_table(pictures: Sequence[Picture], recipe: Recipe, target: Target) -> tuple[bytes, list[Placement]]:

@@ -13,6 +13,7 @@ from camloom.ops._core.cpu import (
     I64,
     U8,
     advance,
+    brief,
     finite,
     inline,
     kernel,
@@ -53,7 +54,7 @@ def _row(table: int, index: int) -> Any:
     return numba.carray(untyped(table + index * ROW_BYTES), 1, _PICTURE)[0]
 
 
-@kernel
+@brief
 def _cut(job: Any, element: Any) -> None:
     """Turn each box into a picture. Its place follows `place` in geometry.py, and is empty for a bad box."""
     for index in range(job.total):

@@ -1,0 +1,206 @@
+"""One batch, from decoded pictures to frames of results: the model, tracks, zones and crop models."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from camloom.config import Settings
+from camloom.errors import ArgumentError
+from camloom.pipeline.cascade import Cascade, Memories, Plan, Step
+from camloom.pipeline.detector import Detector, Model
+from camloom.pipeline.objects import Located, locate, objects_of
+from camloom.pipeline.readings import whole_pictures
+from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.tracking import Tracker
+from camloom.pipeline.zones import CameraZones, Zones
+from camloom.timing import Timer
+from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.messages import Source
+
+_USUAL_FPS = 25.0
+
+
+class Batch(NamedTuple):
+    decoded: list[DecodedFrame]
+    frames: list[Frame]
+    plan: Plan | None = None
+
+
+class Detectors(NamedTuple):
+    """One thread's."""
+
+    first: Detector
+    crops: dict[Step, Detector]
+
+
+@dataclass(slots=True)
+class Past:
+    """What is remembered of a camera. It goes when the camera does."""
+
+    tracks: Any  # Tracks, if the pipeline has a tracker
+    zones: CameraZones | None
+    memories: Memories = field(default_factory=Memories)
+    time_s: float = 0.0  # rises at every frame, whatever the timestamps do
+    step_s: float = 1 / _USUAL_FPS
+    stamp_s: float | None = None
+
+    def advance(self, frame: DecodedFrame) -> float:
+        stamp_s = frame.pts_s
+        if stamp_s is None:
+            stamp_s = frame.arrived_s or frame.number / (frame.camera.fps or _USUAL_FPS)
+        if self.stamp_s is not None and stamp_s > self.stamp_s + 1e-4:
+            self.time_s += stamp_s - self.stamp_s
+            self.step_s = min(stamp_s - self.stamp_s, 1.0)
+        else:
+            self.time_s += self.step_s
+        self.stamp_s = stamp_s
+        return self.time_s
+
+
+class Analysis:
+    """Threads `run` numbered batches side by side, and take turns for the stages that remember. One `finish`es them."""
+
+    def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
+        """Only `check` works before the engines are built and `prepare` is called."""
+        self.model, self._score = model, settings.score
+        self._tracker = self._zones = None
+        if settings.track:
+            self._tracker = Tracker(settings.max_detections, settings.track_score, settings.track_memory)
+            self._zones = Zones(
+                model.labels, self._tracker.memory_s, settings.score, settings.max_detections, model.head.class_count
+            )
+        self._cascade = Cascade(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
+        self.steps, self._turns = steps, _Turns()
+        self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
+        self.timers: dict[str, Timer] = {}
+
+    def check(self, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
+        """Raises for zones or lines that this pipeline cannot serve."""
+        if defaults and self._zones:
+            self._zones.check(Source("url", (), "", zones=defaults.zones, lines=defaults.lines))
+        for name, source in sources.items():
+            try:
+                if self._zones:
+                    self._zones.check(source)
+                elif source.zones or source.lines:
+                    raise ArgumentError("zones and lines count tracks, and this pipeline has none; set its track")
+            except ArgumentError as error:
+                raise ArgumentError(f'camera "{name}": {error}') from None
+
+    def prepare(self, threads: int) -> list[Detectors]:
+        """What each thread needs, warmed up."""
+        self.timers = self.model.timers() | ({"track": Timer(), "zones": Timer()} if self._tracker else {})
+        self.timers |= {f"crop:{step.options.name}": step.timer for step in self.steps}
+        self.timers |= {code.stage: code.timer for code in self.user_code} | ({"votes": Timer()} if self.steps else {})
+        made = [
+            Detectors(Detector(self.model, self.timers), {step: Detector(step.model) for step in self.steps})
+            for _ in range(threads)
+        ]
+        with ExitStack() as watching:
+            for code in self.user_code:
+                watching.enter_context(code.warming_up())
+            for first, crops in made[:1] if self.model.engine.gpu is None else made:
+                for detector in (first, *crops.values()):
+                    placed, arrays = detector.warm_up(crops=detector is not first)
+                    if arrays is not None and detector.model.gives == "objects":
+                        self._compile(locate(placed, detector.model.labels, arrays, 2.0))
+        return made
+
+    def _compile(self, nothing: Located) -> None:
+        """Numba's kernels, before a camera has to wait for them."""
+        if self._tracker:
+            count = len(nothing.found.sizes)
+            track_ids = self._tracker.update(
+                [self._tracker.new_camera() for _ in range(count)], [0.0] * count, nothing.found
+            )
+            objects_of(nothing, self.model.labels, track_ids, self._score)
+
+    def run(self, number: int, decoded: list[DecodedFrame], detectors: Detectors) -> Batch:
+        """The batch is empty if the user's head raised."""
+        pictures, model = [frame.picture for frame in decoded], self.model
+        placed, arrays = detectors.first.detect(pictures)
+        start, located, frames = Timer.start(), None, []
+        if arrays is not None:
+            if model.gives != "objects":
+                frames = _frames(decoded, whole_pictures(placed, model.labels, arrays, model.gives == "text"))
+            elif self._tracker:
+                located = locate(placed, model.labels, arrays, model.score)
+            else:
+                frames = _frames(decoded, objects_of(locate(placed, model.labels, arrays, model.score), model.labels))
+            if frames:
+                self.timers["objects"].stop(start, len(decoded))
+        plan = None
+        if self._tracker or self._cascade:
+            with self._turns.taken(number):
+                if arrays is not None:
+                    frames, plan = self._in_order(decoded, located, frames)
+        if self._cascade and plan:
+            self._cascade.run(plan, pictures, detectors.crops)
+        return Batch(decoded if frames else [], frames, plan)
+
+    def _in_order(
+        self, decoded: list[DecodedFrame], located: Located | None, frames: list[Frame]
+    ) -> tuple[list[Frame], Plan | None]:
+        start, count = Timer.start(), len(decoded)
+        pasts = [frame.camera.past or self._new_past(frame.camera) for frame in decoded]
+        times_s = list(map(Past.advance, pasts, decoded))
+        if self._tracker and self._zones and located:
+            track_ids = self._tracker.update([past.tracks for past in pasts], times_s, located.found)
+            start = self.timers["track"].stop(start, count)
+            frames = _frames(decoded, objects_of(located, self.model.labels, track_ids, self._score))
+            start = self.timers["objects"].stop(start, count)
+            if any(states := [past.zones for past in pasts]):
+                self._zones.update(states, times_s, located.found, track_ids, frames)
+                self.timers["zones"].stop(start, count)
+        return frames, self._cascade.plan(frames, [past.memories for past in pasts], times_s) if self._cascade else None
+
+    def _new_past(self, camera: Camera) -> Any:
+        has_regions = self._zones and (camera.source.zones or camera.source.lines)
+        zones = self._zones.new_camera(camera.source) if self._zones and has_regions else None
+        camera.past = Past(self._tracker.new_camera() if self._tracker else None, zones)
+        return camera.past
+
+    def finish(self, batch: Batch) -> None:
+        if self._cascade and batch.plan:
+            start = Timer.start()
+            self._cascade.finish(batch.plan, batch.frames)
+            self.timers["votes"].stop(start, len(batch.frames))
+
+    def abandon(self) -> None:
+        """A batch will never take its turn, so none may wait for it."""
+        self._turns.abandon()
+
+
+class Abandoned(Exception):
+    pass
+
+
+class _Turns:
+    def __init__(self) -> None:
+        self._changed, self._next, self._is_abandoned = threading.Condition(), 0, False
+
+    @contextmanager
+    def taken(self, number: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._next == number or self._is_abandoned)
+            if self._next != number:
+                raise Abandoned
+        yield
+        with self._changed:
+            self._next += 1
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._is_abandoned = True
+            self._changed.notify_all()
+
+
+def _frames(decoded: Sequence[DecodedFrame], objects: list[list[Detection]]) -> list[Frame]:
+    """Their time is set when they are complete."""
+    return [
+        Frame(camera.name, number, pts_s, 0.0, picture.format.width, picture.format.height, found, file)
+        for (camera, number, pts_s, picture, file, _), found in zip(decoded, objects, strict=True)
+    ]

@@ -1,0 +1,118 @@
+"""Crop models: which objects are due, their crops through each model in turn, and the votes on the answers.
+
+A batch is planned in order, run beside other batches, and finished in order.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from camloom.ops.letterbox.batch import Crops
+from camloom.ops.letterbox.pictures import Picture
+from camloom.pipeline.cascade.memory import Memory, Subject
+from camloom.pipeline.cascade.step import Step, chain
+from camloom.pipeline.detector import Detector
+from camloom.pipeline.objects import locate, objects_of
+from camloom.pipeline.readings import readings_of
+from camloom.pipeline.results import Frame, ZoneEvent
+from camloom.timing import Timer
+
+__all__ = ["Cascade", "Memories", "Plan", "Step", "chain"]
+_LEAST_KEPT_S = 10.0  # a track may live on below the reporting threshold
+_ROUNDING_S = 1e-4
+
+
+class Memories(dict[int, Memory]):
+    """One camera's, by track id."""
+
+    swept_s = 0.0
+
+
+class Plan(NamedTuple):
+    subjects: list[Subject]  # every object that is due, or of which something may be known
+    due: dict[Step, list[Subject]]
+    events: list[tuple[ZoneEvent, Memory]]
+
+
+class Cascade:
+    def __init__(self, steps: list[Step], track_memory_s: float) -> None:
+        self.steps = steps
+        self._first = [step for step in steps if step.options.of is None]
+        self._kept_s = max(2 * track_memory_s, _LEAST_KEPT_S)
+        filters = [step.class_ids for step in self._first if step.class_ids]
+        self._class_ids = frozenset().union(*filters) if len(filters) == len(self._first) else None
+
+    def plan(self, frames: Sequence[Frame], cameras: Sequence[Memories], times_s: Sequence[float]) -> Plan:
+        plan = Plan([], {step: [] for step in self._first}, [])
+        for picture, (frame, memories, now_s) in enumerate(zip(frames, cameras, times_s, strict=True)):
+            for found in frame.objects:
+                memory = memories.get(found.track_id or 0)  # whatever its class is in this frame
+                if memory is None and self._class_ids is not None and found.class_id not in self._class_ids:
+                    continue
+                if memory is None and found.track_id:
+                    memory = memories[found.track_id] = Memory()
+                plan.subjects.append(subject := Subject(picture, found, memory))
+                if memory:
+                    memory.seen_s = now_s
+                for step, due in plan.due.items():
+                    if (memory is None or now_s >= memory.due_s.get(step, -math.inf)) and step.takes(found):
+                        due.append(subject)
+                        if memory:
+                            memory.due_s[step] = now_s + step.options.every - _ROUNDING_S
+            plan.events.extend(
+                (event, memories[event.track_id]) for event in frame.events if event.track_id in memories
+            )
+            if now_s - memories.swept_s > 1:
+                memories.swept_s = now_s
+                for track_id in [key for key, each in memories.items() if now_s - each.seen_s > self._kept_s]:
+                    del memories[track_id]
+        return plan
+
+    def run(self, plan: Plan, pictures: Sequence[Picture], detectors: Mapping[Step, Detector]) -> None:
+        due = dict(plan.due)
+        for step in self.steps:
+            subjects, most = due.get(step, []), step.model.engine.batch.max
+            for start in range(0, len(subjects), most):
+                began, some = Timer.start(), subjects[start : start + most]
+                children = _answer(step, detectors[step], some, pictures)
+                step.timer.stop(began, len(some))
+                for later in step.then:
+                    due.setdefault(later, []).extend(child for child in children if later.takes(child.found))
+
+    def finish(self, plan: Plan, frames: Sequence[Frame]) -> None:
+        for subject in plan.subjects:
+            memory = subject.memory or Memory()
+            if subject.answers:
+                memory.learn(subject)
+            memory.show(subject.found, frames[subject.picture])
+        for event, memory in plan.events:
+            event.text = (memory.best_text() or [None])[0]
+
+
+def _answer(step: Step, detector: Detector, subjects: list[Subject], pictures: Sequence[Picture]) -> list[Subject]:
+    """Run one batch of crops. Gives the objects that were found in them."""
+    boxes, model = [subject.found.box for subject in subjects], step.model
+    if margin := step.options.margin:
+        boxes = [_widened(box, margin) for box in boxes]
+    used = {picture: index for index, picture in enumerate({subject.picture for subject in subjects})}
+    image_ids = np.array([used[subject.picture] for subject in subjects], np.int32)
+    placed, arrays = detector.detect(Crops([pictures[each] for each in used], image_ids, np.array(boxes, np.float32)))
+    if arrays is None:  # the user's head raised
+        return []
+    if model.gives != "objects":
+        for subject, reading in zip(subjects, readings_of(arrays, len(subjects)), strict=True):
+            if reading.tokens and reading.score >= model.score and reading.tokens[0] not in model.labels.dropped:
+                subject.answers[step] = reading
+        return []
+    inside = objects_of(locate(placed, model.labels, arrays, model.score), model.labels)
+    for subject, objects in zip(subjects, inside, strict=True):
+        subject.answers[step] = [Subject(subject.picture, found) for found in objects]
+    return [child for subject in subjects for child in subject.answers[step]]
+
+
+def _widened(box: list[float], margin: float) -> list[float]:
+    x1, y1, x2, y2 = box
+    across, down = margin * (x2 - x1), margin * (y2 - y1)
+    return [x1 - across, y1 - down, x2 + across, y2 + down]
