@@ -7,15 +7,26 @@ import numpy as np
 
 from camloom.ops._core.cpu import inline, kernel, untyped
 from camloom.pipeline.tracking.assign import COLUMN, ROW, assign, offer
-from camloom.pipeline.tracking.motion import BOX, GUESS, TRACK, correct, fit, overlap, predict, read_box, rescale, start
+from camloom.pipeline.tracking.motion import (
+    BOX,
+    GUESS,
+    TRACK,
+    correct,
+    fit,
+    has_left,
+    overlap,
+    predict,
+    read_box,
+    rescale,
+    start,
+)
 
 LOWEST_SCORE = 0.1
-NEIGHBOURS = 1024  # the most boxes, nearest from left to right, that a track or a box is compared with
+NEIGHBOURS = 256  # the most boxes, nearest from left to right, that a track or a box is compared with
 
-_WEAK_COST = 5.0  # costs are taken off a fit
-_UNCONFIRMED_COST = 2.0
+_WEAK_COST = 3.5  # costs are taken off a fit
 _CLASS_COST = 2.0
-_SCORE_GAIN = 2.0
+_SCORE_COST = 3.0  # at a score of 0
 _CLASS_OVERLAP = 0.6  # the IoU at which a box of another class is taken for the same object
 _TWIN_OVERLAP = 0.7
 
@@ -51,36 +62,37 @@ def track_batch(
         if camera.room < min(needed, camera.limit):
             return picture
         time_s = times_s[picture]
-        boxes = _from_left(low, high, corners, scores, class_ids, width, height)
+        boxes = _from_left(corners[low:high], scores[low:high], class_ids[low:high], width, height)
         _forget(camera, tracks, time_s, memory_s, width, height)
-        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids)
-        # With nothing to remember, a second look would tell no more than the first.
-        _start(camera, tracks, boxes, time_s, start_score, time_s - camera.time_s > memory_s, ids)
+        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids[low:high])
+        # A track gets its id when it is seen twice in a row, except in a first frame, or the first after a long gap.
+        at_once = camera.time_s == -np.inf or time_s - camera.time_s > memory_s
+        _start(camera, tracks, boxes, time_s, start_score, at_once, ids[low:high])
         camera.time_s = time_s
     return len(addresses)
 
 
 @inline
-def _from_left(low: int, high: int, corners: Any, scores: Any, class_ids: Any, width: int, height: int) -> Any:
-    while high > low and not scores[high - 1] >= LOWEST_SCORE:
-        high -= 1
-    boxes, middles = np.empty(high - low, BOX), np.empty(high - low)
-    for row in range(low, high):
-        middles[row - low] = corners[row, 0] + corners[row, 2]
-    for place, index in enumerate(np.argsort(middles, kind="mergesort")):
-        box, row = boxes[place], low + index
-        box.row, box.score, box.class_id, box.taken = row, scores[row], class_ids[row], False
-        read_box(box, corners, row, width, height)
-    return boxes
+def _from_left(corners: Any, scores: Any, class_ids: Any, width: int, height: int) -> Any:
+    boxes, count = np.empty(len(scores), BOX), 0
+    for row in np.argsort(corners[:, 0] + corners[:, 2], kind="mergesort"):
+        if scores[row] >= LOWEST_SCORE:
+            box = boxes[count]
+            box.row, box.score, box.class_id, box.taken = row, scores[row], class_ids[row], False
+            read_box(box, corners, row, width, height)
+            count += 1
+    return boxes[:count]
 
 
 @inline
 def _forget(camera: Any, tracks: Any, time_s: float, memory_s: float, width: int, height: int) -> None:
-    """Drop the tracks that are too old, and fit the others to the picture's size."""
+    """Drop the tracks that are too old, were never confirmed or have left, and fit the others to the picture's size."""
     kept = 0
     for index in range(camera.count):
         track = tracks[index]
         if time_s - track.seen_s > memory_s or (track.id == 0 and track.seen_s < camera.time_s):
+            continue
+        if track.seen_s < camera.time_s and has_left(track, camera.time_s, camera.width, camera.height):
             continue
         if width != camera.width or height != camera.height:
             rescale(track, 0, width / camera.width)
@@ -95,7 +107,7 @@ def _first_from(boxes: Any, x: float) -> int:
     low, high = 0, len(boxes)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if boxes[middle].centre[0] < x else (low, middle)
+        low, high = (middle + 1, high) if boxes[middle].value[0] < x else (low, middle)
     return low
 
 
@@ -120,7 +132,7 @@ def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
             row.count = 0
             if not strong and (track.id == 0 or track.seen_s == time_s):
                 continue
-            low, high = _near(boxes, guess.centre[0], guess.reach)
+            low, high = _near(boxes, guess.value[0], guess.reach)
             for place in range(low, high):
                 box = boxes[place]
                 if not box.taken and (box.score >= start_score) == strong:
@@ -140,7 +152,7 @@ def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
 
 @inline
 def _gain(track: Any, guess: Any, box: Any) -> float:
-    gain = fit(track, guess, box) - _SCORE_GAIN * (1 - box.score) - (0.0 if track.id else _UNCONFIRMED_COST)
+    gain = fit(guess, box) - _SCORE_COST * (1 - box.score)
     if gain <= 0 or box.class_id == track.class_id or box.class_id == track.other_class_id:
         return gain
     return gain - _CLASS_COST if overlap(guess, box) >= _CLASS_OVERLAP else 0.0
@@ -155,14 +167,12 @@ def _confirm(camera: Any, track: Any) -> None:
 @inline
 def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, at_once: bool, ids: Any) -> None:
     """A track for each strong box that is left, best score first."""
-    first = len(ids)
-    for box in boxes:
-        first = min(first, box.row)
-    places, count = np.full(len(boxes), -1, np.int32), 0
+    places: Any = np.full(len(ids), -1)
+    count = 0
     for place in range(len(boxes)):
         box = boxes[place]
         if not box.taken and box.score >= start_score and not _has_twin(box, boxes):
-            places[box.row - first] = place
+            places[box.row] = place
             count += 1
     if camera.count + count > camera.room:
         _evict(camera, tracks, camera.count + count - camera.room, time_s)
@@ -179,7 +189,7 @@ def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
 @inline
 def _has_twin(box: Any, boxes: Any) -> bool:
     """Whether a tracked or better box shows the same object. NMS leaves one for each class that it might be."""
-    low, high = _near(boxes, box.centre[0], box.size[0] / 2)
+    low, high = _near(boxes, box.value[0], box.size[0] / 2)
     for place in range(low, high):
         other = boxes[place]
         if (
