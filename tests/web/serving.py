@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
+from camloom.config import Settings
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.health import Health
 from camloom.pipeline.pixels import Snapshot
@@ -100,10 +101,12 @@ class Staged:
     class Engine(str):
         reason = "<i>staged</i>"
 
+    settings = Settings()
+
     def __init__(self, cameras):
         self.engine, self.cameras = self.Engine("none on cpu"), dict(cameras)
         self.faults, self.warnings, self.samples, self.snapshots = [], [], [], []
-        self.timer, self.readings = Timer(), 0
+        self.timer, self.readings, self.sinks = Timer(), 0, {}
 
     def stats(self):
         self.readings += 1
@@ -111,7 +114,7 @@ class Staged:
 
     def health(self):
         timing, totals = self.timer.read(), dict.fromkeys(TOTALS, 0)
-        return Health(100.0, {'probe:<b>"x"': timing}, timing, totals, {}, self.warnings, self.faults)
+        return Health(100.0, {'probe:<b>"x"': timing}, timing, totals, {}, self.warnings, self.faults, self.sinks)
 
     def history(self, whole):
         return self.samples[::2] if whole else self.samples

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from camloom.pipeline.sinks.delivery import Delivery
 from tests import needs
 from tests.web.serving import DOWN, NAMES, RUNNING, staged
 
@@ -79,6 +80,27 @@ def test_the_page_shows_cameras_figures_and_trouble_as_text(page):
     with staged({"gate": RUNNING}, str(client.port)):
         expect(page.locator("h1")).to_have_text("1 camera running")
         expect(page.locator("#lost")).to_be_hidden()
+
+
+def test_counts_and_sinks_are_shown_as_text(page):
+    counts = {"<u>hall</u>": {"inside": 2, "entered": 1207, "left": 1205}}
+    counts |= {name: {"in": 5, "out": 3} for name in ("door", "__proto__", "back")}
+    with staged({"gate": replace(RUNNING, counts=counts), "yard": RUNNING}) as (pipeline, client):
+        pipeline.sinks = {"mqtt": Delivery(1000, 0, 0, None)}
+        page.goto(client.address)
+        lines = ["door 5 in 3 out", "__proto__ 5 in 3 out"]
+        expect(page.locator(".tile .tallies > span")).to_have_text(["<u>hall</u> 2 inside", *lines, "+1"])
+        expect(page.locator("#sinks")).to_have_text("mqtt: 1,000 sent")
+        expect(page.locator("body")).to_have_attribute("data-mood", "good")
+
+        page.locator(".tile").first.click()
+        pipeline.cameras["gate"] = replace(RUNNING, counts=counts | {"back": {"in": 6, "out": 3}})
+        pipeline.sinks = {"mqtt": Delivery(1000, 7, 30, "<u>refused</u>")}
+        whole = ["<u>hall</u> 2 inside 1,207 entered 1,205 left", *lines, "back 6 in 3 out"]
+        expect(page.locator("#closeup .tallies > span")).to_have_text(whole)
+        expect(page.locator("#sinks")).to_have_text("mqtt: 1,000 sent, 30 waiting, 7 lost")
+        expect(page.locator("#notices p")).to_have_text("the sink mqtt is failing: <u>refused</u>")
+        expect(page.locator("body")).to_have_attribute("data-mood", "warn")
 
 
 def test_only_what_can_be_seen_is_fetched(page):

@@ -38,10 +38,20 @@ _PER_STAGE = {
     "frames": ("stage_frames_total", "Frames that went through a stage."),
     "errors": ("stage_errors_total", "Calls of a stage that raised."),
 }
+_PER_ZONE = {
+    "inside": ("zone_inside", "Objects in a zone."),
+    "entered": ("zone_entered_total", "Objects that entered a zone."),
+    "left": ("zone_left_total", "Objects that left a zone."),
+}
+_PER_SINK = {
+    "sent": ("sink_frames_sent_total", "Frames that a sink delivered."),
+    "lost": ("sink_frames_lost_total", "Frames that a sink gave up."),
+    "waiting": ("sink_frames_waiting", "Frames in a sink's buffer."),
+}
 
 
 def exposition(health: Health, cameras: Mapping[str, CameraStats], engine: str) -> bytes:
-    lines = [*_pipeline(health, engine), *_cameras(cameras), *_times(health), ""]
+    lines = [*_pipeline(health, engine), *_cameras(cameras), *_regions(cameras), *_sinks(health), *_times(health), ""]
     return "\n".join(lines).encode(errors="replace")
 
 
@@ -64,6 +74,28 @@ def _cameras(cameras: Mapping[str, CameraStats]) -> Iterator[str]:
     for key in _PER_CAMERA:
         name, meaning = _TOTALS[key]
         yield from _family(f"camera_{name}", meaning, [(labels, getattr(stats, key)) for labels, stats in labelled])
+
+
+def _regions(cameras: Mapping[str, CameraStats]) -> Iterator[str]:
+    regions = [(camera, *region) for camera, stats in cameras.items() for region in (stats.counts or {}).items()]
+    zones = [(_labels(camera=camera, zone=name), counts) for camera, name, counts in regions if "inside" in counts]
+    for key, (name, meaning) in _PER_ZONE.items() if zones else ():
+        yield from _family(name, meaning, [(labels, counts[key]) for labels, counts in zones])
+    crossings = [
+        (_labels(camera=camera, line=name, direction=direction), count)
+        for camera, name, counts in regions
+        if "inside" not in counts
+        for direction, count in counts.items()
+    ]
+    if crossings:
+        yield from _family("line_crossings_total", "Objects that crossed a line.", crossings)
+
+
+def _sinks(health: Health) -> Iterator[str]:
+    if sinks := [(_labels(sink=name), delivery) for name, delivery in health.sinks.items()]:
+        yield from _family("sink_up", "1 unless it is failing.", [(x, int(not each.problem)) for x, each in sinks])
+        for key, (name, meaning) in _PER_SINK.items():
+            yield from _family(name, meaning, [(labels, getattr(each, key)) for labels, each in sinks])
 
 
 def _times(health: Health) -> Iterator[str]:

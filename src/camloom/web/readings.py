@@ -9,6 +9,7 @@ from msgspec.json import encode
 
 from camloom.pipeline import Pipeline
 from camloom.pipeline.health import Health
+from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
 from camloom.web.metrics import exposition
@@ -64,6 +65,7 @@ class Readings:
             "totals": health.totals,
             "faults": list(map(without_urls, health.faults)),
             "warnings": list(map(without_urls, health.warnings)),
+            "sinks": [_sink(*each) for each in health.sinks.items()],
         }
 
     def cameras(self) -> bytes:
@@ -94,4 +96,10 @@ def _camera(name: str, stats: CameraStats) -> dict[str, Any]:
         "in_flight": stats.in_flight,
         "errors": stats.errors,
         "reconnects": stats.reconnects,
+        "counts": stats.counts or {},
     }
+
+
+def _sink(name: str, delivery: Delivery) -> dict[str, Any]:
+    problem = delivery.problem and without_urls(delivery.problem)
+    return {"name": name, "sent": delivery.sent, "lost": delivery.lost, "waiting": delivery.waiting, "problem": problem}

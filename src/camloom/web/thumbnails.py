@@ -35,7 +35,7 @@ class Thumbnails:
 
     def __init__(self, pipeline: Pipeline, readings: Readings) -> None:
         self._pipeline, self._readings = pipeline, readings
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._font = asyncio.get_running_loop(), pipeline.settings.font
         self._kept: dict[tuple[str, int], Thumbnail] = {}  # oldest first
         self._bytes = 0
         # A dead camera's order stays open, so that asking again and again adds nothing to the pipeline's future.
@@ -88,7 +88,7 @@ class Thumbnails:
             self.forget(name)
             return
         self._drop((name, width))
-        made = self._kept[name, width] = Thumbnail(_jpeg(snapshot.result()), time.monotonic())
+        made = self._kept[name, width] = Thumbnail(_jpeg(snapshot.result(), self._font), time.monotonic())
         self._bytes += len(made.jpeg)
         while self._bytes > MAX_BYTES:
             self._drop(next(iter(self._kept)))
@@ -125,9 +125,10 @@ def missing(name: str) -> Refusal:
     return Refusal(404, f"camera {quoted(name)} does not exist; /api/cameras lists those that do")
 
 
-def _jpeg(snapshot: Snapshot) -> bytes:
+def _jpeg(snapshot: Snapshot, font: str | None) -> bytes:
     # The page writes the name itself, since the picture's font has few scripts. Labels would bury a small picture.
-    image = annotate(*snapshot, name=False, labels=snapshot.placement.width > min(PER_S))
+    labels = snapshot.placement.width > min(PER_S)
+    image = annotate(snapshot.rgb, snapshot.placement, snapshot.frame, name=False, labels=labels, font=font)
     file = io.BytesIO()
     image.save(file, "JPEG", quality=82)
     return file.getvalue()

@@ -1,5 +1,6 @@
 // The cameras: their tiles, the list of troubled ones, and the close-up.
 
+import { showTallies } from "./tallies.js";
 import { count, element, plural, rate, write } from "./text.js";
 
 const [grid, filter, closeup, empty] = ["grid", "filter", "closeup", "empty"].map((id) => document.getElementById(id));
@@ -7,6 +8,7 @@ const MIN_TILE_PX = 72;
 const RATE_WINDOW_S = 6;
 const DROPPING = 0.05;
 const MAX_LISTED = 8;
+const MAX_TALLIES = 3;
 const MOODS = { reconnecting: "bad", failed: "bad", dropping: "warn", connecting: "idle", finished: "idle" };
 
 const tiles = new Map();
@@ -22,9 +24,9 @@ const watcher = new IntersectionObserver((changes) => {
 
 function addTile(name) {
   const node = document.getElementById("tile").content.firstElementChild.cloneNode(true);
-  const parts = ["canvas", ".name", ".rate", "b", "small"].map((part) => node.querySelector(part));
-  const [canvas, label, rateText, stateText, problemText] = parts;
-  const tile = { name, node, canvas, rateText, stateText, problemText, past: [] };
+  const parts = ["canvas", ".name", ".rate", "b", "small", ".tallies"].map((part) => node.querySelector(part));
+  const [canvas, label, rateText, stateText, problemText, tallies] = parts;
+  const tile = { name, node, canvas, rateText, stateText, problemText, tallies, past: [] };
   label.textContent = node.title = name;
   node.tile = tile;
   node.onclick = () => enlarge(tile);
@@ -60,6 +62,7 @@ function updateTile(tile, camera, time) {
   write(tile.rateText, running && time > first.time ? `${rate(tile.fps)} fps` : "");
   write(tile.stateText, tile.state === "running" ? "" : tile.state);
   write(tile.problemText, tile.state === "running" ? "" : tile.problem);
+  showTallies(tile.tallies, camera.counts, MAX_TALLIES);
 }
 
 // The largest 16:9 tiles that all fit. Below a legible size the grid scrolls instead.
@@ -121,6 +124,7 @@ function describeEnlarged() {
   const facts = [state, problem, camera.video, rateText.textContent, ...account, ...faults];
   write(closeup.querySelector("h2"), name);
   write(closeup.querySelector("p"), facts.filter(Boolean).join("  ·  "));
+  showTallies(closeup.querySelector(".tallies"), camera.counts);
 }
 
 closeup.onclick = () => closeup.close();

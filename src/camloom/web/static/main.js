@@ -19,7 +19,7 @@ function showHeadline(states, total, status) {
   const down = states.reconnecting + states.failed;
   const cameras = `${running === total ? "" : `${count(running)} of `}${plural(total, "camera")} running`;
   const headline = status.faults.length ? "Frames have stopped" : total ? cameras : "No cameras";
-  const worried = down || states.dropping || status.warnings.length;
+  const worried = down || states.dropping || status.warnings.length || status.sinks.some((sink) => sink.problem);
   const stopped = status.faults.length || (down && !running);
   document.body.dataset.mood = stopped ? "bad" : worried ? "warn" : running ? "good" : "idle";
   write(byId("headline"), headline);
@@ -33,9 +33,16 @@ function showHeadline(states, total, status) {
   byId("counts").replaceChildren(...counts.map(([n, what, mood]) => element("span", `${count(n)} ${what}`, mood)));
 }
 
+function describeSink({ name, sent, waiting, lost }) {
+  const rest = [waiting && `${count(waiting)} waiting`, lost && `${count(lost)} lost`].filter(Boolean);
+  return element("bdi", `${name}: ${[`${count(sent)} sent`, ...rest].join(", ")}`, lost ? "warn" : "");
+}
+
 function showStatus(status) {
+  const failing = status.sinks.filter((sink) => sink.problem).slice(0, 3);
   const notices = [
     ...status.faults.map((text) => element("p", text, "notice bad")),
+    ...failing.map((sink) => element("p", `the sink ${sink.name} is failing: ${sink.problem}`, "notice warn")),
     ...status.warnings.slice(0, 3).map((text) => element("p", text, "notice warn")),
   ];
   // A screen reader would read out every replacement.
@@ -43,6 +50,7 @@ function showStatus(status) {
   if (changed) byId("notices").replaceChildren(...notices);
   const { processed, dropped } = status.totals;
   write(byId("run"), `Up ${duration(status.uptime_s)}  ·  ${plural(processed, "frame")}  ·  ${count(dropped)} dropped`);
+  byId("sinks").replaceChildren(...status.sinks.map(describeSink));
   byId("engine").title = `${status.engine} (${status.reason})`;
   write(byId("engine"), byId("engine").title);
 }
