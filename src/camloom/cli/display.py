@@ -81,10 +81,12 @@ class _View:
 def _log_lines(pipeline: "Pipeline", done: threading.Event) -> None:
     before = 0
     while not done.wait(_LOG_EVERY_S):
-        stats, totals = pipeline.stats(), pipeline.health().totals
+        stats, health = pipeline.stats(), pipeline.health()
+        totals = health.totals
         running = sum(camera.state == "running" for camera in stats.values())
         rate, before = f"{(totals['processed'] - before) / _LOG_EVERY_S:,.1f}", totals["processed"]
-        log.info("%s frames/s, %d of %d cameras running; so far %s", rate, running, len(stats), _totals(totals))
+        so_far = _totals(totals) + "".join(f"; {name} lost {x.lost:,}" for name, x in health.sinks.items() if x.lost)
+        log.info("%s frames/s, %d of %d cameras running; so far %s", rate, running, len(stats), so_far)
 
 
 def _table(stats: Stats, rates: Mapping[str, float]) -> Table:
@@ -111,7 +113,8 @@ def _totals(totals: Mapping[str, int]) -> str:
 
 
 def summarise(console: Console, pipeline: "Pipeline", elapsed_s: float) -> None:
-    stats, totals = pipeline.stats(), pipeline.health().totals
+    stats, health = pipeline.stats(), pipeline.health()
+    totals = health.totals
     down = [name for name, camera in stats.items() if camera.state == "reconnecting"]
     processed = totals["processed"]
     if not processed and not any(camera.live for camera in stats.values()):
@@ -123,3 +126,7 @@ def summarise(console: Console, pipeline: "Pipeline", elapsed_s: float) -> None:
     cameras = f"{len(stats)} camera{'s' * (len(stats) != 1)}"
     speed = f"{elapsed_s:,.1f} s, {processed / elapsed_s:,.1f} frames/s"
     console.print(f"camloom: {_totals(totals)} from {cameras} in {speed}", soft_wrap=True)
+    for name, delivery in health.sinks.items():
+        why = f" ({delivery.problem})" if delivery.lost and delivery.problem else ""
+        line = f"camloom: {name}: {delivery.sent:,} frames sent, {delivery.lost:,} lost{why}"
+        console.print(line, style="yellow" if delivery.lost else None, soft_wrap=True)

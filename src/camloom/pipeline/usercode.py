@@ -21,11 +21,11 @@ _STACK_FRAMES = 12
 
 
 class Failed(Exception):
-    """The function raised, which has been counted and reported."""
+    """The function raised, which has been counted and reported. The message says what and where."""
 
 
 class UserCode:
-    """A probe or a head. Calls take turns, so the function need not be thread-safe."""
+    """A probe, a head or a sink. Calls take turns, so the function need not be thread-safe."""
 
     def __init__(self, kind: str, given: Any, taken: Iterable[str] = ()) -> None:
         function = import_named(given, f"the {kind}") if isinstance(given, str) else given
@@ -35,8 +35,9 @@ class UserCode:
         name = str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")[:64]
         names = [name, *(f"{name}-{number}" for number in range(2, 100))]
         self.name = next(each for each in names if f"{kind}:{each}" not in set(taken))
-        self.stage, self._title = f"{kind}:{self.name}", f'{kind} "{self.name}"'
+        self.stage, self.title = f"{kind}:{self.name}", f'{kind} "{self.name}"'
         self.timer, self.hangs = Timer(), 0
+        self.holds_up: Callable[[], bool] = lambda: True  # whether the cameras wait for a call
         self._turn = threading.Lock()
         self._running: tuple[int, float] | None = None  # a thread, and since when
         self._reported: tuple[int, float] | None = None
@@ -57,26 +58,31 @@ class UserCode:
                     raise
                 return after(result)
             except (Exception, SystemExit) as error:  # a probe that wants to end the run has pipeline.stop()
-                self._report(error)
-                raise Failed from None
+                raise Failed(self._report(error)) from None
             finally:
                 self._running = None
                 self.timer.stop(start, frames)
 
-    def _report(self, error: BaseException) -> None:
+    def _report(self, error: BaseException) -> str:
         self.timer.errors += 1
-        if (now := time.monotonic()) - self._logged_s < _LOG_EVERY_S and self.timer.errors > 1:
-            return
-        self._logged_s, place = now, traceback.extract_tb(error.__traceback__)[1:]
-        theirs = [frame for frame in place if f"{__package__.partition('.')[0]}/" not in frame.filename] or place[:0]
-        where = f' at "{theirs[0].filename}", line {theirs[0].lineno}' if theirs else ""
-        text = f"{self._title} raised {type(error).__name__}{where}: {one_line(error)}"
-        log.warning("%s; the run goes on (errors so far: %d)", without_secrets(text), self.timer.errors)
+        place = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][1:]
+        theirs = [(file, line) for file, line in place if f"{__package__.partition('.')[0]}/" not in file]
+        where = f' at "{theirs[0][0]}", line {theirs[0][1]}' if theirs else ""
+        text = without_secrets(f"raised {type(error).__name__}{where}: {one_line(error)}")
+        if (now := time.monotonic()) - self._logged_s >= _LOG_EVERY_S or self.timer.errors == 1:
+            self._logged_s = now
+            log.warning("%s %s; the run goes on (errors so far: %d)", self.title, text, self.timer.errors)
+        return f"it {text}"
+
+    @property
+    def running_s(self) -> float:
+        """How long the present call has taken; 0 between calls."""
+        running = self._running
+        return time.monotonic() - running[1] if running else 0.0
 
     def hang(self) -> str | None:
-        running = self._running
-        if running and (seconds := time.monotonic() - running[1]) > HANG_S:
-            return f"{self._title} has not returned for {seconds:.0f} s"
+        if (seconds := self.running_s) > HANG_S:
+            return f"{self.title} has not returned for {seconds:.0f} s"
         return None
 
     def report_hang(self) -> None:
@@ -88,7 +94,8 @@ class UserCode:
         if time.monotonic() - self._hang_logged_s < _LOG_EVERY_S and self.hangs > 1:
             return
         self._hang_logged_s = time.monotonic()
-        log.warning("%s, and holds up every camera. It is at:\n%s", text, _stack_of(running[0]))
+        effect = "holds up every camera" if self.holds_up() else "its frames pile up"
+        log.warning("%s, and %s. It is at:\n%s", text, effect, _stack_of(running[0]))
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
@@ -118,7 +125,7 @@ def _stack_of(thread: int) -> str:
 
 
 def _check(kind: str, function: Any) -> None:
-    takes = "the list of a batch's frames" if kind == "probe" else "the dict of a batch's outputs"
+    takes = "the dict of a batch's outputs" if kind == "head" else "the list of a batch's frames"
     needs = f"it must be a plain function of one argument, {takes}"
     lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.isclass
     if not callable(function) or any(test(each) for test in lazy for each in (function, type(function).__call__)):

@@ -65,7 +65,7 @@ class Monitor:
         self._thread.start()
 
     def read(self) -> Health:
-        faults = [text for code in self._user_code if (text := code.hang())]
+        faults = [text for code in self._user_code if (text := code.hang()) and code.holds_up()]
         if not faults and (stalled := time.monotonic() - self._moved_s) > _STALL_S and self._thread.is_alive():
             faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
         stages = {name: timer.read() for name, timer in self._stages.items()}

@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import Protocol
 
 from camloom.config import Settings
-from camloom.errors import OutputError
+from camloom.errors import ArgumentError, OutputError
+from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.events import EventWriter
+from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mosaic import MosaicWriter
+from camloom.pipeline.sinks.mqtt import MqttSink
+from camloom.pipeline.sinks.names import CAMERA
+from camloom.pipeline.sinks.recordings import Recordings
 from camloom.pipeline.usercode import UserCode
 from camloom.timing import Timer
 from camloom.video.camera import Camera, DecodedFrame
@@ -24,39 +29,85 @@ class Sink(Protocol):
 
 
 class Sinks:
-    """All the outputs of a pipeline."""
+    """All the outputs of a pipeline. Files are written by the caller's thread, the others by their own."""
 
     def __init__(self, settings: Settings) -> None:
-        self._outputs = [Path(target) for target in (settings.out, settings.video) if target and target != "-"]
-        if len({path.resolve() for path in self._outputs}) < len(self._outputs):
-            raise OutputError(f'out and video are both "{self._outputs[0]}"; give each its own file')
-        events = EventWriter(settings.out, settings.overwrite, settings.append) if settings.out else None
-        self._mosaic = MosaicWriter(settings.video, settings.overwrite) if settings.video else None
-        self._sinks: dict[str, Sink] = {name: x for name, x in (("events", events), ("video", self._mosaic)) if x}
-        self.timers = {name: Timer() for name in self._sinks}
+        _check_combinations(settings)
+        font = check_font(settings.font) if settings.font else None
+        self._files = [Path(x).absolute() for x in (settings.out, settings.video) if x and x != "-"]
+        if len({path.resolve() for path in self._files}) < len(self._files):
+            raise OutputError(f'out and video are both "{settings.out}"; give each its own file')
+        self._cameras: Callable[[], list[Camera]] = list
+        self._live = False  # a frame of the last batch was
+        self._sinks: dict[str, Sink] = {}
+        self._buffered: dict[str, MqttSink | FunctionSink] = {}
+        self._video: MosaicWriter | Recordings | None = None
+        if settings.out:
+            self._sinks["events"] = EventWriter(settings.out, settings)
+        if settings.video:
+            kind = Recordings if CAMERA in settings.video else MosaicWriter
+            self._sinks["video"] = self._video = kind(settings.video, settings.overwrite, font)
+        if settings.mqtt:
+            self._sinks["mqtt"] = self._buffered["mqtt"] = MqttSink(settings.mqtt, settings.mqtt_send, self._may_wait)
+        self._write_timers = {name: Timer() for name in self._sinks}
         self.user_code: list[UserCode] = []
+        for function in settings.sink or ():
+            self.user_code.append(code := UserCode("sink", function, self._sinks))
+            self._sinks[code.stage] = self._buffered[code.stage] = FunctionSink(code, self._may_wait)
+        self.timers = self._write_timers | {code.stage: code.timer for code in self.user_code}
 
     def protect(self, paths: Iterable[Path]) -> None:
-        """Refuse an output that would replace one of these inputs."""
-        if outputs := list(filter(os.path.isfile, self._outputs)):
+        """Refuse an output that would replace one of these inputs. A camera's own video takes another name instead."""
+        files = list(filter(os.path.isfile, self._files))
+        if files or isinstance(self._video, Recordings):
             for path in filter(os.path.isfile, paths):
-                for output in filter(path.samefile, outputs):
-                    raise OutputError(f'the output "{output}" is also an input of this run; name another file')
+                if any(map(path.samefile, files)):
+                    raise OutputError(f'the output "{path}" is also an input of this run; name another file')
+                if isinstance(self._video, Recordings):
+                    self._video.spare(path)
 
     def start(self, cameras: Callable[[], list[Camera]], gpu: int | None) -> None:
-        if self._mosaic:
-            self._mosaic.attach(cameras, gpu)
+        self._cameras = cameras
+        if isinstance(self._video, MosaicWriter):
+            self._video.attach(cameras, gpu)
+        elif self._video:
+            self._video.attach(gpu)
+        for sink in self._buffered.values():
+            sink.start()
+
+    def _may_wait(self) -> bool:
+        """Only while there is no live camera to hold up."""
+        return not self._live and not any(camera.live for camera in self._cameras())
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+        if self._buffered:
+            self._live = any(frame.camera.live for frame in decoded)
         for name, sink in self._sinks.items():
             start = Timer.start()
             sink.write(frames, decoded)
-            self.timers[name].stop(start, len(frames))
+            if timer := self._write_timers.get(name):
+                timer.stop(start, len(frames))
+
+    def idle(self) -> None:
+        """While no batch comes, in the thread that writes: completes the videos of cameras that have ended."""
+        if isinstance(self._video, Recordings):
+            self._video.finish_ended()
 
     def deliveries(self) -> dict[str, Delivery]:
-        return {}
+        return {name: sink.delivery() for name, sink in self._buffered.items()}
 
     def close(self) -> None:
+        """The files first, so that an impatient second signal finds them complete."""
         with ExitStack() as closing:
-            for sink in self._sinks.values():
+            for sink in reversed(self._sinks.values()):
                 closing.callback(sink.close)
+
+
+def _check_combinations(settings: Settings) -> None:
+    rotating = [key for key in ("rotate_bytes", "rotate_every") if getattr(settings, key) is not None]
+    if settings.rotate_keep is not None and not rotating:
+        raise ArgumentError("rotate_keep is set, but nothing rotates; add rotate_bytes or rotate_every")
+    if rotating and not settings.out:
+        raise ArgumentError(f"{rotating[0]} is set, but there is no events file to rotate; add out")
+    if settings.mqtt_send != "all" and not settings.mqtt:
+        raise ArgumentError("mqtt_send is set, but there is no broker; add mqtt")

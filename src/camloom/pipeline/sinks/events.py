@@ -4,45 +4,68 @@ import fcntl
 import os
 import select
 import stat
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from camloom.config import Settings
 from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.results import Frame
+from camloom.pipeline.sinks.rotation import Rotation
 from camloom.video.camera import DecodedFrame
 
+NOT_JSON = RecursionError, TypeError, UnicodeError
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
 
 
 class EventWriter:
     """One write for each batch, with no buffer between it and the file."""
 
-    def __init__(self, target: str, overwrite: bool, append: bool) -> None:
+    def __init__(self, target: str, settings: Settings) -> None:
         self._path = None if target in _STANDARD_OUTPUT else Path(target).absolute()
         self._subject = (
             f'events cannot be written to "{target}"' if self._path else "events cannot be written to stdout"
         )
-        self._overwrite, self._append = overwrite, append
-        self._encoder = msgspec.json.Encoder(enc_hook=_plain)
+        self._overwrite, self._append = settings.overwrite, settings.append
+        self._encoder = new_encoder()
         self._descriptor: int | None = None
+        self._rotation: Rotation | None = None
+        self._size, self._written_s = 0, 0.0
         if self._path:
             check_writable(self._path, self._subject)
+        if settings.rotate_bytes or settings.rotate_every:
+            if not self._path:
+                raise OutputError(f"{self._subject}: it cannot be rotated; name a file")
+            self._rotation = Rotation(self._path, settings.rotate_bytes, settings.rotate_every, settings.rotate_keep)
+            self._rotation.check(self._subject)
+        if self._path:
             self._check_contents(self._path.stat().st_size if self._path.is_file() else 0)
 
     def _check_contents(self, size: int) -> None:
-        if size and not (self._overwrite or self._append):
-            raise OutputError(f"{self._subject}: it is not empty; pass --overwrite or --append, or name another file")
+        if not (self._overwrite or self._append) and (size or (self._rotation and self._rotation.rotated())):
+            problem = "it is not empty" if size else "an earlier run has left rotated files beside it"
+            raise OutputError(f"{self._subject}: {problem}; pass --overwrite or --append, or name another file")
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
         try:
             if self._descriptor is None:
                 self._descriptor = self._open(self._path) if self._path else os.dup(1)
-            _write_lines(self._descriptor, self._encoder.encode_lines(frames))
-        except (RecursionError, TypeError, UnicodeError) as error:
+            lines = self._encoder.encode_lines(frames)
+            while lines and self._rotation and self._path:
+                now = time.time()
+                if end := self._rotation.fitting(lines, self._size, self._written_s, now):
+                    _write_lines(self._descriptor, lines[:end])
+                    lines, self._size, self._written_s = lines[end:], self._size + end, now
+                else:
+                    self._rotation.set_aside(self._descriptor)
+                    self.close()
+                    self._descriptor = self._open(self._path)
+            _write_lines(self._descriptor, lines)
+        except NOT_JSON as error:
             raise OutputError(
                 f"{self._subject}: a probe has put in what JSON cannot hold ({one_line(error)})"
             ) from None
@@ -68,15 +91,20 @@ class EventWriter:
             raise OutputError(f"{self._subject}: another run is writing to it; name another file") from None
         except OSError:
             pass  # a file system without locks
-        size = os.fstat(descriptor).st_size
-        self._check_contents(size)
+        status = os.fstat(descriptor)
+        self._size, self._written_s = status.st_size, status.st_mtime
+        self._check_contents(self._size)
         if self._overwrite:
             os.ftruncate(descriptor, 0)
-        elif size:
+            self._size = 0
+        elif self._size:
             with path.open("rb") as file:
-                file.seek(size - 1)
+                file.seek(self._size - 1)
                 if file.read(1) != b"\n":  # a power cut tore its last line; ours must not join it
-                    os.write(descriptor, b"\n")
+                    self._size += os.write(descriptor, b"\n")
+        if self._rotation:
+            self._rotation.begin(afresh=self._overwrite)
+        self._overwrite, self._append = False, True  # what is there from now on is this run's
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -85,6 +113,10 @@ class EventWriter:
                 os.close(descriptor)
             except OSError as error:  # network file systems report a full disk only now
                 raise OutputError(f"{self._subject}: {one_line(error)}") from None
+
+
+def new_encoder() -> msgspec.json.Encoder:
+    return msgspec.json.Encoder(enc_hook=_plain)
 
 
 def _plain(value: object) -> object:

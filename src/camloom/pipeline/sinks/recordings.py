@@ -1,0 +1,141 @@
+"""An annotated video for each camera."""
+
+import itertools
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from camloom.errors import OutputError, one_line
+from camloom.files import check_writable
+from camloom.pipeline.annotate import annotate
+from camloom.pipeline.pixels import to_rgb
+from camloom.pipeline.results import Frame
+from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
+from camloom.pipeline.sinks.names import CAMERA, escaped
+from camloom.pipeline.stats import CameraStats
+from camloom.video.camera import Camera, DecodedFrame
+
+log = logging.getLogger("camloom")
+MAX_OPEN = 64
+_MAX_SIDE = 3840
+_MAX_NAME_BYTES = 120  # of what stands around the camera's name
+_UNSAFE = '\\:*?"<>|~'  # on the file systems of Windows too; ~ marks a number of ours
+
+
+@dataclass
+class _Recording:
+    file: VideoFile
+    number: int  # the last frame's, like the two times
+    pts_s: float | None
+    arrived_s: float
+
+    def time_to(self, frame: DecodedFrame) -> float | None:
+        """By the timestamps. Where there are none, or a reconnect has reset them, by the clock or the frame rate."""
+        camera = frame.camera
+        if frame.pts_s is not None and self.pts_s is not None and frame.pts_s > self.pts_s:
+            return frame.pts_s - self.pts_s
+        if frame.arrived_s:
+            return frame.arrived_s - self.arrived_s
+        if not camera.fps:
+            return None
+        # Numbers also count the frames that max_fps leaves out, but a capped rate does not.
+        return (1 if camera.fps == camera.source.max_fps else frame.number - self.number) / camera.fps
+
+
+class Recordings:
+    """A camera's file appears when it ends. It takes a numbered name rather than replace a file that it may not."""
+
+    def __init__(self, target: str, overwrite: bool, font: str | None) -> None:
+        self._pattern, self._font = Path(target).absolute(), font
+        self._subject = f'the videos cannot be written to "{target}"'
+        if CAMERA in os.fspath(Path(target).parent) or self._pattern.name.count(CAMERA) > 1:
+            raise OutputError(f"{self._subject}: put {CAMERA} once, and in the file's name rather than its folder's")
+        if len(os.fsencode(self._pattern.name)) > _MAX_NAME_BYTES:
+            raise OutputError(f"{self._subject}: the name leaves no room for a camera's; shorten it")
+        check_suffix(self._pattern, self._subject)
+        check_writable(self._pattern, self._subject)
+        self._before, _, self._after = self._pattern.name.partition(CAMERA)
+        older = self._pattern.parent.glob(f"*{self._pattern.suffix}") if overwrite else ()
+        self._replaceable = {_identity(path) for path in older if path.is_file()}
+        self._open: dict[Camera, _Recording] = {}
+        self._gpu: int | None = None
+        self._warned = False
+
+    def spare(self, path: Path) -> None:
+        if self._replaceable and os.path.isfile(path):  # noqa: PTH113
+            self._replaceable.discard(_identity(path))
+
+    def attach(self, gpu: int | None) -> None:
+        self._gpu = gpu
+
+    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+        self.finish_ended()
+        for frame, each in zip(frames, decoded, strict=True):
+            try:
+                self._add(frame, each)
+            except FAILURES as error:
+                if broken := self._open.pop(each.camera, None):
+                    broken.file.abandon()
+                raise self._failure(each.camera, error) from None
+
+    def _add(self, frame: Frame, decoded: DecodedFrame) -> None:
+        camera, full = decoded.camera, decoded.picture.format
+        if camera not in self._open:
+            if len(self._open) >= MAX_OPEN:
+                if not self._warned:
+                    self._warned = True
+                    log.warning('%d cameras get a video at a time; "%s" and any others do not', MAX_OPEN, camera.name)
+                return
+            size = even_size(full.width, full.height, _MAX_SIDE, _MAX_SIDE)
+            file = VideoFile(self._path(camera, 1), size, camera.fps, timed=True)
+            self._open[camera] = _Recording(file, decoded.number, decoded.pts_s, decoded.arrived_s)
+        recording = self._open[camera]
+        rgb, placement = to_rgb(decoded.picture, self._gpu, *recording.file.size)
+        image = annotate(rgb, placement, frame, source=camera.source, font=self._font)
+        recording.file.add(image, recording.time_to(decoded))
+        recording.number, recording.pts_s, recording.arrived_s = decoded.number, decoded.pts_s, decoded.arrived_s
+
+    def finish_ended(self) -> None:
+        for camera in list(self._open):
+            # The batch in hand is not counted as processed yet.
+            if camera.state in ("finished", "failed") and not CameraStats.of(camera).in_flight:
+                self._finish(camera)
+
+    def _finish(self, camera: Camera) -> None:
+        file = self._open.pop(camera).file
+        try:
+            file.finish(self._claim(camera))
+        except FAILURES as error:
+            file.abandon()
+            raise self._failure(camera, error) from None
+
+    def _claim(self, camera: Camera) -> Path:
+        paths = (self._path(camera, number) for number in itertools.count(1))
+        path = first = next(paths)
+        while os.path.lexists(path) and not (path.is_file() and _identity(path) in self._replaceable):
+            path = next(paths)
+        self.spare(path)
+        if path != first:
+            log.info('"%s" exists, so the video of camera "%s" is "%s"', first.name, camera.name, path.name)
+        return path
+
+    def _path(self, camera: Camera, number: int) -> Path:
+        name = escaped(camera.name, _UNSAFE) + (f"~{number}" if number > 1 else "")
+        return self._pattern.with_name(self._before + name + self._after)
+
+    def _failure(self, camera: Camera, error: Exception) -> OutputError:
+        return OutputError(f'the video cannot be written to "{self._path(camera, 1)}": {one_line(error)}')
+
+    def close(self) -> None:
+        with ExitStack() as finishing:
+            for camera in reversed(self._open):
+                finishing.callback(self._finish, camera)
+
+
+def _identity(path: Path) -> tuple[int, int, int]:
+    """With the time, since a new file may get the inode of one that was replaced."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_mtime_ns

@@ -1,0 +1,25 @@
+"""Sinks that are fed made-up frames, with no model behind them."""
+
+from contextlib import closing, contextmanager
+
+from camloom.config import make_settings
+from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.sinks import Sinks
+from camloom.video.camera import Camera
+from camloom.video.messages import Source
+
+
+def frames(numbers, camera="gate", label="car"):
+    return [Frame(camera, x, x / 25, 0.0, 320, 240, [Detection(0, label, 0.5, [1.0, 2.0, 3.0, 4.0])]) for x in numbers]
+
+
+@contextmanager
+def started(live=False, **settings):
+    with closing(Sinks(make_settings(settings))) as sinks:
+        sinks.start(lambda: [Camera(0, "gate", Source("url" if live else "video", (), "gate"), live)], None)
+        yield sinks
+
+
+def feed(sinks, numbers, batch=10, **fields):
+    for start in range(0, len(numbers), batch):
+        sinks.write(frames(numbers[start : start + batch], **fields), [])
