@@ -9,7 +9,7 @@ from camloom.errors import ArgumentError, one_line
 
 
 def to_supervision(frame: Any) -> Any:
-    """A frame's objects as `supervision.Detections`, in the same order."""
+    """A frame's objects as `supervision.Detections`. -1 is its own mark for an object that has no track."""
     try:
         supervision = import_module("supervision")
     except ImportError as error:
