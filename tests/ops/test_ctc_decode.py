@@ -85,3 +85,11 @@ def test_real_plates():
 def test_bad_arguments_are_named(change, message):
     with pytest.raises(CamloomError, match=message):
         ops.ctc_decode(**{"logits": np.zeros((1, 4, 3), "f4"), "blank": 0} | change)
+
+
+@on_devices
+def test_without_a_blank_no_class_is_dropped(device):
+    logits = np.eye(3, dtype="f4")[[[0, 0, 2, 1]]]
+    result = ops.ctc_decode(put(logits, device), blank=None)
+    assert read(result, "ABC") == ["ACB"]
+    assert_same(result, reference.ctc_decode(logits, blank=None), **SUMS)

@@ -86,6 +86,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     mqtt_send: Annotated[Literal["all", "objects", "events"], "all, objects or events"] = "all"
     sink: Annotated[list[Any] | None, "a function or FILE.py:FUNCTION, or a list of up to 64"] = None
 
+    def __repr__(self) -> str:
+        shown = (f"{key}={'...' if key in _SECRETS else repr(getattr(self, key))}" for key in self.__struct_fields__)
+        return f"Settings({', '.join(shown)})"
+
 
 KEYS = ("model", "cameras", *Settings.__struct_fields__)
 _TYPES: dict[str, Any] = get_type_hints(Settings, include_extras=True) | OPTIONS

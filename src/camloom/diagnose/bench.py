@@ -158,11 +158,13 @@ class _Run:
 def _limit(
     pipeline: Pipeline, before: Health, after: Health, stages: dict[str, tuple[float, float]], waiting: float
 ) -> str:
-    """Probes and sinks share one thread, and a custom head has one turn at a time. The CPU's stages share its cores."""
+    """Probes and files share one thread, and a custom head has one turn at a time. The CPU's stages share its cores."""
     busy = {name: threads for name, (_, threads) in stages.items()}
     heads = [name for name in busy if name.startswith("head:")]
     crops = [name for name in busy if name.startswith("crop:")]
-    for group in (heads, [name for name in busy if name not in (*_IN_WORKERS, *heads, *crops)]):
+    sinks = [name for name in busy if name.startswith("sink:")]
+    shared = [name for name in busy if name not in (*_IN_WORKERS, *heads, *crops, *sinks)]
+    for group in (heads, shared, *([name] for name in sinks)):
         if sum(busy[name] for name in group) >= _SATURATED:
             return max(group, key=busy.__getitem__)
     if waiting < pipeline.engine.batch.max:  # no batch is ready before the model is

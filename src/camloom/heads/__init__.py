@@ -61,7 +61,8 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
     if name is not None:
         head = head_named(name)
         misfit = head.misfit(sample)
-        if misfit is None and (head in recognised or not (head.plain and any(other.plain for other in recognised))):
+        is_anothers = head.plain and any(other.plain and other.gives == "objects" for other in recognised)
+        if misfit is None and (head in recognised or not is_anothers):
             return head
         advice = f"use head {recognised[0].name}" if recognised else "check the model and its export"
         raise ModelError(f"head {name} does not fit the model, which gives {sample}: {misfit or head.needs}; {advice}")
@@ -69,5 +70,7 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
         return recognised[0]
     if not possible:
         raise ModelError(f"no head fits the model, which gives {sample}; the heads are {', '.join(HEADS)}")
-    names = ", ".join(head.name for head in recognised or possible)
+    # A reader can make something of any three axes, so it is offered last.
+    likely = recognised or [head for head in possible if head.gives != "text"] or possible
+    names = ", ".join(head.name for head in likely)
     raise ModelError(f"the head cannot be told from the model, which gives {sample}; name one of {names} with --head")

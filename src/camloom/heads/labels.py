@@ -36,9 +36,9 @@ class Labels(dict[int, str]):
         if not ids:
             known = dict.fromkeys(filter(None, self.values()))
             advice = suggest(label, known)[:200] if known else "the classes have no names, so give an id"
-            raise ArgumentError(f"{subject} names the label {quoted(label)}, which the model lacks; {advice}")
+            raise ArgumentError(f"{subject} names the class {quoted(label)}, which the model lacks; {advice}")
         if ids[0] in self.dropped:
-            raise ArgumentError(f"{subject} names the label {quoted(label)}, which remap drops; take it out of one")
+            raise ArgumentError(f"{subject} names the class {quoted(label)}, which remap drops; leave it out")
         return ids
 
     def remapped(self, changes: Mapping[str, str | None], class_count: int | None) -> "Labels":

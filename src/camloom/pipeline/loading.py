@@ -1,7 +1,9 @@
 """From the models' names and the settings to models that are ready for pictures."""
 
 import logging
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +120,7 @@ class Models:
         self._crops: list[tuple[CropModel, Loader]] = []
         for options in settings.crop_models:
             own = Settings(device=self._first.place(), **shared | options.settings)
-            with blamed(options.name):
+            with blamed(options.name), _notices_of(options.name):
                 loader = Loader(options.model, own, resources)
             if code := loader.model.code:
                 code.stage = f"head:{options.name}.{code.name}"
@@ -129,11 +131,27 @@ class Models:
         engine = self._first.build(CPU_BATCH)
         log.info("running %s (%s)", engine, engine.reason)
         for options, loader in self._crops:
-            with blamed(options.name):
+            with blamed(options.name), _notices_of(options.name):
                 if (other := loader.build(_CPU_CROP_BATCH, engine.device)).gpu != engine.gpu:
                     raise DeviceError(f"it is on {other.device} and the frames are on {engine.device}; set device")
-            log.info('crop model "%s" runs %s', options.name, other)
+                log.info("running %s", other)
         return engine
+
+
+@contextmanager
+def _notices_of(name: str) -> Iterator[None]:
+    thread = threading.get_ident()
+
+    def rename(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            record.msg = f'crop model "{name}": {record.msg}'
+        return True
+
+    log.addFilter(rename)
+    try:
+        yield
+    finally:
+        log.removeFilter(rename)
 
 
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:

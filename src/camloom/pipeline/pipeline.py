@@ -201,6 +201,7 @@ class Pipeline:
             if (batch := self._workers.next(_POLL_S)) and batch.frames:
                 self._publish(batch)
                 return True
+            self._sinks.idle()
         return False
 
     def _publish(self, batch: Batch) -> None:

@@ -16,7 +16,7 @@ from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.pictures import Picture
 from camloom.video.camera import DecodedFrame
-from camloom.video.messages import MAX_SIDE
+from camloom.video.messages import MAX_SIDE, Source
 
 
 def to_rgb(picture: Picture, gpu: int | None, width: int, height: int, on_host: bool = True) -> tuple[Any, Placement]:
@@ -37,6 +37,7 @@ class Snapshot(NamedTuple):
     rgb: Any
     placement: Placement
     frame: Any  # a Frame
+    source: Source | None = None
 
 
 class Pixels:
@@ -68,7 +69,8 @@ class Pixels:
                 width, future = self._wanted.pop(decoded.camera.name, (0, None))
             if future and not future.cancelled():
                 with suppress(InvalidStateError):
-                    future.set_result(Snapshot(*to_rgb(decoded.picture, self._gpu, *_fitted(decoded, width)), frame))
+                    scaled = to_rgb(decoded.picture, self._gpu, *_fitted(decoded, width))
+                    future.set_result(Snapshot(*scaled, frame, decoded.camera.source))
 
     def forget(self, camera: str) -> None:
         with self._lock:

@@ -128,7 +128,8 @@ def missing(name: str) -> Refusal:
 def _jpeg(snapshot: Snapshot, font: str | None) -> bytes:
     # The page writes the name itself, since the picture's font has few scripts. Labels would bury a small picture.
     labels = snapshot.placement.width > min(PER_S)
-    image = annotate(snapshot.rgb, snapshot.placement, snapshot.frame, name=False, labels=labels, font=font)
+    rgb, placement, frame, source = snapshot
+    image = annotate(rgb, placement, frame, name=False, labels=labels, font=font, source=source)
     file = io.BytesIO()
     image.save(file, "JPEG", quality=82)
     return file.getvalue()

@@ -42,7 +42,7 @@ class Memory:
         self.seen_s = 0.0
         self._ballots: dict[Step, deque[Reading]] = {}
         self._attributes: dict[str, Attribute] = {}
-        self._text: tuple[str, float] | None = None
+        self._text: tuple[str, float, int] | None = None  # with its score, and the number of readings
         self._children: dict[Step, list[_Child]] = {}
 
     def learn(self, subject: Subject) -> None:
@@ -55,7 +55,7 @@ class Memory:
             self._ballots[step].append(answer)
             winner = vote(self._ballots[step])
             if step.model.gives == "text":
-                self._text = winner.text(step.model.labels), winner.score
+                self._text = winner.text(step.model.labels), winner.score, len(self._ballots[step])
             else:
                 self._attributes[step.options.name] = winner.attribute(step.model.labels)
 
@@ -64,16 +64,21 @@ class Memory:
         if self._attributes:
             found.attributes = self._attributes.copy()
         if self._text:
-            found.text, found.text_score = self._text
+            found.text, found.text_score, _ = self._text
         if self._children:
             moved = ((x, _carried(x, found.box, frame)) for some in self._children.values() for x in some if x.is_shown)
             found.children = [child.memory.show(copy, frame) for child, copy in moved if copy] or None
         return found
 
     def best_text(self) -> tuple[str, float] | None:
-        """Its own, or else the surest among its children's, hidden ones too."""
+        """With the weight of its votes: its own, or else the best backed of its children's, hidden ones too.
+
+        A neighbour's plate that drifts through the box gathers fewer votes than the vehicle's own.
+        """
+        if self._text:
+            return self._text[0], self._text[1] * self._text[2]
         texts = (child.memory.best_text() for some in self._children.values() for child in some)
-        return self._text or max(filter(None, texts), key=lambda text: text[1], default=None)
+        return max(filter(None, texts), key=lambda text: text[1], default=None)
 
 
 def _matched(known: list[_Child], fresh: list[Subject], within: list[float]) -> list[_Child]:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from camloom.errors import ArgumentError, quoted, suggest
+from camloom.errors import ArgumentError, quoted
 from camloom.heads.labels import Labels
 from camloom.pipeline.found import Found
 from camloom.pipeline.results import Frame, ZoneEvent
 from camloom.pipeline.zones.kernel import CROSS_IN, ENTER, LEAVE, follow
 from camloom.pipeline.zones.state import CameraZones
 from camloom.video.messages import Source
-from camloom.video.regions import Region
 
 _NOTHING = Found(
     np.zeros(1, np.int64), np.zeros((0, 2), np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int32)
@@ -43,21 +42,11 @@ class Zones:
 
     def _class_ids(self, source: Source) -> list[list[int]]:
         kinds = [("zone", zone) for zone in source.zones] + [("line", line) for line in source.lines]
-        return [[each for name in x.classes for each in self._ids_of(name, kind, x)] for kind, x in kinds]
-
-    def _ids_of(self, name: str, kind: str, region: Region) -> list[int]:
-        labels = self._labels
-        ids = [class_id for class_id, label in labels.items() if label == name]
-        if not ids and name.isdecimal() and len(name) < 10 and int(name) < (self._class_count or np.inf):
-            ids = [int(name)]
-        subject = f"{kind} {quoted(region.name)} names the class {quoted(name)}"
-        if not ids:
-            known = dict.fromkeys(filter(None, labels.values()))
-            advice = suggest(name, known)[:200] if known else "the classes have no names, so give an id"
-            raise ArgumentError(f"{subject}, which the model lacks; {advice}")
-        if ids[0] in labels.dropped:
-            raise ArgumentError(f"{subject}, which remap drops; take it out of one of them")
-        return ids
+        ids_of = self._labels.ids_of
+        return [
+            [each for name in x.classes for each in ids_of(name, self._class_count, f"{kind} {quoted(x.name)}")]
+            for kind, x in kinds
+        ]
 
     def update(
         self,

@@ -1,0 +1,103 @@
+"""The tracker in a pipeline."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from camloom import CamloomError, Pipeline, demo
+from camloom.pipeline.analysis import Past
+from tests.media import spot_pipeline, write_video
+from tests.needs import DEVICES
+from tests.tiles import colour_classifier
+
+on_devices = pytest.mark.parametrize("device", DEVICES)
+
+
+def scripted(script):
+    """A head for batches of one, whose nth call after the warm-up gives `script(n)`: a box and its score."""
+    state = SimpleNamespace(index=None)
+
+    def head(outputs):
+        box, score = script(state.index) if state.index is not None else ([0, 0, 0, 0], 0)
+        state.index = state.index if state.index is None else state.index + 1
+        one = {"boxes": [[box]], "scores": [[score]], "class_ids": [[0]], "counts": [1]}
+        return {name: np.array(value, "f4") for name, value in one.items()}
+
+    return head, state
+
+
+@on_devices
+def test_tracking_changes_no_object_and_does_not_depend_on_batches(device, tmp_path):
+    cameras = {name: tmp_path / f"{name}.mp4" for name in "ab"}
+    for seed, path in enumerate(cameras.values()):
+        demo.write_clip(demo.Scene(seed), path, 40)
+
+    def run(**settings):
+        with Pipeline(demo.MODEL, cameras=cameras, device=device, compile=False, precision="fp32", **settings) as each:
+            return [frame.objects for frame in sorted(each, key=lambda frame: (frame.camera, frame.frame))]
+
+    plain, tracked, singly = run(batch=8), run(batch=8, track=True), run(batch=1, track=True)
+    assert [[x.class_id for x in each] for each in plain] == [[x.class_id for x in each] for each in tracked]
+    boxes = ([x.box for each in frames for x in each] for frames in (plain, tracked))
+    np.testing.assert_allclose(*boxes, atol=0.02)
+    assert {x.track_id for each in plain for x in each} == {None}
+    ids = [[x.track_id for x in each] for each in tracked]
+    assert ids == [[x.track_id for x in each] for each in singly]
+    assert np.mean([bool(x) for each in ids for x in each]) > 0.9
+
+
+def test_scores_below_the_reporting_threshold_keep_a_track_alive(tmp_path):
+    head, state = scripted(lambda n: ([n / 2, 10, n / 2 + 12, 40], 0.15 if 10 <= n < 70 else 0.9))
+    with spot_pipeline(head=head, batch=1, score=0.5, track_memory=0.5, out=tmp_path / "a.jsonl") as pipeline:
+        state.index = 0
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 80, (64, 64)))
+        assert [[x.track_id for x in frame.objects] for frame in pipeline] == [[1]] * 10 + [[]] * 60 + [[1]] * 10
+    assert json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])["objects"][0]["track_id"] == 1
+
+
+def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path):
+    head, state = scripted(lambda n: ([(x := abs(n % 8 - 4) * 3 + 10), 10, x + 32, 20], 0.9))
+    lines = {"middle": [[32, 0], [32, 64]]}
+    with spot_pipeline(head=head, batch=1, lines=lines, loop=True) as pipeline:
+        state.index = 0
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 40, (64, 64)))
+        crossings = 0
+        for index, frame in zip(range(40), pipeline, strict=False):
+            crossings += sum(event.type == "cross" for event in frame.events)
+            assert crossings == sum(frame.counts["middle"].values())
+            if index >= 5:
+                time.sleep(0.55)
+            if crossings >= 3 and pipeline._intake.cameras[0].superseded >= 6:
+                break
+    assert index < 39
+
+
+def test_a_cameras_clock_rises_whatever_its_timestamps_do():
+    def steps(*stamps, arrived_s=0):
+        past, camera = Past(None, None), SimpleNamespace(fps=10)
+        frames = [
+            SimpleNamespace(pts_s=x, number=2 * n, arrived_s=arrived_s * n, camera=camera)
+            for n, x in enumerate(stamps, 1)
+        ]
+        return np.diff([past.advance(frame) for frame in frames]).round(6).tolist()
+
+    assert steps(5, 5.1, 5.4, 0, 0.2, 0.2, 60) == [0.1, 0.3, 0.3, 0.2, 0.2, 59.8]
+    assert steps(None, None, None) == [0.2, 0.2]
+    assert steps(None, None, None, arrived_s=0.5) == [0.5, 0.5]
+
+
+def test_a_fault_in_one_batch_ends_the_run_and_leaves_no_thread_waiting(tmp_path, monkeypatch):
+    with spot_pipeline(track=True, cameras=[write_video(tmp_path / "a.mp4", 60)]) as pipeline:
+        monkeypatch.setattr(Past, "advance", lambda past, frame: 1 / (frame.number - 7))
+        with pytest.raises(ZeroDivisionError):
+            pipeline.run()
+
+
+def test_what_cannot_be_tracked_is_refused(tmp_path):
+    with pytest.raises(CamloomError, match="finds no objects, so there are none to track"):
+        Pipeline(colour_classifier(), track=True)
+    with spot_pipeline() as pipeline, pytest.raises(CamloomError, match=r'camera "a": zones and lines count tracks'):
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 1), lines={"gate": [[0, 0], [9, 9]]})
