@@ -102,7 +102,7 @@ def _peer_inputs(clip: Clip, **settings: float) -> tuple[Callable[[], Any], list
         supervision.Detections(x[:, :4], None, x[:, 4], x[:, 5].astype(int), data={"row": np.arange(len(x))})
         for x in clip.rows
     ]
-    rate = 1 / np.diff(clip.times_s).min()
+    rate = 1 / np.diff(clip.times_s).mean()  # with dropped frames, this serves it better than the camera's rate
     return lambda: trackers.ByteTrackTracker(frame_rate=round(rate), **settings), frames
 
 
@@ -117,7 +117,7 @@ def peer(clip: Clip, **settings: float) -> list[Any]:
     return results
 
 
-def peer_lowered(clip: Clip) -> list[Any]:
+def peer_matched(clip: Clip) -> list[Any]:
     """With our start score and memory in place of its own."""
     same = Tracker(1)
     scores = dict.fromkeys(("track_activation_threshold", "high_conf_det_threshold"), same.start_score)
@@ -159,12 +159,12 @@ def idf1(clip: Clip, ids: list[Any], lowest: float = 0, only: int | None = None)
 
 
 def compare(name: str, clips: list[Clip], **counted: Any) -> None:
-    scores = [np.mean([idf1(clip, run(clip), **counted) for clip in clips]) for run in (ours, peer, peer_lowered)]
+    scores = [np.mean([idf1(clip, run(clip), **counted) for clip in clips]) for run in (ours, peer, peer_matched)]
     print(f"{name:56}", *(f"{score:8.3f}" for score in scores), flush=True)
 
 
 def accuracy(streets: dict[str, Clip]) -> None:
-    print(f"{'IDF1':56}  camloom     peer  lowered")
+    print(f"{'IDF1':56}  camloom     peer  matched")
     for name, clip in streets.items():
         compare(f"street, {name}, persons fed", [clip.persons()])
         compare(f"street, {name}, persons fed, counted from {REPORTED}", [clip.persons()], lowest=REPORTED)

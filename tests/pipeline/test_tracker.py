@@ -125,10 +125,10 @@ def test_a_hidden_walker_is_expected_further_on_not_where_last_seen():
 def test_who_comes_in_does_not_get_the_id_of_who_went_out():
     camera = Camera()
     for frame in range(20):
-        assert camera.see(frame / 10, person(190 - 10 * frame)) == [1]
-    for frame in range(20, 26):
+        assert camera.see(frame / 10, person(76 - 4 * frame)) == [1]
+    for frame in range(20, 32):
         camera.see(frame / 10)
-    assert [camera.see(2.6, person(0)), camera.see(2.7, person(8))] == [[0], [2]]
+    assert [camera.see(3.2, person(0)), camera.see(3.3, person(4))] == [[0], [2]]
 
 
 def test_a_bus_keeps_its_id_while_the_edge_cuts_it():
