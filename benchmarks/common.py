@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+import av
 import numpy as np
 
 from camloom.devices import cpu_count
@@ -40,3 +41,19 @@ def steady_rate(times: list[float]) -> float:
     ordered = np.sort(times)
     start, end = ordered[len(ordered) // 5], ordered[4 * len(ordered) // 5]
     return float(((ordered > start) & (ordered <= end)).sum() / (end - start))
+
+
+def repeated(clip: Path, times: int, target: Path) -> Path:
+    """The same packets several times over, since the clip alone is through in three seconds."""
+    with av.open(str(target), "w") as output:
+        stream = None
+        for turn in range(times):
+            with av.open(str(clip)) as source:
+                video = source.streams.video[0]
+                stream = stream or output.add_stream_from_template(video)
+                for packet in source.demux(video):
+                    if packet.size:
+                        packet.pts, packet.dts = packet.pts + turn * video.duration, packet.dts + turn * video.duration
+                        packet.stream = stream
+                        output.mux(packet)
+    return target

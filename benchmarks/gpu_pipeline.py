@@ -12,12 +12,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import av
 import cupy
 import numpy as np
 
 from benchmarks import plain
-from benchmarks.common import CLIP, DETECTORS, Detector, hardware, steady_rate
+from benchmarks.common import CLIP, DETECTORS, Detector, hardware, repeated, steady_rate
 from camloom import Engine, Pipeline
 from camloom.video import nvdec
 from camloom.video.reader.demux import demux
@@ -26,22 +25,6 @@ from camloom.video.surfaces import Surfaces
 
 CAMERAS = 60
 MIB = 1 << 20
-
-
-def repeated(clip: Path, times: int, target: Path) -> Path:
-    """The same packets several times over, since the clip alone is through in three seconds."""
-    with av.open(str(target), "w") as output:
-        stream = None
-        for turn in range(times):
-            with av.open(str(clip)) as source:
-                video = source.streams.video[0]
-                stream = stream or output.add_stream_from_template(video)
-                for packet in source.demux(video):
-                    if packet.size:
-                        packet.pts, packet.dts = packet.pts + turn * video.duration, packet.dts + turn * video.duration
-                        packet.stream = stream
-                        output.mux(packet)
-    return target
 
 
 def nvdec_rate() -> float:

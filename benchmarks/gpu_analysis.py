@@ -1,0 +1,71 @@
+"""What tracks, zones and a crop model cost at 60 cameras on a GPU. The set-ups take turns, since rates wander."""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from benchmarks.common import CLIP, DATA, DETECTORS, hardware, repeated, steady_rate
+from camloom import Engine, Pipeline
+from camloom.pipeline import loading
+
+CAMERAS = 60
+FACES = {"model": DATA / "models" / "centerface.onnx", "classes": "person", "input_size": (128, 64), "batch": 256}
+REGIONS = {"zones": {"road": "0.2,0.3 0.8,0.3 0.8,0.8 0.2,0.8"}, "lines": {"middle": "0.5,0 0.5,1"}}
+SETUPS: dict[str, dict[str, Any]] = {
+    "detection alone": {},
+    "tracking": {"track": True},
+    "tracking, a zone and a line": REGIONS,
+    "tracking, and faces twice a second": {"track": True, "crop_models": {"faces": FACES}},
+    "faces in every frame": {"crop_models": {"faces": FACES}},
+}
+_ENGINES: dict[str, Engine] = {}
+_build = loading._build
+
+
+def _built_once(graph: Any, *arguments: Any) -> Engine:
+    if (name := graph.graph.input[0].name) not in _ENGINES:
+        _ENGINES[name] = _build(graph, *arguments)
+    return _ENGINES[name]
+
+
+def turn(frames: int, **settings: Any) -> tuple[float, float, str]:
+    """Frames a second, crops for each frame, and the stages' times. Engines are kept, being slow to start."""
+    detector = DETECTORS["yolox-nano"]
+    with (
+        mock.patch.object(loading, "_build", _built_once),
+        mock.patch.object(Engine, "close"),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        settings = {"device": "cuda", "out": Path(folder) / "events.jsonl", "max_frames": frames} | settings
+        clip = repeated(CLIP, 2, Path(folder) / "clip.mp4")
+        with Pipeline(detector.path, detector.head, cameras=[clip] * CAMERAS, **settings) as pipeline:
+            times = [frame.time for frame in pipeline]
+            stages = {name: stage for name, stage in pipeline.health().stages.items() if stage.calls}
+    costs = ", ".join(f"{name} {1e6 * stage.cpu_seconds / len(times):.1f}" for name, stage in stages.items())
+    return steady_rate(times), stages["crop:faces"].frames / len(times) if "crop:faces" in stages else 0, costs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=5)
+    arguments = parser.parse_args()
+    print(f"yolox-nano on {hardware(gpu=True)}")
+    results: dict[str, list[tuple[float, float, str]]] = {name: [] for name in SETUPS}
+    for _ in range(arguments.turns):
+        for name, settings in SETUPS.items():
+            results[name].append(turn(600 if name == "faces in every frame" else 1200, **settings))
+    baseline = statistics.median(rate for rate, _, _ in results["detection alone"])
+    for name, turns in results.items():
+        rates = [round(rate) for rate, _, _ in turns]
+        rate, (_, crops, costs) = statistics.median(rates), turns[-1]
+        print(
+            f"{name:36}{rate:8,.0f} frames/s {100 * (rate / baseline - 1):+6.1f}% {crops * rate:8,.0f} crops/s {rates}"
+        )
+        print(f"    CPU microseconds a frame: {costs}")
+
+
+if __name__ == "__main__":
+    main()
