@@ -149,3 +149,16 @@ def test_a_free_size_is_the_heads_usual_one(caplog):
     with caplog.at_level(logging.INFO, "camloom"), Pipeline(model, device="cpu") as pipeline:
         assert pipeline.engine.inputs[0].shape[2:] == (224, 224)
     assert caplog.text.count("input size is free") == 1 and "224x224 is used" in caplog.text
+
+
+def test_a_reader_whose_free_height_must_be_a_lines_is_recognised():
+    model = colour_reader()
+    model.graph.node[0].CopyFrom(
+        onnx.helper.make_node("AveragePool", ["images"], ["pooled"], kernel_shape=[48, 40], strides=[48, 40])
+    )
+    dims = [value.type.tensor_type.shape.dim for value in (model.graph.input[0], model.graph.output[0])]
+    dims[0][2].dim_param, dims[0][3].dim_param, dims[1][1].dim_param = "height", "width", "steps"
+    with Pipeline(model, device="cpu") as pipeline:
+        assert pipeline.engine.inputs[0].shape[2:] == (48, 320)
+    with pytest.raises(CamloomError, match="may need --input-size: at 640x640, "):
+        Pipeline(model, "yolov8", device="cpu")

@@ -9,9 +9,8 @@ import onnx
 from camloom.errors import ModelError
 from camloom.graph import inputs_of
 from camloom.graph.dynamic.resizing import with_input_size
+from camloom.heads.head import Head
 from camloom.ops.decode_yolo.layouts import MAX_INPUT_SIDE
-
-USUAL_SIZE = (640, 640)
 
 
 class ImageInput(NamedTuple):
@@ -23,7 +22,7 @@ class ImageInput(NamedTuple):
 
 
 def settle_input(
-    model: onnx.ModelProto, size: tuple[int, int] | None, usual: tuple[int, int] = USUAL_SIZE
+    model: onnx.ModelProto, size: tuple[int, int] | None, usual: tuple[int, int] = Head.usual_size
 ) -> tuple[onnx.ModelProto, ImageInput]:
     """The model with a fixed height and width, which are `size` if that is given, and its one input."""
     specs = inputs_of(model)

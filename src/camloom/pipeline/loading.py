@@ -18,13 +18,13 @@ from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.engine import engine_for
 from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
-from camloom.errors import ArgumentError, BatchError, DeviceError
+from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
 from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
 from camloom.heads import HEADS, Head, head_named, zoo
 from camloom.heads.centers import CenterNet
-from camloom.heads.image_input import USUAL_SIZE, ImageInput, settle_input
+from camloom.heads.image_input import ImageInput, settle_input
 from camloom.heads.labels import choose_labels, names_in, read_labels
 from camloom.heads.readers import Ctc
 from camloom.importing import import_source
@@ -70,9 +70,7 @@ class Loader:
     def _settle(self, original: onnx.ModelProto, head_name: Any) -> tuple[onnx.ModelProto, ImageInput, Reading]:
         """The input's size and the head depend on each other."""
         settings = self._settings
-        usual = HEADS[head_name].usual_size if is_known_head(head_name) else USUAL_SIZE
-        graph, image = settle_input(original, settings.input_size, usual)
-        read = reading(graph, image, head_name, settings, self._engine)
+        graph, image, read = self._first_reading(original, head_name)
         head, reason = read.head, "free" if image.is_guess else None
         if isinstance(head, CenterNet) and not settings.input_size and max(image.size) <= _PLACEHOLDER_SIDE:
             reason = f"only {image.size[1]}x{image.size[0]}"
@@ -88,6 +86,20 @@ class Loader:
                 "the model's input size is %s, so %dx%d is used; --input-size overrides", reason, *image.size[::-1]
             )
         return graph, image, read
+
+    def _first_reading(self, original: onnx.ModelProto, head_name: Any) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+        """A size that is free may still have to be one of the model's family, as a reader's height is."""
+        heads = [HEADS[head_name]] if is_known_head(head_name) else HEADS.values()
+        failures = []
+        for usual in dict.fromkeys(head.usual_size for head in heads):
+            graph, image = settle_input(original, self._settings.input_size, usual)
+            try:
+                return graph, image, reading(graph, image, head_name, self._settings, self._engine)
+            except ModelError as error:
+                if not image.is_guess:
+                    raise
+                failures.append(f"at {image.size[1]}x{image.size[0]}, {error}")
+        raise ModelError(f"the model's input size is free, and may need --input-size: {failures[0]}")
 
     def place(self) -> str:
         """The engine's device, or the one that it is likely to get."""

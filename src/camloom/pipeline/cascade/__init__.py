@@ -12,6 +12,7 @@ import numpy as np
 from camloom.ops.letterbox.batch import Crops
 from camloom.ops.letterbox.pictures import Picture
 from camloom.pipeline.cascade.memory import Memory, Subject
+from camloom.pipeline.cascade.showing import Showing, move, show_answers
 from camloom.pipeline.cascade.step import Step, chain
 from camloom.pipeline.detector import Detector
 from camloom.pipeline.objects import locate, objects_of
@@ -43,6 +44,7 @@ class Cascade:
         self._kept_s = max(2 * track_memory_s, _LEAST_KEPT_S)
         filters = [step.class_ids for step in self._first if step.class_ids]
         self._class_ids = frozenset().union(*filters) if len(filters) == len(self._first) else None
+        move(np.empty((0, 2, 2)), np.empty((0, 6)))  # compiled before a camera has to wait for it
 
     def plan(self, frames: Sequence[Frame], cameras: Sequence[Memories], times_s: Sequence[float]) -> Plan:
         plan = Plan([], {step: [] for step in self._first}, [])
@@ -82,11 +84,15 @@ class Cascade:
                     due.setdefault(later, []).extend(child for child in children if later.takes(child.found))
 
     def finish(self, plan: Plan, frames: Sequence[Frame]) -> None:
+        showing = Showing()
         for subject in plan.subjects:
-            memory = subject.memory or Memory()
+            if subject.memory is None:
+                show_answers(subject)
+                continue
             if subject.answers:
-                memory.learn(subject)
-            memory.show(subject.found, frames[subject.picture])
+                subject.memory.learn(subject)
+            showing.add(subject.memory, subject.found, frames[subject.picture])
+        showing.add_children()
         for event, memory in plan.events:
             event.text = (memory.best_text() or [None])[0]
 
