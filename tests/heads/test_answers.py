@@ -11,7 +11,7 @@ import onnx.parser
 import pytest
 from PIL import Image
 
-from camloom import CamloomError, Engine, Pipeline
+from camloom import CamloomError, Engine, Pipeline, check
 from camloom.heads import Limits, Sample, choose_head
 from tests.needs import DEVICES, data
 from tests.tiles import PLAIN, colour_classifier, colour_reader, painted
@@ -63,6 +63,17 @@ def test_an_engine_file_of_centerfaces_placeholder_size_is_built_again(tmp_path)
         assert [len(frame.objects) for frame in pipeline] == [2]
 
 
+def test_check_and_build_replace_that_size_too(tmp_path):
+    model = data("models/centerface.onnx")
+    report = check(
+        model, video=data("coco/images/000000008690.jpg"), batch=(1, 1, 2), frames=1, device="cpu", score=0.5
+    )
+    assert report.ok and "6 of the reference's 6 objects" in str(report)
+    command = [sys.executable, "-m", "camloom", "build", model, "-o", tmp_path / "a.loom", "--device", "cpu"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert Engine.load(tmp_path / "a.loom").inputs[0].shape[2:] == (640, 640)
+
+
 @on_devices
 def test_a_classifier_always_gives_one_object_over_the_frame(device, tmp_path):
     labels = ["red", "green", "blue"]
@@ -104,6 +115,9 @@ def test_alphabets(tmp_path, caplog):
     paddle = colour_reader(blank_first=True)  # the blank, the listed symbols, and a space
     onnx.helper.set_model_props(paddle, {"character": "x\ny"})
     assert read(paddle) == "x yx"
+    for lines in ("-\nx\ny\n \n", "x\r\ny\r\n \r\n\r\n", "xy \n", "xy"):
+        (tmp_path / "alphabet.txt").write_text(lines)
+        assert read(paddle, labels=tmp_path / "alphabet.txt") == "x yx"
     assert read(colour_reader(), labels=list("RGB-"), blank="first") == "B-G"
     with caplog.at_level(logging.WARNING, "camloom"):
         assert read(colour_reader()) == "<0><2><1><0>" and "alphabet is unknown" in caplog.text

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from camloom import CamloomError, Pipeline
 from camloom.heads import Limits, Sample, choose_head
-from camloom.heads.labels import COCO, choose_labels, read_labels
+from camloom.heads.labels import COCO, choose_labels, names_of, read_lines
 from tests.media import assert_shows, spot_model, spot_pipeline, write_video
 from tests.needs import DEVICES, data
 
@@ -47,7 +47,7 @@ def test_mask_and_keypoint_columns_are_not_classes():
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_labels_as_people_save_them(encoding, line_end, tmp_path):
     (tmp_path / "l.txt").write_bytes(line_end.join(["piéton", " traffic light ", "vélo", "", " ", ""]).encode(encoding))
-    assert read_labels(tmp_path / "l.txt") == ["piéton", "traffic light", "vélo"]
+    assert names_of(read_lines(tmp_path / "l.txt")) == ["piéton", "traffic light", "vélo"]
 
 
 def test_where_labels_come_from(caplog):
@@ -62,7 +62,7 @@ def test_where_labels_come_from(caplog):
 
 
 def test_coco_names_are_the_usual_ones():
-    darknet = read_labels(data("models/coco80.txt"))  # which spells six of them as Pascal VOC does
+    darknet = read_lines(data("models/coco80.txt"))  # which spells six of them as Pascal VOC does
     respelled = [theirs for ours, theirs in zip(COCO.split(","), darknet, strict=True) if ours != theirs]
     assert respelled == ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]
 

@@ -214,3 +214,22 @@ def test_faults_are_named_before_an_engine_is_built(models, message, monkeypatch
     monkeypatch.setattr(Engine, "build", None)
     with pytest.raises(CamloomError, match=message):
         grid_pipeline("cpu", 1, 1, crop_models=models)
+
+
+def test_answers_do_not_depend_on_how_frames_fall_into_batches(tmp_path):
+    pictures = [[colour * 2, "RR"] for colour in np.random.default_rng(0).choice(list("RGB"), 40)]
+    video = write_tiles(tmp_path / "a.mp4", pictures)
+    models = {"row": grid(2, 1, every=0.1), "colour": colour(of="row", votes=1)}
+
+    def run(batch):
+        settings = {"cameras": [video], "crop_models": models, "track": True, "batch": batch, "batch_wait_ms": 200}
+        with grid_pipeline("cpu", 1, 1, **settings) as pipeline:
+            return "".join(colours(frame.objects[0].children)[0] for frame in pipeline)
+
+    assert run(1) == run(16) == "".join(rows[0][0] * 3 for rows in pictures[::3])[:40]
+
+
+def test_remap_takes_a_symbol_out_of_a_text(tmp_path):
+    video = write_tiles(tmp_path / "a.mp4", [["RGB-BR"] * 2])
+    with grid_pipeline("cpu", 1, 1, cameras=[video], crop_models={"text": reader(remap="R=")}) as pipeline:
+        assert [frame.objects[0].text for frame in pipeline] == ["GBB"]

@@ -77,7 +77,7 @@ def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path):
 
 def test_a_cameras_clock_rises_whatever_its_timestamps_do():
     def steps(*stamps, arrived_s=0):
-        past, camera = Past(None, None), SimpleNamespace(fps=10)
+        past, camera = Past(None, None), SimpleNamespace(source_fps=10)
         frames = [
             SimpleNamespace(pts_s=x, number=2 * n, arrived_s=arrived_s * n, camera=camera)
             for n, x in enumerate(stamps, 1)
@@ -85,6 +85,7 @@ def test_a_cameras_clock_rises_whatever_its_timestamps_do():
         return np.diff([past.advance(frame) for frame in frames]).round(6).tolist()
 
     assert steps(5, 5.1, 5.4, 0, 0.2, 0.2, 60) == [0.1, 0.3, 0.3, 0.2, 0.2, 59.8]
+    assert steps(5, 5.1, 0, 0.1, arrived_s=7) == [0.1, 7, 0.1]  # a reconnect
     assert steps(None, None, None) == [0.2, 0.2]
     assert steps(None, None, None, arrived_s=0.5) == [0.5, 0.5]
 
@@ -101,3 +102,10 @@ def test_what_cannot_be_tracked_is_refused(tmp_path):
         Pipeline(colour_classifier(), track=True)
     with spot_pipeline() as pipeline, pytest.raises(CamloomError, match=r'camera "a": zones and lines count tracks'):
         pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 1), lines={"gate": [[0, 0], [9, 9]]})
+
+
+def test_a_capped_file_without_timestamps_keeps_its_ids(tmp_path):
+    with spot_pipeline(
+        track=True, max_fps=2, cameras=[write_video(tmp_path / "a.h264", 60)], track_score=0.2
+    ) as pipeline:
+        assert [(frame.pts_s, frame.objects[0].track_id) for frame in pipeline] == [(None, 1)] * 5

@@ -64,7 +64,9 @@ def build(
     path = options.target(out, model, ".plan" if plan else ".loom", overwrite)
     from camloom import Engine
     from camloom.cli.session import working
-    from camloom.config.settings import convert
+    from camloom.config.settings import Settings, convert
+    from camloom.graph import load_model
+    from camloom.pipeline.recognition import working_size
 
     chosen = options.given(
         batch=options.batch_profile(batch),
@@ -78,6 +80,8 @@ def build(
     with working(layers):
         if plan and chosen["backend"] != "tensorrt":
             raise ArgumentError(f"--plan is TensorRT's, but --backend is {backend}; leave that out")
+        if not input_size and (size := working_size(load_model(model), Settings(), if_free=False)):
+            chosen["input_size"] = size
         if plan and choose_device(device or "auto").gpu is None:
             _write_unchecked_plan(model, path, chosen)
             return

@@ -43,7 +43,7 @@ def run(
     track_score: Annotated[str | None, option(_OBJECTS, "X", "The lowest score that starts a track.")] = None,
     track_memory: Annotated[str | None, option(_OBJECTS, "TIME", "How long a hidden object keeps its id.")] = None,
     crop_models: Annotated[
-        list[str] | None, option(_OBJECTS, "NAME=FILE", "A model for the objects' crops; NAME.KEY=VALUE sets it up.")
+        list[str] | None, option(_OBJECTS, "NAME=FILE", "A model for the objects' crops; also NAME.SETTING=VALUE.")
     ] = None,
     zones: Annotated[list[str] | None, option(_OBJECTS, "NAME=X,Y,...", "Count the objects in a polygon.")] = None,
     lines: Annotated[list[str] | None, option(_OBJECTS, "NAME=X,Y,...", "Count those that cross a line.")] = None,

@@ -12,6 +12,7 @@ from msgspec import Meta
 from camloom.errors import ArgumentError, CamloomError, quoted, suggest
 
 MAX_CROP_MODELS = 32
+EVERY_S, VOTES = 0.5, 15
 # The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
 _PREPROCESSING = ("input_size", "color", "fit", "pad", "scale", "mean", "std")
 OWN = ("head", "labels", "remap", "score", "iou", "max_detections", "blank", "batch", *_PREPROCESSING)
@@ -39,8 +40,8 @@ class CropModel(msgspec.Struct, frozen=True):
     min_size: tuple[float, float] = (0, 0)  # height, width
     max_size: tuple[float, float] = (1e9, 1e9)
     margin: float = 0.0
-    every: float = 0.5
-    votes: int = 15
+    every: float = EVERY_S
+    votes: int = VOTES
 
 
 def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
@@ -82,7 +83,7 @@ def _from_flags(value: Any) -> dict[str, dict[str, str]]:
         if not (isinstance(text, str) and "=" in text):
             raise ArgumentError(
                 f"crop_models has {quoted(text)}; map each name to a model's settings, or as a flag write NAME=FILE "
-                "and NAME.KEY=VALUE"
+                "and NAME.SETTING=VALUE"
             )
         path, _, given = text.partition("=")
         name, _, key = path.strip().partition(".")

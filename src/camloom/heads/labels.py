@@ -51,12 +51,16 @@ class Labels(dict[int, str]):
         return labels
 
 
-def read_labels(path: Path) -> list[str]:
-    """One name a line. Blank lines at the end are left out."""
-    names = [line.strip() for line in read_text(path, "the label file").rstrip().split("\n")]
-    if names == [""]:
+def read_lines(path: Path) -> list[str]:
+    """As they are, since a space may be a symbol of an alphabet."""
+    if not (text := read_text(path, "the label file")).strip():
         raise ArgumentError(f'the label file "{path}" is empty; write one class name a line')
-    return names
+    return text.rstrip("\n").split("\n")
+
+
+def names_of(lines: list[str]) -> list[str]:
+    """One name a line. Blank lines at the end are left out."""
+    return [line.strip() for line in "\n".join(lines).rstrip().split("\n")]
 
 
 def names_in(metadata: Mapping[str, str]) -> list[str]:

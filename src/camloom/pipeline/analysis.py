@@ -19,8 +19,6 @@ from camloom.timing import Timer
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.messages import Source
 
-_USUAL_FPS = 25.0
-
 
 class Batch(NamedTuple):
     decoded: list[DecodedFrame]
@@ -43,19 +41,20 @@ class Past:
     zones: CameraZones | None
     memories: Memories = field(default_factory=Memories)
     time_s: float = 0.0  # rises at every frame, whatever the timestamps do
-    step_s: float = 1 / _USUAL_FPS
+    step_s: float = 0.04
     stamp_s: float | None = None
+    arrived_s: float = 0.0
 
     def advance(self, frame: DecodedFrame) -> float:
         stamp_s = frame.pts_s
         if stamp_s is None:
-            stamp_s = frame.arrived_s or frame.number / (frame.camera.fps or _USUAL_FPS)
+            stamp_s = frame.arrived_s or frame.number / frame.camera.source_fps
         if self.stamp_s is not None and stamp_s > self.stamp_s + 1e-4:
             self.time_s += stamp_s - self.stamp_s
             self.step_s = min(stamp_s - self.stamp_s, 1.0)
-        else:
-            self.time_s += self.step_s
-        self.stamp_s = stamp_s
+        else:  # timestamps start again with each connection, so an outage shows only in the arrivals
+            self.time_s += max(self.step_s, frame.arrived_s - (self.arrived_s or frame.arrived_s))
+        self.stamp_s, self.arrived_s = stamp_s, frame.arrived_s
         return self.time_s
 
 

@@ -1,37 +1,35 @@
 """From the models' names and the settings to models that are ready for pictures."""
 
 import logging
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import onnx
 from msgspec.structs import replace as replace_fields
 
 from camloom.config import CropModel, Settings
-from camloom.config.crop_models import INHERITED, blamed
+from camloom.config.crop_models import EVERY_S, INHERITED, VOTES, blamed
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.engine import engine_for
 from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
-from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
+from camloom.errors import ArgumentError, BatchError, DeviceError
 from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
-from camloom.heads import HEADS, Head, head_named, zoo
-from camloom.heads.centers import CenterNet
-from camloom.heads.image_input import ImageInput, settle_input
-from camloom.heads.labels import choose_labels, names_in, read_labels
+from camloom.heads import head_named, zoo
+from camloom.heads.labels import choose_labels, names_in, names_of, read_lines
 from camloom.heads.readers import Ctc
 from camloom.importing import import_source
 from camloom.layers import registry
 from camloom.pipeline.cascade import chain
 from camloom.pipeline.detector import Model
-from camloom.pipeline.recognition import Reading, is_known_head, metadata_of, reading
+from camloom.pipeline.recognition import is_known_head, metadata_of, settle
 from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
@@ -39,7 +37,6 @@ GPU_BATCH = 64
 CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
 _CPU_CROP_BATCH = 8
 _CROP_DETECTIONS = 20
-_PLACEHOLDER_SIDE = 64  # CenterFace's maker exports it at 32x32, which holds no face
 
 
 class Loader:
@@ -48,7 +45,8 @@ class Loader:
     def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
         self._settings, self._resources = settings, resources
         head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
-        names = read_labels(Path(settings.labels)) if isinstance(settings.labels, str) else settings.labels
+        file = Path(settings.labels) if isinstance(settings.labels, str) else None
+        lines = read_lines(file) if file else list(settings.labels or ())
         for module in settings.layers or ():
             import_source(module, "the layers")
         if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
@@ -58,48 +56,20 @@ class Loader:
         with registry.preferring(self._layers):
             graph, engine = _open(source, settings)
             self._engine = engine and resources.enter_context(engine)
-            self._graph, image, (head, recipe) = self._settle(graph, head_name)
+            self._graph, image, (head, recipe) = settle(graph, head_name, settings, engine)
+        if engine and inputs_of(self._graph)[0].shape[1:] != engine.inputs[0].shape[1:]:
+            log.info("the engine is built again from the file's graph, for that size")
+            engine.close()
+            self._engine = None
         if isinstance(head, Ctc):
-            labels = head.alphabet(names)
+            labels = head.alphabet(lines)
+        elif settings.blank is not None:
+            raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
         else:
-            metadata = metadata_of(graph)
+            names, metadata = names_of(lines) if file else lines, metadata_of(graph)
             labels = choose_labels(names or names_in(metadata) or head.names, metadata, head.class_count)
         labels = labels.remapped(settings.remap or {}, head.class_count)
         self.model = Model(head, recipe, image.channels_last, labels, settings.score, settings.max_detections)
-
-    def _settle(self, original: onnx.ModelProto, head_name: Any) -> tuple[onnx.ModelProto, ImageInput, Reading]:
-        """The input's size and the head depend on each other."""
-        settings = self._settings
-        graph, image, read = self._first_reading(original, head_name)
-        head, reason = read.head, "free" if image.is_guess else None
-        if isinstance(head, CenterNet) and not settings.input_size and max(image.size) <= _PLACEHOLDER_SIDE:
-            reason = f"only {image.size[1]}x{image.size[0]}"
-        if reason and isinstance(head, Head):
-            size, before = None if image.is_guess else head.usual_size, image.size
-            graph, image = settle_input(original, size, head.usual_size)
-            if image.size != before:
-                if self._engine:
-                    self._engine.close()
-                self._engine, read = None, reading(graph, image, head.name, settings)
-        if reason:
-            log.info(
-                "the model's input size is %s, so %dx%d is used; --input-size overrides", reason, *image.size[::-1]
-            )
-        return graph, image, read
-
-    def _first_reading(self, original: onnx.ModelProto, head_name: Any) -> tuple[onnx.ModelProto, ImageInput, Reading]:
-        """A size that is free may still have to be one of the model's family, as a reader's height is."""
-        heads = [HEADS[head_name]] if is_known_head(head_name) else HEADS.values()
-        failures = []
-        for usual in dict.fromkeys(head.usual_size for head in heads):
-            graph, image = settle_input(original, self._settings.input_size, usual)
-            try:
-                return graph, image, reading(graph, image, head_name, self._settings, self._engine)
-            except ModelError as error:
-                if not image.is_guess:
-                    raise
-                failures.append(f"at {image.size[1]}x{image.size[0]}, {error}")
-        raise ModelError(f"the model's input size is free, and may need --input-size: {failures[0]}")
 
     def place(self) -> str:
         """The engine's device, or the one that it is likely to get."""
@@ -134,6 +104,8 @@ class Models:
             own = Settings(device=self._first.place(), **shared | options.settings)
             with blamed(options.name), _notices_of(options.name):
                 loader = Loader(options.model, own, resources)
+                if not settings.track and (options.every, options.votes) != (EVERY_S, VOTES):
+                    log.warning("every and votes do nothing without track, so it runs in each frame")
             if code := loader.model.code:
                 code.stage = f"head:{options.name}.{code.name}"
             self._crops.append((options, loader))
@@ -156,7 +128,8 @@ def _notices_of(name: str) -> Iterator[None]:
 
     def rename(record: logging.LogRecord) -> bool:
         if record.thread == thread:
-            record.msg = f'crop model "{name}": {record.msg}'
+            text = re.sub(r"--(head|labels|input-size)", lambda flag: f"its {flag[1].replace('-', '_')}", record.msg)
+            record.msg = f'crop model "{name}": {text}'
         return True
 
     log.addFilter(rename)

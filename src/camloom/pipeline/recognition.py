@@ -1,6 +1,7 @@
 """How to feed a model and how to read it, from its outputs for a grey picture."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeGuard
 
@@ -14,14 +15,16 @@ from camloom.engine.engine import engine_for
 from camloom.errors import ModelError
 from camloom.graph import exported_batch
 from camloom.graph.inference import infer_types, shape_of
-from camloom.heads import HEADS, Head, Limits, Sample, choose_head
-from camloom.heads.image_input import ImageInput
+from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named
+from camloom.heads.centers import CenterNet
+from camloom.heads.image_input import ImageInput, settle_input
 from camloom.layers import decode_yolo
 from camloom.layers.nodes import attributes_of
 from camloom.ops.letterbox.batch import Recipe
 from camloom.pipeline.custom_head import CustomHead
 
 log = logging.getLogger("camloom")
+_PLACEHOLDER_SIDE = 64  # CenterFace's maker exports it at 32x32, which holds no face
 _KEEP_VALUES = ("Cast", "Clip", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose")
 
 
@@ -35,6 +38,51 @@ class Reading(NamedTuple):
 def is_known_head(head: Any) -> TypeGuard[str]:
     """Whether it names one of camloom's heads, rather than being the user's function or naming that."""
     return isinstance(head, str) and ":" not in head
+
+
+def settle(
+    original: onnx.ModelProto, head_name: Any, settings: Settings, engine: Engine | None = None
+) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+    """The graph at the size at which it will run. That size and the head depend on each other."""
+    graph, image, read = _first_reading(original, head_name, settings, engine)
+    head, reason = read.head, "free" if image.is_guess else None
+    if isinstance(head, CenterNet) and not settings.input_size and max(image.size) <= _PLACEHOLDER_SIDE:
+        reason = f"only {image.size[1]}x{image.size[0]}"
+    if reason and isinstance(head, Head):
+        before = image.size
+        graph, image = settle_input(original, None if image.is_guess else head.usual_size, head.usual_size)
+        read = read if image.size == before else reading(graph, image, head.name, settings)
+    if reason:
+        log.info("the model's input size is %s, so %dx%d is used; --input-size overrides", reason, *image.size[::-1])
+    return graph, image, read
+
+
+def _first_reading(
+    original: onnx.ModelProto, head_name: Any, settings: Settings, engine: Engine | None
+) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+    """A size that is free may still have to be one of the model's family, as a reader's height is."""
+    heads = [head_named(head_name)] if is_known_head(head_name) else HEADS.values()
+    failures = []
+    for usual in dict.fromkeys(head.usual_size for head in heads):
+        graph, image = settle_input(original, settings.input_size, usual)
+        try:
+            return graph, image, reading(graph, image, head_name, settings, engine)
+        except ModelError as error:
+            if not image.is_guess:
+                raise
+            failures.append(f"at {image.size[1]}x{image.size[0]}, {error}")
+    raise ModelError(f"the model's input size is free, and may need --input-size: {failures[0]}")
+
+
+def working_size(graph: onnx.ModelProto, settings: Settings, if_free: bool) -> tuple[int, int] | None:
+    """The size that a pipeline would give a model of pictures in place of a placeholder, or of none."""
+    size = None
+    with suppress(ModelError):
+        image = settle_input(graph, None)[1]
+        size = image.size if image.is_guess and if_free else None
+        if size or (max(image.size) <= _PLACEHOLDER_SIDE and len(graph.graph.output) >= 3):
+            size = settle(graph, settings.head, settings)[1].size
+    return size
 
 
 def reading(

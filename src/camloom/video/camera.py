@@ -23,6 +23,7 @@ class Camera:
     reported: bool = False  # its failure has been raised
     video: str = ""  # codec and size
     fps: float | None = None  # after the cap
+    source_fps: float = 25.0  # before it, for frames that have no timestamps
     total: int | None = None  # frames expected
     received: int = 0
     skipped: int = 0  # never decoded or never wanted: damaged, or left over at a stop

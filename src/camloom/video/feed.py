@@ -42,7 +42,7 @@ class Feed:
         self._clock: SteadyClock | None = None  # a live camera's, for one connection
         source = camera.source
         self._cap = RateCap(source.max_fps) if source.max_fps and source.kind != "pictures" else None
-        self._arrived_s, self._fps = 0.0, 25.0
+        self._arrived_s = 0.0
         self._barren_s = 0.0  # since when packets have given no frame; 0 while they do
         self._returning = False  # it is connected again, and has yet to give a frame
 
@@ -159,7 +159,7 @@ class Feed:
         """Without a timestamp, a stream's frame is timed by its arrival and a file's by its number."""
         if pts_s is not None:
             return pts_s
-        return self._arrived_s if self.camera.source.live and self.camera.live else number / self._fps
+        return self._arrived_s if self.camera.source.live and self.camera.live else number / self.camera.source_fps
 
     def _catch_up(self) -> bool:
         """Replace all before the newest keyframe with a gap. False if there is no later keyframe yet."""
@@ -207,7 +207,7 @@ class Feed:
         self._decoder = None  # its memory goes before its successor's comes
         self._decoder, self._file = self._open_decoder(camera, stream), stream.file
         self._numbering.in_decode_order = stream.decode_times
-        camera.live, self._fps = stream.live, stream.fps or 25
+        camera.live, camera.source_fps = stream.live, stream.fps or 25
         camera.fps = stream.fps and min(stream.fps, camera.source.max_fps or stream.fps)
         camera.total = min(filter(None, (stream.frames, self._max_frames)), default=None)
         camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"

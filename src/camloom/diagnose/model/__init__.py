@@ -28,7 +28,7 @@ from camloom.layers.nodes import custom_nodes
 from camloom.ops._core import checks
 from camloom.ops.letterbox.batch import Recipe
 from camloom.pipeline.loading import load_engine
-from camloom.pipeline.recognition import reading, recipe_for
+from camloom.pipeline.recognition import reading, recipe_for, working_size
 
 # Of a tensor's length. YOLOX-nano, which float16 moves more than most, comes to half of the second.
 LIMITS = {"fp32": 1e-3, "fp16": 5e-2}
@@ -92,8 +92,7 @@ def _open(model: Any, batch: Any, settings: Settings) -> tuple[Engine, onnx.Mode
     profile, size = BatchProfile.of((1, 8, 32) if batch is None else batch), settings.input_size
     graph = load_model(model)
     require_layers(graph, Choices(profile))
-    if size is None and (image := _picture_input(graph)):
-        size = image.size  # a free size is fixed as a pipeline would fix it
+    size = size or working_size(graph, settings, if_free=True)
     engine = Engine.build(model, profile, *chosen, input_size=size, compile=settings.compile)
     if len(custom_nodes(graph)) == len(custom_nodes(engine.graph)):
         return engine, engine.graph
@@ -164,7 +163,9 @@ def _compare(
             report.notes.append(f'output "{name}" follows that pick, and {text}')
         else:
             report.findings.append(Finding("output", f'output "{name}"', f"it {text}; the limit is {limit:g}"))
-    if head and changes.ok:
+    if head and not (changes.same or changes.lost or changes.gained):
+        report.notes.append("neither finds an object in this input, so no detections were compared")
+    elif head and changes.ok:
         report.passed.append(f"detections: {changes}")
     elif head:
         report.findings.append(Finding("detections", "detections", str(changes)))

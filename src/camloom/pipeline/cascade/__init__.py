@@ -32,9 +32,9 @@ class Memories(dict[int, Memory]):
 
 
 class Plan(NamedTuple):
-    subjects: list[Subject]  # every object that is due, or of which something may be known
+    subjects: list[list[Subject]]  # each frame's objects that are due, or of which something may be known
     due: dict[Step, list[Subject]]
-    events: list[tuple[ZoneEvent, Memory]]
+    events: dict[int, list[tuple[ZoneEvent, Memory]]]  # by frame
 
 
 class Cascade:
@@ -47,15 +47,16 @@ class Cascade:
         move(np.empty((0, 2, 2)), np.empty((0, 6)))  # compiled before a camera has to wait for it
 
     def plan(self, frames: Sequence[Frame], cameras: Sequence[Memories], times_s: Sequence[float]) -> Plan:
-        plan = Plan([], {step: [] for step in self._first}, [])
+        plan = Plan([], {step: [] for step in self._first}, {})
         for picture, (frame, memories, now_s) in enumerate(zip(frames, cameras, times_s, strict=True)):
+            plan.subjects.append(subjects := [])
             for found in frame.objects:
                 memory = memories.get(found.track_id or 0)  # whatever its class is in this frame
                 if memory is None and self._class_ids is not None and found.class_id not in self._class_ids:
                     continue
                 if memory is None and found.track_id:
                     memory = memories[found.track_id] = Memory()
-                plan.subjects.append(subject := Subject(picture, found, memory))
+                subjects.append(subject := Subject(picture, found, memory))
                 if memory:
                     memory.seen_s = now_s
                 for step, due in plan.due.items():
@@ -63,9 +64,8 @@ class Cascade:
                         due.append(subject)
                         if memory:
                             memory.due_s[step] = now_s + step.options.every - _ROUNDING_S
-            plan.events.extend(
-                (event, memories[event.track_id]) for event in frame.events if event.track_id in memories
-            )
+            if frame.events:
+                plan.events[picture] = [(x, memories[x.track_id]) for x in frame.events if x.track_id in memories]
             if now_s - memories.swept_s > 1:
                 memories.swept_s = now_s
                 for track_id in [key for key, each in memories.items() if now_s - each.seen_s > self._kept_s]:
@@ -85,16 +85,18 @@ class Cascade:
 
     def finish(self, plan: Plan, frames: Sequence[Frame]) -> None:
         showing = Showing()
-        for subject in plan.subjects:
-            if subject.memory is None:
-                show_answers(subject)
-                continue
-            if subject.answers:
-                subject.memory.learn(subject)
-            showing.add(subject.memory, subject.found, frames[subject.picture])
+        for picture, (frame, subjects) in enumerate(zip(frames, plan.subjects, strict=True)):
+            for subject in subjects:
+                if subject.memory is None:
+                    show_answers(subject)
+                    continue
+                if subject.answers:
+                    showing.release(subject.memory)
+                    subject.memory.learn(subject)
+                showing.add(subject.memory, subject.found, frame)
+            for event, memory in plan.events.get(picture, ()):
+                event.text = (memory.best_text() or [None])[0]
         showing.add_children()
-        for event, memory in plan.events:
-            event.text = (memory.best_text() or [None])[0]
 
 
 def _answer(step: Step, detector: Detector, subjects: list[Subject], pictures: Sequence[Picture]) -> list[Subject]:
@@ -108,8 +110,9 @@ def _answer(step: Step, detector: Detector, subjects: list[Subject], pictures: S
     if arrays is None:  # the user's head raised
         return []
     if model.gives != "objects":
+        dropped = model.labels.dropped if model.gives == "class" else ()  # a text only loses those symbols
         for subject, reading in zip(subjects, readings_of(arrays, len(subjects)), strict=True):
-            if reading.tokens and reading.score >= model.score and reading.tokens[0] not in model.labels.dropped:
+            if reading.tokens and reading.score >= model.score and reading.tokens[0] not in dropped:
                 subject.answers[step] = reading
         return []
     inside = objects_of(locate(placed, model.labels, arrays, model.score), model.labels)

@@ -34,6 +34,7 @@ class Showing:
 
     def __init__(self) -> None:
         self._children: defaultdict[Step, list[tuple[Child, Detection, Frame]]] = defaultdict(list)
+        self._waiting: set[Memory] = set()
 
     def add(self, memory: Memory, found: Detection, frame: Frame) -> None:
         if memory.attributes:
@@ -41,8 +42,15 @@ class Showing:
         if memory.text:
             found.text, found.text_score, _ = memory.text
         for step, children in memory.children.items():
+            if step.then:
+                self._waiting.add(memory)
             for child in children:
                 self._children[step].append((child, found, frame))
+
+    def release(self, memory: Memory) -> None:
+        """Before it learns more, which its children in earlier frames must not show."""
+        if memory in self._waiting:
+            self.add_children()
 
     def add_children(self) -> None:
         """Those of one model together, each at the same place within its parent's present box."""
@@ -54,6 +62,7 @@ class Showing:
                     parent.children = [*parent.children, found] if parent.children else [found]
                     if child.memory:
                         self.add(child.memory, found, frame)
+        self._waiting.clear()
 
 
 def _carried(rows: list[tuple[Child, Detection, Frame]]) -> tuple[list[Any], list[Any] | Iterator[None]]:
