@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,8 +18,8 @@ REGIONS = {"zones": {"road": "0.2,0.3 0.8,0.3 0.8,0.8 0.2,0.8"}, "lines": {"midd
 SETUPS: dict[str, dict[str, Any]] = {
     "detection alone": {},
     "tracking": {"track": True},
-    "tracking, a zone and a line": REGIONS,
     "tracking, and faces twice a second": {"track": True, "crop_models": {"faces": FACES}},
+    "tracking, a zone and a line": REGIONS,
     "faces in every frame": {"crop_models": {"faces": FACES}},
 }
 _ENGINES: dict[str, Engine] = {}
@@ -50,21 +51,19 @@ def turn(frames: int, **settings: Any) -> tuple[float, float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=4, help="of the first two set-ups; the others have one each")
     arguments = parser.parse_args()
     print(f"yolox-nano on {hardware(gpu=True)}")
-    results: dict[str, list[tuple[float, float, str]]] = {name: [] for name in SETUPS}
-    for _ in range(arguments.turns):
-        for name, settings in SETUPS.items():
-            results[name].append(turn(600 if name == "faces in every frame" else 1200, **settings))
-    baseline = statistics.median(rate for rate, _, _ in results["detection alone"])
-    for name, turns in results.items():
-        rates = [round(rate) for rate, _, _ in turns]
-        rate, (_, crops, costs) = statistics.median(rates), turns[-1]
-        print(
-            f"{name:36}{rate:8,.0f} frames/s {100 * (rate / baseline - 1):+6.1f}% {crops * rate:8,.0f} crops/s {rates}"
-        )
-        print(f"    CPU microseconds a frame: {costs}")
+    names, rates = list(SETUPS), defaultdict(list)
+    for index in range(max(arguments.turns, len(names) - 2)):
+        for name in names[:2] * (index < arguments.turns) + names[2 + index : 3 + index]:
+            rate, crops, costs = turn(600 if name == "faces in every frame" else 1200, **SETUPS[name])
+            rates[name].append(rate)
+            print(f"{name}: {rate:,.0f} frames/s, {crops * rate:,.0f} crops/s; CPU µs a frame: {costs}", flush=True)
+    baseline = statistics.median(rates[names[0]])
+    for name in names:
+        rate = statistics.median(rates[name])
+        print(f"{name:36}{rate:8,.0f} frames/s {100 * (rate / baseline - 1):+6.1f}%")
 
 
 if __name__ == "__main__":
