@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from camloom import CamloomError, Pipeline, demo
-from camloom.pipeline.analysis import Past
+from camloom.pipeline.past import Past
 from tests.media import spot_pipeline, write_video
 from tests.needs import DEVICES
 from tests.tiles import colour_classifier

@@ -1,20 +1,20 @@
 """One batch, from decoded pictures to frames of results: the model, tracks, zones and crop models."""
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
 
 from camloom.config import Settings
 from camloom.errors import ArgumentError
-from camloom.pipeline.cascade import Cascade, Memories, Plan, Step
+from camloom.pipeline.cascade import Cascade, Plan, Step
 from camloom.pipeline.detector import Detector, Model
 from camloom.pipeline.objects import Located, locate, objects_of
+from camloom.pipeline.past import Past
 from camloom.pipeline.readings import whole_pictures
 from camloom.pipeline.results import Detection, Frame
 from camloom.pipeline.tracking import Tracker
-from camloom.pipeline.zones import CameraZones, Zones
+from camloom.pipeline.turns import Turns
+from camloom.pipeline.zones import Zones
 from camloom.timing import Timer
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.messages import Source
@@ -33,31 +33,6 @@ class Detectors(NamedTuple):
     crops: dict[Step, Detector]
 
 
-@dataclass(slots=True)
-class Past:
-    """What is remembered of a camera. It goes when the camera does."""
-
-    tracks: Any  # Tracks, if the pipeline has a tracker
-    zones: CameraZones | None
-    memories: Memories = field(default_factory=Memories)
-    time_s: float = 0.0  # rises at every frame, whatever the timestamps do
-    step_s: float = 0.04
-    stamp_s: float | None = None
-    arrived_s: float = 0.0
-
-    def advance(self, frame: DecodedFrame) -> float:
-        stamp_s = frame.pts_s
-        if stamp_s is None:
-            stamp_s = frame.arrived_s or frame.number / frame.camera.source_fps
-        if self.stamp_s is not None and stamp_s > self.stamp_s + 1e-4:
-            self.time_s += stamp_s - self.stamp_s
-            self.step_s = min(stamp_s - self.stamp_s, 1.0)
-        else:  # timestamps start again with each connection, so an outage shows only in the arrivals
-            self.time_s += max(self.step_s, frame.arrived_s - (self.arrived_s or frame.arrived_s))
-        self.stamp_s, self.arrived_s = stamp_s, frame.arrived_s
-        return self.time_s
-
-
 class Analysis:
     """Threads `run` numbered batches side by side, and take turns for the stages that remember. One `finish`es them."""
 
@@ -71,7 +46,7 @@ class Analysis:
                 model.labels, self._tracker.memory_s, settings.score, settings.max_detections, model.head.class_count
             )
         self._cascade = Cascade(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
-        self.steps, self._turns = steps, _Turns()
+        self.steps, self._turns = steps, Turns()
         self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
         self.timers: dict[str, Timer] = {}
 
@@ -155,7 +130,7 @@ class Analysis:
                 self.timers["zones"].stop(start, count)
         return frames, self._cascade.plan(frames, [past.memories for past in pasts], times_s) if self._cascade else None
 
-    def _new_past(self, camera: Camera) -> Any:
+    def _new_past(self, camera: Camera) -> Past:
         has_regions = self._zones and (camera.source.zones or camera.source.lines)
         zones = self._zones.new_camera(camera.source) if self._zones and has_regions else None
         camera.past = Past(self._tracker.new_camera() if self._tracker else None, zones)
@@ -170,31 +145,6 @@ class Analysis:
     def abandon(self) -> None:
         """A batch will never take its turn, so none may wait for it."""
         self._turns.abandon()
-
-
-class Abandoned(Exception):
-    pass
-
-
-class _Turns:
-    def __init__(self) -> None:
-        self._changed, self._next, self._is_abandoned = threading.Condition(), 0, False
-
-    @contextmanager
-    def taken(self, number: int) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._next == number or self._is_abandoned)
-            if self._next != number:
-                raise Abandoned
-        yield
-        with self._changed:
-            self._next += 1
-            self._changed.notify_all()
-
-    def abandon(self) -> None:
-        with self._changed:
-            self._is_abandoned = True
-            self._changed.notify_all()
 
 
 def _frames(decoded: Sequence[DecodedFrame], objects: list[list[Detection]]) -> list[Frame]:

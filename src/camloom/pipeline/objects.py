@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.heads.labels import Labels
-from camloom.ops._core.cpu import brief, inline, kernel
+from camloom.ops._core.cpu import brief, inline
 from camloom.ops.letterbox.geometry import Placement, back
 from camloom.pipeline.found import Found
 from camloom.pipeline.results import Detection
@@ -47,7 +47,7 @@ def objects_of(located: Located, labels: Labels, track_ids: Any = None, lowest: 
 
 
 # One kernel, since each NumPy call would hand the GIL to another thread and then wait for it.
-@kernel
+@brief
 def _visible(
     placed: Any, lowest: float, dropped: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any
 ) -> tuple[Any, Any, Any, Any, Any, Any]:

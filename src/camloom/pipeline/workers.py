@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 
 from camloom.devices import cpu_count
-from camloom.pipeline.analysis import Abandoned, Analysis, Batch, Detectors
+from camloom.pipeline.analysis import Analysis, Batch, Detectors
+from camloom.pipeline.turns import Abandoned
 from camloom.video.inbox import Inbox
 
 _GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects

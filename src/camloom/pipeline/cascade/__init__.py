@@ -32,7 +32,8 @@ class Memories(dict[int, Memory]):
 
 
 class Plan(NamedTuple):
-    subjects: list[list[Subject]]  # each frame's objects that are due, or of which something may be known
+    memories: list[list[Memory | None]]  # for each object of each frame
+    subjects: list[list[Subject]]  # each frame's objects that are due
     due: dict[Step, list[Subject]]
     events: dict[int, list[tuple[ZoneEvent, Memory]]]  # by frame
 
@@ -47,23 +48,23 @@ class Cascade:
         move(np.empty((0, 2, 2)), np.empty((0, 6)))  # compiled before a camera has to wait for it
 
     def plan(self, frames: Sequence[Frame], cameras: Sequence[Memories], times_s: Sequence[float]) -> Plan:
-        plan = Plan([], {step: [] for step in self._first}, {})
+        plan = Plan([], [], {step: [] for step in self._first}, {})
         for picture, (frame, memories, now_s) in enumerate(zip(frames, cameras, times_s, strict=True)):
-            plan.subjects.append(subjects := [])
+            known: list[Memory | None] = []
+            plan.memories.append(known)
+            plan.subjects.append([])
             for found in frame.objects:
                 memory = memories.get(found.track_id or 0)  # whatever its class is in this frame
-                if memory is None and self._class_ids is not None and found.class_id not in self._class_ids:
-                    continue
-                if memory is None and found.track_id:
-                    memory = memories[found.track_id] = Memory()
-                subjects.append(subject := Subject(picture, found, memory))
                 if memory:
                     memory.seen_s = now_s
-                for step, due in plan.due.items():
-                    if (memory is None or now_s >= memory.due_s.get(step, -math.inf)) and step.takes(found):
-                        due.append(subject)
-                        if memory:
-                            memory.due_s[step] = now_s + step.options.every - _ROUNDING_S
+                    if now_s >= memory.next_s:
+                        self._consider(plan, Subject(picture, found, memory), now_s)
+                elif self._class_ids is None or found.class_id in self._class_ids:
+                    if found.track_id:
+                        memory = memories[found.track_id] = Memory()
+                        memory.seen_s = now_s
+                    self._consider(plan, Subject(picture, found, memory), now_s)
+                known.append(memory)
             if frame.events:
                 plan.events[picture] = [(x, memories[x.track_id]) for x in frame.events if x.track_id in memories]
             if now_s - memories.swept_s > 1:
@@ -71,6 +72,20 @@ class Cascade:
                 for track_id in [key for key, each in memories.items() if now_s - each.seen_s > self._kept_s]:
                     del memories[track_id]
         return plan
+
+    @staticmethod
+    def _consider(plan: Plan, subject: Subject, now_s: float) -> None:
+        memory, is_due = subject.memory, False
+        for step, due in plan.due.items():
+            if (memory is None or now_s >= memory.due_s.get(step, -math.inf)) and step.takes(subject.found):
+                due.append(subject)
+                is_due = True
+                if memory:
+                    memory.due_s[step] = now_s + step.options.every - _ROUNDING_S
+        if is_due:
+            plan.subjects[subject.picture].append(subject)
+            if memory and len(memory.due_s) == len(plan.due):
+                memory.next_s = min(memory.due_s.values())
 
     def run(self, plan: Plan, pictures: Sequence[Picture], detectors: Mapping[Step, Detector]) -> None:
         due = dict(plan.due)
@@ -85,15 +100,16 @@ class Cascade:
 
     def finish(self, plan: Plan, frames: Sequence[Frame]) -> None:
         showing = Showing()
-        for picture, (frame, subjects) in enumerate(zip(frames, plan.subjects, strict=True)):
-            for subject in subjects:
+        for picture, frame in enumerate(frames):
+            for subject in plan.subjects[picture]:
                 if subject.memory is None:
                     show_answers(subject)
-                    continue
-                if subject.answers:
+                else:
                     showing.release(subject.memory)
                     subject.memory.learn(subject)
-                showing.add(subject.memory, subject.found, frame)
+            for known, found in zip(plan.memories[picture], frame.objects, strict=True):
+                if known:
+                    showing.add(known, found, frame)
             for event, memory in plan.events.get(picture, ()):
                 event.text = (memory.best_text() or [None])[0]
         showing.add_children()

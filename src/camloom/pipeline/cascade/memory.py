@@ -6,6 +6,8 @@ from collections import deque
 from itertools import chain
 from typing import Any
 
+import msgspec
+
 from camloom.pipeline.cascade.step import Step
 from camloom.pipeline.cascade.votes import vote
 from camloom.pipeline.readings import Reading
@@ -15,14 +17,13 @@ _MOST_HIDDEN = 8  # children that the last run did not find, and whose votes are
 _REACH = 0.5  # how far a child may move within its parent between two runs, as a fraction of the parent's box
 
 
-class Subject:
+class Subject(msgspec.Struct, gc=False):
     """An object in one frame, with the answers that it has had there: a Reading, or the Subjects found inside it."""
 
-    __slots__ = ("answers", "found", "memory", "picture")
-
-    def __init__(self, picture: int, found: Detection, memory: "Memory | None" = None) -> None:
-        self.picture, self.found, self.memory = picture, found, memory
-        self.answers: dict[Step, Any] = {}
+    picture: int
+    found: Detection
+    memory: "Memory | None" = None
+    answers: dict[Step, Any] = {}
 
 
 class Child:
@@ -38,12 +39,13 @@ class Child:
 
 
 class Memory:
-    """`due_s` and `seen_s` belong to the thread that plans a batch, and the rest to the one that finishes it."""
+    """The times belong to the thread that plans a batch, and the rest to the one that finishes it."""
 
-    __slots__ = ("_ballots", "_hidden", "attributes", "children", "due_s", "seen_s", "text")
+    __slots__ = ("_ballots", "_hidden", "attributes", "children", "due_s", "next_s", "seen_s", "text")
 
     def __init__(self) -> None:
         self.due_s: dict[Step, float] = {}
+        self.next_s = -math.inf  # the first of those
         self.seen_s = 0.0
         self.attributes: dict[str, Attribute] = {}
         self.text: tuple[str, float, int] | None = None  # with its score, and the number of readings

@@ -1,5 +1,6 @@
 """The crop models' answers, put into the objects of a batch's frames."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import repeat
@@ -29,11 +30,28 @@ def show_answers(subject: Subject) -> None:
             found.attributes = (found.attributes or {}) | {step.options.name: answer.attribute(step.model.labels)}
 
 
+class _Rows:
+    """One model's children. Flat lists, since a tuple for each would keep the garbage collector busy."""
+
+    def __init__(self) -> None:
+        self.children: list[Child] = []
+        self.parents: list[Detection] = []
+        self.frames: list[Frame] = []
+        self.places: list[float] = []  # each parent's box, and its frame's size
+
+    def carried(self) -> tuple[list[Any], list[Any] | Iterator[None]]:
+        """Their boxes and keypoints, at the same place within their parents' present boxes."""
+        count = len(self.children)
+        points = np.frombuffer(bytearray().join([child.points for child in self.children])).reshape(count, -1, 2)
+        move(points, np.frombuffer(array("d", self.places)).reshape(count, 6))
+        return points[:, 2:4].reshape(-1, 4).tolist(), points[:, 4:].tolist() if points.shape[1] > 4 else repeat(None)
+
+
 class Showing:
     """For tracked objects. Nothing that a probe can change is shared with their memories."""
 
     def __init__(self) -> None:
-        self._children: defaultdict[Step, list[tuple[Child, Detection, Frame]]] = defaultdict(list)
+        self._rows: defaultdict[Step, _Rows] = defaultdict(_Rows)
         self._waiting: set[Memory] = set()
 
     def add(self, memory: Memory, found: Detection, frame: Frame) -> None:
@@ -41,11 +59,16 @@ class Showing:
             found.attributes = memory.attributes.copy()
         if memory.text:
             found.text, found.text_score, _ = memory.text
-        for step, children in memory.children.items():
+        for step in memory.children:
+            rows = self._rows[step]
             if step.then:
                 self._waiting.add(memory)
-            for child in children:
-                self._children[step].append((child, found, frame))
+            for child in memory.children[step]:
+                rows.children.append(child)
+                rows.parents.append(found)
+                rows.frames.append(frame)
+                rows.places += found.box
+                rows.places += frame.width, frame.height
 
     def release(self, memory: Memory) -> None:
         """Before it learns more, which its children in earlier frames must not show."""
@@ -53,22 +76,16 @@ class Showing:
             self.add_children()
 
     def add_children(self) -> None:
-        """Those of one model together, each at the same place within its parent's present box."""
-        while self._children:
-            rows = self._children.pop(next(iter(self._children)))
-            for (child, parent, frame), box, keypoints in zip(rows, *_carried(rows), strict=False):
+        while self._rows:
+            rows = self._rows.pop(next(iter(self._rows)))
+            columns = zip(rows.children, rows.parents, rows.frames, *rows.carried(), strict=False)
+            for child, parent, frame, box, keypoints in columns:
                 if box[0] < box[2] and box[1] < box[3]:
                     found = Detection(child.class_id, child.label, child.score, box, None, keypoints)
                     parent.children = [*parent.children, found] if parent.children else [found]
                     if child.memory:
                         self.add(child.memory, found, frame)
         self._waiting.clear()
-
-
-def _carried(rows: list[tuple[Child, Detection, Frame]]) -> tuple[list[Any], list[Any] | Iterator[None]]:
-    points = np.frombuffer(bytearray().join([child.points for child, _, _ in rows])).reshape(len(rows), -1, 2)
-    move(points, np.array([(*parent.box, frame.width, frame.height) for _, parent, frame in rows], np.float64))
-    return points[:, 2:4].reshape(-1, 4).tolist(), points[:, 4:].tolist() if points.shape[1] > 4 else repeat(None)
 
 
 @brief

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel, untyped
+from camloom.ops._core.cpu import brief, inline, kernel, untyped
 from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
 
 ENTER, LEAVE, CROSS_IN, CROSS_OUT = range(4)
@@ -172,7 +172,7 @@ def _resize(camera: Any, shapes: Any, points: Any, marks: Any, width: int, heigh
     camera.width, camera.height = width, height
 
 
-@kernel
+@brief
 def follow(
     addresses: Any, times_s: Any, ends: Any, sizes: Any, boxes: Any, scores: Any, class_ids: Any, track_ids: Any,
     lowest: float, memory_s: float,
