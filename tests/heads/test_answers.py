@@ -115,7 +115,7 @@ def test_alphabets(tmp_path, caplog):
     paddle = colour_reader(blank_first=True)  # the blank, the listed symbols, and a space
     onnx.helper.set_model_props(paddle, {"character": "x\ny"})
     assert read(paddle) == "x yx"
-    for lines in ("-\nx\ny\n \n", "x\r\ny\r\n \r\n\r\n", "xy \n", "xy"):
+    for lines in ("-\nx\ny\n \n", "x\r\ny\r\n \r\n\r\n", "-\nx\ny\n \n  \n", "xy \n", "xy"):
         (tmp_path / "alphabet.txt").write_text(lines)
         assert read(paddle, labels=tmp_path / "alphabet.txt") == "x yx"
     assert read(colour_reader(), labels=list("RGB-"), blank="first") == "B-G"

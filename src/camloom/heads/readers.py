@@ -67,6 +67,8 @@ class Ctc(Head):
             log.warning("the model's alphabet is unknown, so its text is given as class ids; --labels names it")
             return Labels({index: f"<{index}>" for index in range(self.class_count)})
         symbols = [symbol.strip() or " " for symbol in (symbols[0] if len(symbols) == 1 else symbols)]
+        while len(symbols) > self.class_count and symbols[-1] == " ":  # an editor's stray line
+            symbols.pop()
         if (lacking := self.class_count - len(symbols)) not in (0, 1, 2):
             raise ArgumentError(
                 f"there are {len(symbols)} labels, but head {self.name} finds {self.class_count} classes in the model; "
