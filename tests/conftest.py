@@ -16,6 +16,12 @@ def pytest_runtest_setup(item):
         pytest.skip(f"needs a GPU: {problem}")
 
 
+@pytest.fixture
+def one_worker(monkeypatch):
+    """For a head that counts its calls. Several workers may bring it their batches out of order."""
+    monkeypatch.setattr("camloom.pipeline.workers._count_for", lambda analysis: 1)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep the tests out of the user's cache, unless one is named."""

@@ -116,7 +116,7 @@ def test_a_text_is_voted_on_symbol_by_symbol():
 
 
 @on_devices
-def test_children_move_with_their_track_and_keep_their_votes(device, tmp_path):
+def test_children_move_with_their_track_and_keep_their_votes(device, tmp_path, one_worker):
     frames = itertools.count()
 
     def sliding(outputs):
@@ -142,7 +142,7 @@ def test_children_move_with_their_track_and_keep_their_votes(device, tmp_path):
         assert [child.box for child in each.children] == [[left, 0, right, 32, 0], [left, 32, right, 64]]
 
 
-def test_votes_go_with_their_tracks_and_their_camera(tmp_path):
+def test_votes_go_with_their_tracks_and_their_camera(tmp_path, one_worker):
     frames = itertools.count()
 
     def hopping(outputs):

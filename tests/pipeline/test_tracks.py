@@ -49,7 +49,7 @@ def test_tracking_changes_no_object_and_does_not_depend_on_batches(device, tmp_p
     assert np.mean([bool(x) for each in ids for x in each]) > 0.9
 
 
-def test_scores_below_the_reporting_threshold_keep_a_track_alive(tmp_path):
+def test_scores_below_the_reporting_threshold_keep_a_track_alive(tmp_path, one_worker):
     head, state = scripted(lambda n: ([n / 2, 10, n / 2 + 12, 40], 0.15 if 10 <= n < 70 else 0.9))
     with spot_pipeline(head=head, batch=1, score=0.5, track_memory=0.5, out=tmp_path / "a.jsonl") as pipeline:
         state.index = 0
@@ -58,7 +58,7 @@ def test_scores_below_the_reporting_threshold_keep_a_track_alive(tmp_path):
     assert json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])["objects"][0]["track_id"] == 1
 
 
-def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path):
+def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path, one_worker):
     head, state = scripted(lambda n: ([(x := abs(n % 8 - 4) * 3 + 10), 10, x + 32, 20], 0.9))
     lines = {"middle": [[32, 0], [32, 64]]}
     with spot_pipeline(head=head, batch=1, lines=lines, loop=True) as pipeline:

@@ -18,11 +18,9 @@ class Workers:
     """Only a few finished batches may wait for the consumer, so a slow one holds cameras back and costs no memory."""
 
     def __init__(self, analysis: Analysis, inbox: Inbox, may_thin: bool) -> None:
-        self._analysis, self._may_thin, engine = analysis, may_thin, analysis.model.engine
-        self._inbox, self._gpu = inbox, engine.gpu
-        count = _GPU_WORKERS + bool(analysis.steps)  # and one that waits for its crops
-        if self._gpu is None:  # PyTorch spreads one run over all cores by itself
-            count = min(cpu_count(), _MAX_CPU_WORKERS) if engine.backend == "onnxruntime" else 1
+        self._analysis, self._may_thin = analysis, may_thin
+        self._inbox, self._gpu = inbox, analysis.model.engine.gpu
+        count = _count_for(analysis)
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
         self._finished = threading.Condition()
@@ -107,6 +105,14 @@ class Workers:
                 thread.join(0.1)
         self._threads.clear()
         self._batches.clear()
+
+
+def _count_for(analysis: Analysis) -> int:
+    engine = analysis.model.engine
+    if engine.gpu is not None:
+        return _GPU_WORKERS + bool(analysis.steps)  # and one that waits for its crops
+    # PyTorch spreads one run over all cores by itself.
+    return min(cpu_count(), _MAX_CPU_WORKERS) if engine.backend == "onnxruntime" else 1
 
 
 def _newest(batches: list[Batch]) -> Batch:
