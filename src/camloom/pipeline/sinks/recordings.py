@@ -39,10 +39,7 @@ class _Recording:
             return frame.pts_s - self.pts_s
         if frame.arrived_s:
             return frame.arrived_s - self.arrived_s
-        if not camera.fps:
-            return None
-        # Numbers also count the frames that max_fps leaves out, but a capped rate does not.
-        return (1 if camera.fps == camera.source.max_fps else frame.number - self.number) / camera.fps
+        return (frame.number - self.number) / camera.source_fps if camera.fps else None
 
 
 class Recordings:
