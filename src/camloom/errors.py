@@ -57,6 +57,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f'did you mean "{nearest[0]}"?' if nearest else f"use one of {', '.join(choices)}"
 
 
+def unknown_key(key: object, known: Iterable[str]) -> str:
+    """The message for it. A key in capitals, or spelt as a flag, still finds its own."""
+    return f"the key {quoted(key)} is unknown; {suggest(str(key)[:60].lower().replace('-', '_'), known)}"
+
+
 def without_secrets(text: str) -> str:
     """Text in which a camera's URL may have landed by mistake, with its password masked."""
     text = re.sub(r"(:/{1,2}[^\s:/]{0,256}:)\S+@", r"\1***@", text)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from camloom.config.settings import Settings, convert
-from camloom.errors import ArgumentError, quoted, suggest
+from camloom.errors import ArgumentError, unknown_key
 from camloom.video.intake import check_count, check_name
 from camloom.video.messages import Source
 from camloom.video.sources import resolve
@@ -65,8 +65,7 @@ def _options(which: str, entry: Mapping[Any, Any]) -> dict[str, Any]:
     for key in entry:
         if key not in CAMERA_KEYS:
             subject = which if "source" in entry else f"{which} has no source"
-            nearest = suggest(str(key)[:60].lower().replace("-", "_"), CAMERA_KEYS)
-            raise ArgumentError(f"{subject}: the key {quoted(key)} is unknown; {nearest}")
+            raise ArgumentError(f"{subject}: {unknown_key(key, CAMERA_KEYS)}")
     try:
         return {field: convert(key, entry[key]) for key, field in _FIELDS.items() if entry.get(key) is not None}
     except ArgumentError as error:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from camloom.errors import ArgumentError, CamloomError, quoted, suggest
+from camloom.errors import ArgumentError, CamloomError, quoted, suggest, unknown_key
 
 MAX_CROP_MODELS = 32
 EVERY_S, VOTES = 0.5, 15
@@ -94,8 +94,7 @@ def _from_flags(value: Any) -> dict[str, dict[str, str]]:
 def _read(name: str, entry: Mapping[Any, Any], convert: Callable[[str, Any], Any], names: Any) -> CropModel:
     for key in entry:
         if key not in _KEYS:
-            nearest = suggest(str(key)[:60].lower().replace("-", "_"), _KEYS)
-            raise ArgumentError(f"the key {quoted(key)} is unknown; {nearest}")
+            raise ArgumentError(unknown_key(key, _KEYS))
     model = entry.get("model")
     if not isinstance(model, str | os.PathLike) and (model is None or isinstance(model, list | Mapping | int)):
         raise ArgumentError("it names no model; give an ONNX or .loom file as its model")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import combinations, pairwise
 from typing import Any
 
-from camloom.errors import ArgumentError, quoted, suggest
+from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.video.messages import MAX_SIDE
 from camloom.video.regions import Region
 
@@ -66,7 +66,7 @@ def _region(key: str, name: str, entry: Any) -> Region:
     fields = entry if isinstance(entry, Mapping) else {"points": entry}
     for field in fields:
         if field not in _KEYS:
-            raise ArgumentError(f"the key {quoted(field)} is unknown; {suggest(str(field)[:60].lower(), _KEYS)}")
+            raise ArgumentError(unknown_key(field, _KEYS))
     points = _outline(key, _points(key, fields.get("points")))
     classes, anchor, margin = (fields.get(field) for field in _KEYS[1:])
     return Region(name, points, _classes(classes), _anchor(anchor), _margin(margin))

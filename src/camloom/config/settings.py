@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from camloom.config.crop_models import OPTIONS, read_crop_models
 from camloom.config.regions import read_regions
-from camloom.errors import ArgumentError, quoted, suggest
+from camloom.errors import ArgumentError, quoted, unknown_key
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
@@ -97,7 +97,7 @@ _TYPES: dict[str, Any] = get_type_hints(Settings, include_extras=True) | OPTIONS
 
 def check_key(key: str) -> None:
     if key not in KEYS:
-        raise ArgumentError(f"the key {quoted(key)} is unknown; {suggest(key[:60].lower().replace('-', '_'), KEYS)}")
+        raise ArgumentError(unknown_key(key, KEYS))
 
 
 def make_settings(values: Mapping[str, Any]) -> Settings:

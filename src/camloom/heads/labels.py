@@ -72,8 +72,10 @@ def names_in(metadata: Mapping[str, str]) -> list[str]:
         return []
 
 
-def choose_labels(given: Sequence[str] | None, metadata: Mapping[str, str], class_count: int | None) -> Labels:
-    names = list(given or names_in(metadata))
+def choose_labels(
+    given: Sequence[str] | None, metadata: Mapping[str, str], class_count: int | None, usual: Sequence[str] = ()
+) -> Labels:
+    names = list(given or names_in(metadata) or usual)
     if not names and class_count == COCO.count(",") + 1:
         log.info("the model has %d classes and no names for them, so COCO's are used; --labels overrides", class_count)
         names = COCO.split(",")

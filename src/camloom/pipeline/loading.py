@@ -23,7 +23,7 @@ from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
 from camloom.heads import head_named, zoo
-from camloom.heads.labels import choose_labels, names_in, names_of, read_lines
+from camloom.heads.labels import choose_labels, names_of, read_lines
 from camloom.heads.readers import Ctc
 from camloom.importing import import_source
 from camloom.layers import registry
@@ -66,8 +66,8 @@ class Loader:
         elif settings.blank is not None:
             raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
         else:
-            names, metadata = names_of(lines) if file else lines, metadata_of(graph)
-            labels = choose_labels(names or names_in(metadata) or head.names, metadata, head.class_count)
+            names = names_of(lines) if file else lines
+            labels = choose_labels(names, metadata_of(graph), head.class_count, head.names)
         labels = labels.remapped(settings.remap or {}, head.class_count)
         self.model = Model(head, recipe, image.channels_last, labels, settings.score, settings.max_detections)
 
