@@ -13,6 +13,7 @@ import numpy as np
 
 from camloom import ops
 from camloom.ops._core.cuda import Kernel
+from camloom.ops.decode_centers import LAYOUTS, decode_centers
 
 RANDOM = np.random.default_rng(0)
 
@@ -53,6 +54,9 @@ def exercise_boxes(dtype: str) -> None:
         if layout == "tensorrtx":
             output[:, 0] = 1500
         ops.decode_yolo(output, layout, input_size=(32, 64), class_thresholds={1: 0.5}, max_detections=20)
+    maps = [noise(dtype, 2, channels, 9, 13) for channels in (3, 2, 2, 10)]
+    for layout in LAYOUTS:
+        decode_centers(*maps, layout=layout, input_size=(36, 52), sigmoid=False, score_threshold=0.2, max_detections=20)
     for source, shape in (("rgb", (2, 7, 9, 3)), ("nv12", (2, 6, 10))):
         images, ids = noise("u1", *shape, high=255), cupy.asarray(RANDOM.integers(-1, 3, 200))
         ops.letterbox(images, (33, 35), source=source, dtype=np.dtype(dtype))
