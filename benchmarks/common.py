@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ def hardware(gpu: bool) -> str:
     query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
     card = subprocess.check_output(query, text=True).splitlines()[0] + ", " if gpu else ""
     return f"{card}{cpu_count()} cores of {name}"
+
+
+def host_loop_ms() -> float:
+    """The median time of a fixed piece of Python. A shared host's speed wanders, and this tells that from the code."""
+    return 1000 * float(np.median(timeit.repeat("[str(x) for x in range(10_000)]", number=5, repeat=21)))
 
 
 def steady_rate(times: list[float]) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from benchmarks.common import CLIP, DATA, DETECTORS, hardware, repeated, steady_rate
+from benchmarks.common import CLIP, DATA, DETECTORS, hardware, host_loop_ms, repeated, steady_rate
 from camloom import Engine, Pipeline
 from camloom.pipeline import loading
 
@@ -46,6 +46,7 @@ def turn(frames: int, **settings: Any) -> tuple[float, float, str]:
             times = [frame.time for frame in pipeline]
             stages = {name: stage for name, stage in pipeline.health().stages.items() if stage.calls}
     costs = ", ".join(f"{name} {1e6 * stage.cpu_seconds / len(times):.1f}" for name, stage in stages.items())
+    costs += f"; host loop {host_loop_ms():.2f} ms"
     return steady_rate(times), stages["crop:faces"].frames / len(times) if "crop:faces" in stages else 0, costs
 
 

@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from camloom.config import Settings
 from camloom.errors import ArgumentError
 from camloom.pipeline.cascade import Cascade, Plan, Step
 from camloom.pipeline.detector import Detector, Model
-from camloom.pipeline.objects import Located, locate, objects_of
+from camloom.pipeline.objects import Located, locate, objects_of, reported
 from camloom.pipeline.past import Past
 from camloom.pipeline.readings import whole_pictures
 from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.spelling import Speller
 from camloom.pipeline.tracking import Tracker
 from camloom.pipeline.turns import Turns
 from camloom.pipeline.zones import Zones
@@ -24,6 +27,7 @@ class Batch(NamedTuple):
     decoded: list[DecodedFrame]
     frames: list[Frame]
     plan: Plan | None = None
+    spelled: list[Raw] | None = None  # each frame's objects as JSON
 
 
 class Detectors(NamedTuple):
@@ -46,6 +50,8 @@ class Analysis:
                 model.labels, self._tracker.memory_s, settings.score, settings.max_detections, model.head.class_count
             )
         self._cascade = Cascade(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
+        is_final = settings.out and not (steps or settings.probe)  # nothing changes an object before it is written
+        self._speller = Speller(model.labels) if is_final else None
         self.steps, self._turns = steps, Turns()
         self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
         self.timers: dict[str, Timer] = {}
@@ -89,46 +95,52 @@ class Analysis:
             track_ids = self._tracker.update(
                 [self._tracker.new_camera() for _ in range(count)], [0.0] * count, nothing.found
             )
-            objects_of(nothing, self.model.labels, track_ids, self._score)
+            nothing = reported(nothing, track_ids, self._score)
+        if self._speller:
+            self._speller.spell(nothing)
 
     def run(self, number: int, decoded: list[DecodedFrame], detectors: Detectors) -> Batch:
         """The batch is empty if the user's head raised."""
         pictures, model = [frame.picture for frame in decoded], self.model
         placed, arrays = detectors.first.detect(pictures)
-        start, located, frames = Timer.start(), None, []
+        start, located, batch = Timer.start(), None, Batch([], [])
         if arrays is not None:
             if model.gives != "objects":
-                frames = _frames(decoded, whole_pictures(placed, model.labels, arrays, model.gives == "text"))
+                objects = whole_pictures(placed, model.labels, arrays, model.gives == "text")
+                batch = Batch(decoded, _frames(decoded, objects))
             elif self._tracker:
                 located = locate(placed, model.labels, arrays, model.score)
             else:
-                frames = _frames(decoded, objects_of(locate(placed, model.labels, arrays, model.score), model.labels))
-            if frames:
+                batch = self._batch(decoded, locate(placed, model.labels, arrays, model.score))
+            if batch.frames:
                 self.timers["objects"].stop(start, len(decoded))
-        plan = None
         if self._tracker or self._cascade:
             with self._turns.taken(number):
                 if arrays is not None:
-                    frames, plan = self._in_order(decoded, located, frames)
-        if self._cascade and plan:
-            self._cascade.run(plan, pictures, detectors.crops)
-        return Batch(decoded if frames else [], frames, plan)
+                    batch = self._in_order(decoded, located, batch)
+        if self._cascade and batch.plan:
+            self._cascade.run(batch.plan, pictures, detectors.crops)
+        return batch
 
-    def _in_order(
-        self, decoded: list[DecodedFrame], located: Located | None, frames: list[Frame]
-    ) -> tuple[list[Frame], Plan | None]:
+    def _batch(self, decoded: list[DecodedFrame], located: Located) -> Batch:
+        frames = _frames(decoded, objects_of(located, self.model.labels))
+        return Batch(decoded, frames, spelled=self._speller.spell(located) if self._speller else None)
+
+    def _in_order(self, decoded: list[DecodedFrame], located: Located | None, batch: Batch) -> Batch:
         start, count = Timer.start(), len(decoded)
         pasts = [frame.camera.past or self._new_past(frame.camera) for frame in decoded]
         times_s = list(map(Past.advance, pasts, decoded))
         if self._tracker and self._zones and located:
             track_ids = self._tracker.update([past.tracks for past in pasts], times_s, located.found)
             start = self.timers["track"].stop(start, count)
-            frames = _frames(decoded, objects_of(located, self.model.labels, track_ids, self._score))
+            batch = self._batch(decoded, reported(located, track_ids, self._score))
             start = self.timers["objects"].stop(start, count)
             if any(states := [past.zones for past in pasts]):
-                self._zones.update(states, times_s, located.found, track_ids, frames)
+                self._zones.update(states, times_s, located.found, track_ids, batch.frames)
                 self.timers["zones"].stop(start, count)
-        return frames, self._cascade.plan(frames, [past.memories for past in pasts], times_s) if self._cascade else None
+        if self._cascade:
+            return batch._replace(plan=self._cascade.plan(batch.frames, [past.memories for past in pasts], times_s))
+        return batch
 
     def _new_past(self, camera: Camera) -> Past:
         has_regions = self._zones and (camera.source.zones or camera.source.lines)
@@ -150,6 +162,6 @@ class Analysis:
 def _frames(decoded: Sequence[DecodedFrame], objects: list[list[Detection]]) -> list[Frame]:
     """Their time is set when they are complete."""
     return [
-        Frame(camera.name, number, pts_s, 0.0, picture.format.width, picture.format.height, found, file)
-        for (camera, number, pts_s, picture, file, _), found in zip(decoded, objects, strict=True)
+        Frame(x.camera.name, x.number, x.pts_s, 0.0, x.picture.format.width, x.picture.format.height, found, x.file)
+        for x, found in zip(decoded, objects, strict=True)
     ]

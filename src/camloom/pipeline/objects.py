@@ -12,6 +12,7 @@ from camloom.ops.letterbox.geometry import Placement, back
 from camloom.pipeline.found import Found
 from camloom.pipeline.results import Detection
 
+BOX_PLACES, SCORE_PLACES = 2, 6
 _back = inline(back)
 _NO_KEYPOINTS = np.empty((0, 0, 0, 2), np.float32)
 
@@ -19,6 +20,7 @@ _NO_KEYPOINTS = np.empty((0, 0, 0, 2), np.float32)
 class Located(NamedTuple):
     found: Found
     keypoints: Any  # float64 [N,P,2]; P is 0 for most heads
+    track_ids: Any = None  # int64 [N], with 0 for none
 
 
 def locate(placed: Any, labels: Labels, arrays: list[Any], lowest: float = -np.inf) -> Located:
@@ -30,14 +32,18 @@ def locate(placed: Any, labels: Labels, arrays: list[Any], lowest: float = -np.i
     return Located(Found(*found), keypoints)
 
 
-def objects_of(located: Located, labels: Labels, track_ids: Any = None, lowest: float = 0) -> list[list[Detection]]:
-    """With `track_ids`, only those that reach `lowest`. Python touches each object once, inside `map`."""
-    (ends, _, boxes, scores, class_ids), keypoints = located
+def reported(located: Located, track_ids: Any, lowest: float) -> Located:
+    """With their tracks, and without those that only the tracker was to see."""
+    (ends, sizes, *columns), keypoints, _ = located
+    ends, *columns, keypoints, track_ids = _reported(lowest, ends, *columns, keypoints, track_ids)
+    return Located(Found(ends, sizes, *columns), keypoints, track_ids)
+
+
+def objects_of(located: Located, labels: Labels) -> list[list[Detection]]:
+    """Python touches each object once, inside `map`."""
+    (ends, _, boxes, scores, class_ids), keypoints, track_ids = located
     further: list[Iterable[Any]] = []
     if track_ids is not None:
-        ends, boxes, scores, class_ids, keypoints, track_ids = _reported(
-            lowest, ends, boxes, scores, class_ids, keypoints, track_ids
-        )
         further.append([track_id or None for track_id in track_ids.tolist()])
     if keypoints.shape[1]:
         further = [*(further or [[None] * len(scores)]), keypoints.tolist()]
@@ -65,7 +71,7 @@ def _visible(
                 for axis in range(2):
                     value = keypoints[image, slot, point, axis]
                     points[count, point, axis] = _in_picture(value if value == value else 0, place, axis)
-            rounded[count], ids[count] = np.rint(np.float64(scores[image, slot]) * 1e6) / 1e6, class_ids[image, slot]
+            rounded[count], ids[count] = _rounded(np.float64(scores[image, slot]), SCORE_PLACES), class_ids[image, slot]
             is_visible = corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]
             if is_visible and scores[image, slot] >= np.float32(lowest) and ids[count] not in dropped:
                 count += 1
@@ -76,7 +82,12 @@ def _visible(
 @inline
 def _in_picture(value: Any, place: Any, axis: int) -> Any:
     position = _back(np.float64(value), place[axis], max(place[2 + axis], 1), place[4 + axis])
-    return np.rint((position + (place[6 + axis] if len(place) > 6 else 0)) * 100) / 100
+    return _rounded(position + (place[6 + axis] if len(place) > 6 else 0), BOX_PLACES)
+
+
+@inline
+def _rounded(value: float, places: int) -> Any:
+    return np.rint(value * 10**places) / 10**places + 0.0  # the sum turns -0.0 into 0.0
 
 
 @brief

@@ -212,7 +212,7 @@ class Pipeline:
         for probe in self.probes:
             with suppress(Failed):
                 probe(frames.copy(), len(frames), after=partial(mend_objects, frames))
-        self._sinks.write(frames, decoded)
+        self._sinks.write(frames, decoded, batch.spelled)
         for frame in decoded:
             frame.camera.processed += 1
         done = time.monotonic()

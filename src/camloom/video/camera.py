@@ -2,7 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+import msgspec
 
 from camloom.ops.letterbox.pictures import Picture
 from camloom.video.messages import Source
@@ -37,7 +39,7 @@ class Camera:
     past: Any = None  # the pipeline's: tracks, counts and votes
 
 
-class DecodedFrame(NamedTuple):
+class DecodedFrame(msgspec.Struct, gc=False):
     camera: Camera
     number: int
     pts_s: float | None

@@ -1,6 +1,7 @@
 """One camera inside a decode thread: its packets, its decoder and its frame numbers."""
 
 import logging
+import sys
 from collections import deque
 from collections.abc import Callable
 
@@ -30,6 +31,7 @@ class Feed:
         self.ending: Ended | None = None
         self.complaint: str | None = None  # why the reader should reconnect
         self._open_decoder, self._max_frames = open_decoder, max_frames
+        self._most = sys.maxsize if max_frames is None else max_frames
         self._decoder: Decoder | None = None
         self._file: str | None = None
         self._needs_flush = self._flushing = False
@@ -58,7 +60,7 @@ class Feed:
     def step(self, quota: int, now: float) -> bool:
         """Take the next report, which may give the decoder work for `collect`. False if nothing is due."""
         camera, reports = self.camera, self.reports
-        if self._max_frames is not None and self._wanted() <= 0:
+        if self._given >= self._most and self._has_enough():
             self.ending = Ended(camera.id, None)
             return True
         if not reports:
@@ -84,9 +86,9 @@ class Feed:
         """Whether `collect` has a packet to decode on the CPU."""
         return bool(self._sent and self._decoder and self._decoder.in_software)
 
-    def _wanted(self) -> int:
+    def _has_enough(self) -> bool:
         pushed_out = self.camera.dropped - self._dropped_undecoded
-        return (self._max_frames or 0) - (self._given - pushed_out)
+        return self._given - pushed_out >= self._most
 
     def _send(self, packet: Packet) -> None:
         self.owed += packet.charge
@@ -144,7 +146,7 @@ class Feed:
                 pts_s = self._clock.seconds(pts_us, self._arrived_s)
             else:
                 pts_s = None if pts_us is None else pts_us / 1e6
-            if (self._max_frames is not None and self._wanted() <= 0) or (
+            if (self._given >= self._most and self._has_enough()) or (
                 self._cap and not self._cap.allows(self._time_s(pts_s, number))
             ):
                 camera.skipped += 1

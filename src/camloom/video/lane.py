@@ -172,9 +172,10 @@ class Lane:
         self._settle(offload.take_done() if offload and busy else [])
         stepped = [x for x in self._feeds.values() if x not in busy and x.step(quota(x.camera), now)]
         if offload:
-            for feed in (feed for feed in stepped if feed.is_in_software):
-                offload.submit(feed)
-            stepped = [feed for feed in stepped if feed not in busy]
+            for feed in stepped:
+                if feed.is_in_software:
+                    offload.submit(feed)
+            stepped = [feed for feed in stepped if feed not in busy] if busy else stepped
         if self._surfaces:
             self._nvdec.decode_round(self._surfaces)
         for feed in stepped:

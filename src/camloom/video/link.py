@@ -12,7 +12,7 @@ from camloom.video.messages import Command, Report, Unpacker, pack
 
 SILENCE_S = 10.0  # a healthy reader speaks every second
 _START_S = 60.0
-_NEARLY_FULL, _MOST_READS = 128 << 10, 32
+_READ_BYTES, _NEARLY_FULL, _MOST_READS = 1 << 20, 128 << 10, 32
 
 
 class ReaderLostError(Exception):
@@ -40,7 +40,6 @@ class Link:
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)
         self._unpacker = Unpacker(Report)
-        self._incoming = memoryview(bytearray(1 << 20))
         self._outgoing = bytearray()
         self._deadline = time.monotonic() + _START_S
 
@@ -74,11 +73,11 @@ class Link:
             raise ReaderLostError("ended") from error
 
     def _receive(self) -> tuple[list[Report], int]:
-        size = self._socket.recv_into(self._incoming)
+        size = self._socket.recv_into(self._unpacker.room(_READ_BYTES))
         if not size:
             raise ReaderLostError("ended")
         self._deadline = time.monotonic() + SILENCE_S
-        return self._unpacker.feed(self._incoming[:size]), size
+        return self._unpacker.take(size), size
 
     def _try_send(self) -> int:
         try:

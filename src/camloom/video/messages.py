@@ -164,11 +164,17 @@ class Unpacker:
         self._buffer, self._filled = memoryview(bytearray(_USUAL_BYTES)), 0
 
     def feed(self, data: bytes | memoryview) -> list[Any]:
-        filled = self._filled + len(data)
-        if filled > len(self._buffer):
-            self._resize(max(filled, 2 * len(self._buffer)))
-        buffer, start, messages = self._buffer, 0, []
-        buffer[self._filled : filled] = data
+        self.room(len(data))[:] = data
+        return self.take(len(data))
+
+    def room(self, size: int) -> memoryview:
+        """Where the next bytes go, for a caller that can receive them there and then call `take`."""
+        if self._filled + size > len(self._buffer):
+            self._resize(max(self._filled + size, 2 * len(self._buffer)))
+        return self._buffer[self._filled : self._filled + size]
+
+    def take(self, count: int) -> list[Any]:
+        buffer, filled, start, messages = self._buffer, self._filled + count, 0, []
         while filled - start >= 4:
             size = int.from_bytes(buffer[start : start + 4], "little")
             if size > _MAX_LIST_BYTES:

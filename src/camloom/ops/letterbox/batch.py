@@ -136,10 +136,13 @@ def _write(rows: bytes, recipe: Recipe, tensor: Tensor, target: Target, stream: 
 
 
 def make_table(pictures: Sequence[Picture], recipe: Recipe, target: Target) -> tuple[bytes, list[Placement]]:
-    parts, placements = [], []
-    for planes, pixel_format, _ in pictures:
-        rest, placement = _describe(pixel_format, target.width, target.height, recipe.fit, recipe.color)
-        parts.append(_PLANES.pack(*planes) + rest)
+    parts: list[bytes] = []
+    placements, last = [], None
+    for picture in pictures:
+        if picture.format is not last:
+            last = picture.format
+            rest, placement = _describe(last, target.width, target.height, recipe.fit, recipe.color)
+        parts += _PLANES.pack(*picture.planes), rest
         placements.append(placement)
     return b"".join(parts), placements
 

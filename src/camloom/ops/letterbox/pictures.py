@@ -6,6 +6,7 @@ That one form covers planar and interleaved YUV, RGB, BGR and grey without conve
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 # Luma's share of red and of blue.
@@ -37,7 +38,7 @@ class PixelFormat(NamedTuple):
         return np.column_stack([weights, -weights @ (0 if self.full_range else 16, 128, 128)])
 
 
-class Picture(NamedTuple):
+class Picture(msgspec.Struct, gc=False):
     planes: Sequence[int]  # three addresses, on the host or on the GPU
     format: PixelFormat
     owner: Any  # keeps that memory alive

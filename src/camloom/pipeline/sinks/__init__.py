@@ -6,6 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import Raw
+from msgspec.structs import replace
+
 from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
 from camloom.pipeline.annotate.fonts import check_font
@@ -79,12 +82,16 @@ class Sinks:
         """Only while there is no live camera to hold up."""
         return not self._live and not any(camera.live for camera in self._cameras())
 
-    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame], spelled: list[Raw] | None = None) -> None:
+        """`spelled` is each frame's objects as JSON, which saves the events file the work."""
         if self._buffered:
             self._live = any(frame.camera.live for frame in decoded)
         for name, sink in self._sinks.items():
             start = Timer.start()
-            sink.write(frames, decoded)
+            if spelled and name == "events":
+                sink.write([replace(frame, objects=text) for frame, text in zip(frames, spelled, strict=True)], decoded)
+            else:
+                sink.write(frames, decoded)
             if timer := self._write_timers.get(name):
                 timer.stop(start, len(frames))
 

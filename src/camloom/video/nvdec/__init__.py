@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from camloom.errors import DeviceError
-from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.ops.letterbox.pictures import PixelFormat
 from camloom.video.decoder import DamagedError, Decoded, Decoder, colour
 from camloom.video.messages import Opened, Packet
 from camloom.video.nvdec import driver, rounds
@@ -46,6 +47,12 @@ def decode_round(surfaces: Surfaces) -> None:
         del surfaces.round[:]
 
 
+@lru_cache(maxsize=64)  # cameras of one kind share the object, which a batch then has to look at only once
+def _format(width: int, height: int, sample: int, matrix: str, full_range: bool) -> PixelFormat:
+    pitch = width * sample
+    return PixelFormat(width, height, (sample, 2 * sample, 2 * sample), (pitch, pitch, pitch), 1, 1, matrix, full_range)
+
+
 class Nvdec:
     """One stream of one size. `decode_round` must come between `send` and `receive`."""
 
@@ -53,6 +60,12 @@ class Nvdec:
         self.concealed = 0
         self._stream, self._surfaces, self._notice = stream, surfaces, notice
         self._sample = sample = _SAMPLE_BYTES[stream.pixel_format or ""]
+        self._format = _format(
+            stream.width,
+            stream.height,
+            sample,
+            *colour(stream.pixel_format or "", stream.colorspace, stream.color_range),
+        )
         self._software: SoftwareDecoder | None = None
         self._unproven: list[Packet | None] | None = []  # kept until the first frame, for software to start over with
         # A spare that fails costs the frames up to the next keyframe, which a file may not lose.
@@ -61,17 +74,11 @@ class Nvdec:
         self._is_reused = self._hardware is not None
         self._hardware = self._hardware or Hardware(stream, sample, surfaces)
         self._fresh = True
-        # Of a 16-bit sample, the high byte is read.
-        pitch, luma = stream.width * sample, stream.width * stream.height * sample
-        self._offsets = sample - 1, luma + sample - 1, luma + 2 * sample - 1
-        levels = colour(stream.pixel_format or "", stream.colorspace, stream.color_range)
-        steps = (sample, 2 * sample, 2 * sample)
-        self._format = PixelFormat(stream.width, stream.height, steps, (pitch, pitch, pitch), 1, 1, *levels)
 
     def _spare(self) -> Hardware | None:
         if self._kind and (spare := self._surfaces.spares.take(self._kind)):
             with suppress(DeviceError):
-                spare.resume(self._surfaces)
+                spare.resume(self._surfaces, self._format)
                 return spare
         return None
 
@@ -108,7 +115,7 @@ class Nvdec:
         if self._hardware is None:
             raise DamagedError
         try:
-            frames, concealed = self._hardware.receive()
+            frames, concealed = self._hardware.receive(self._format)
         except DeviceError as error:
             # Spares count towards the driver's limit.
             made_room = "OUT_OF_MEMORY" in str(error) and self._surfaces.spares.clear() and self._stream.live
@@ -121,11 +128,7 @@ class Nvdec:
         elif self._unproven and (self._fresh or len(self._unproven) > _PATIENCE):
             return self._fall_back("it gives no frame")
         self.concealed += concealed
-        first, second, third = self._offsets
-        return [
-            (pts_us, Picture((x.address + first, x.address + second, x.address + third), self._format, x))
-            for pts_us, x in frames
-        ]
+        return frames
 
     def _fall_back(self, reason: str) -> list[Decoded]:
         """Software takes over, from the first packet that NVDEC was given."""

@@ -6,11 +6,13 @@ from array import array
 from ctypes import addressof, c_int32, c_int64
 
 from camloom.errors import DeviceError
+from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.video.decoder import Decoded
 from camloom.video.messages import Opened
 from camloom.video.nvdec import driver, rounds
 from camloom.video.surfaces import Lease, Surfaces
 
-_NO_TIME = -(1 << 63)
+_NO_TIME, _LAST_TIME = -(1 << 63), (1 << 63) - 1
 # Frames that a file's decoder holds back, so that the video engines have work between rounds. Live ones hold none.
 _FILE_DELAY = 2
 _ALIVE: "weakref.WeakValueDictionary[int, Hardware]" = weakref.WeakValueDictionary()
@@ -25,6 +27,8 @@ class Hardware:
         self._options: driver.DecoderOptions | None = None
         self._problem = ""
         pitch, rows = stream.width * sample_bytes, stream.height * 3 // 2
+        luma = pitch * stream.height
+        self._offsets = sample_bytes - 1, luma + sample_bytes - 1, luma + 2 * sample_bytes - 1  # a sample's high byte
         self._leases: list[Lease] = []
         self._map = driver.MapOptions(progressive=1)
         kinds = {"source_kind": driver.DEVICE_MEMORY, "target_kind": driver.DEVICE_MEMORY}
@@ -36,7 +40,7 @@ class Hardware:
             opening=rounds.NO_KEYFRAME,
             **{field: self._driver.address(name) for field, name in rounds.FUNCTIONS.items()},
         )
-        self._address = addressof(state)
+        self._address, self._times = addressof(state), state.frame_pts
         self._data = ctypes.c_char_p.from_address(self._address + rounds.State.data.offset)  # it holds its bytes
         _ALIVE[self._address] = self
         self._join(surfaces)
@@ -63,13 +67,13 @@ class Hardware:
     def rest(self) -> None:
         self._shelf.forget(self)
 
-    def resume(self, surfaces: Surfaces) -> None:
+    def resume(self, surfaces: Surfaces, pixel_format: PixelFormat) -> None:
         """For another stream with the same headers, on any lane. What it still holds of the last one is never shown."""
         self._join(surfaces)
         self.send(b"", None, restart=True)
         alone = array("q", [surfaces.round.pop()])
         rounds.run_round(*alone.buffer_info())
-        self.receive()
+        self.receive(pixel_format)
 
     def send(self, data: bytes, pts_us: int | None, restart: bool = False) -> None:
         """Join the next round. No data flushes. After that, `restart` comes with a keyframe and its headers."""
@@ -78,20 +82,24 @@ class Hardware:
             return
         self._data.value, state.size = data, len(data)
         state.flags = driver.END_OF_PICTURE if data else driver.END_OF_STREAM
-        state.pts = _NO_TIME if pts_us is None else max(min(pts_us, ~_NO_TIME), _NO_TIME)
+        state.pts = pts_us if pts_us is not None and _NO_TIME < pts_us <= _LAST_TIME else _NO_TIME
         if restart:
             state.opening = rounds.NO_KEYFRAME
         self._lease()
         self._surfaces.round.append(self._address)
 
-    def receive(self) -> tuple[list[tuple[int | None, Lease]], int]:
-        """The round's frames with their times, and how many were patched up. After a DeviceError, drop this object."""
-        state, leases, self._leases = self._state, self._leases, []
+    def receive(self, pixel_format: PixelFormat) -> tuple[list[Decoded], int]:
+        """The round's frames, and how many were patched up. After a DeviceError, drop this object."""
+        state, frames, (first, second, third) = self._state, [], self._offsets
         if state.error or self._problem:
             raise DeviceError(self._problem or self._driver.describe(state.error))
-        times, concealed = state.frame_pts[: state.frames], state.concealed
-        state.frames = state.concealed = 0
-        return [(None if time == _NO_TIME else time, x) for time, x in zip(times, leases, strict=False)], concealed
+        for index in range(state.frames):
+            time, lease = self._times[index], self._leases[index]
+            planes = lease.address + first, lease.address + second, lease.address + third
+            frames.append((None if time == _NO_TIME else time, Picture(planes, pixel_format, lease)))
+        concealed, state.frames, state.concealed = state.concealed, 0, 0
+        self._leases.clear()
+        return frames, concealed
 
     def _lease(self) -> None:
         self._leases.append(lease := self._shelf.lend())
