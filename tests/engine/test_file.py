@@ -257,3 +257,15 @@ import tests.layers.samples, torch._dynamo.utils as u
 atexit.register(lambda: print(u.counters["inductor"]["fxgraph_cache_miss"]))"""
     values, misses = in_a_fresh_process(tmp_path / "a.loom", setup, "trust=True").splitlines()
     assert (json.loads(values), misses) == ([list(range(-20, 11, 2))], "0")
+
+
+def test_compiled_code_is_found_whichever_module_imported_torch(tmp_path):
+    needs.module("torch")
+    (tmp_path / "mine.py").write_text("import torch")
+    script = """; import pickle, torch._inductor.codecache as cache, camloom.engine.inductor as ours, torch
+with ours.steady_keys():
+    assert pickle.loads(pickle.dumps(torch.channels_last)) is torch.channels_last
+    print(cache.FxGraphCachePickler(torch.fx.symbolic_trace(lambda x: x)).get_hash([torch.contiguous_format]))"""
+    firsts = "from camloom.importing import import_source; import_source('mine.py', 'a probe')", "import torch"
+    commands = ([sys.executable, "-c", first + script] for first in firsts)
+    assert len({subprocess.check_output(command, cwd=tmp_path) for command in commands}) == 1

@@ -1,8 +1,10 @@
 """Where `torch.compile` keeps its work: in camloom's cache, and in an engine file."""
 
+import copyreg
 import hashlib
 import logging
 import os
+import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
@@ -33,7 +35,8 @@ def inductor(device: torch.device, stored: Mapping[str, bytes], made: dict[str, 
     machine = f"{torch.__version__} {torch.cuda.get_device_name(device)}"
     name = f"torch/{hashlib.sha256(machine.encode()).hexdigest()[:16]}"
     try:
-        with getattr(CacheArtifactManager, "with_fresh_cache", nullcontext)():  # without other models' work
+        # A fresh cache holds no other model's work.
+        with getattr(CacheArtifactManager, "with_fresh_cache", nullcontext)(), steady_keys():
             if name in stored:
                 _load(stored[name])
             yield
@@ -41,6 +44,16 @@ def inductor(device: torch.device, stored: Mapping[str, bytes], made: dict[str, 
                 made[name] = saved[0]
     finally:
         shutdown_compile_workers()
+
+
+@contextmanager
+def steady_keys() -> Iterator[None]:
+    """A key is a pickle, which would name a memory format after whichever module was the first to import PyTorch."""
+    copyreg.pickle(torch.memory_format, lambda value: (pkgutil.resolve_name, (str(value),)))
+    try:
+        yield
+    finally:
+        copyreg.dispatch_table.pop(torch.memory_format, None)
 
 
 def _load(work: bytes) -> None:
