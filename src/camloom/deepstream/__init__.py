@@ -1,0 +1,1 @@
+"""For pipelines that stay on DeepStream or GStreamer."""
