@@ -53,13 +53,16 @@ def exercise_boxes(dtype: str) -> None:
         output = noise(dtype, 2, *shape, low=-1, high=3)
         if layout == "tensorrtx":
             output[:, 0] = 1500
-        ops.decode_yolo(output, layout, input_size=(32, 64), class_thresholds={1: 0.5}, max_detections=20)
+        ops.decode_yolo(
+            output, layout, input_size=(32, 64), class_thresholds={1: 0.5}, class_ious={1: 0.2}, max_detections=20
+        )
     maps = [noise(dtype, 2, channels, 9, 13) for channels in (3, 2, 2, 10)]
     for layout in LAYOUTS:
         decode_centers(*maps, layout=layout, input_size=(36, 52), sigmoid=False, score_threshold=0.2, max_detections=20)
     for source, shape in (("rgb", (2, 7, 9, 3)), ("nv12", (2, 6, 10))):
         images, ids = noise("u1", *shape, high=255), cupy.asarray(RANDOM.integers(-1, 3, 200))
         ops.letterbox(images, (33, 35), source=source, dtype=np.dtype(dtype))
+        ops.letterbox(images, (33, 3), source=source, interpolation="nearest")
         boxes = noise(dtype, 200, 4, low=-3, high=13)
         ops.crop_and_resize(images, boxes, 5, image_ids=ids, source=source, fit="center", dtype="uint8").to_source(
             boxes

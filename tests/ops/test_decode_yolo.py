@@ -12,6 +12,8 @@ from tests.needs import DEVICES
 on_devices = pytest.mark.parametrize("device", DEVICES)
 EXP_ROUNDING = 1e-3  # pixels; exp() differs by an ulp or two between libraries
 
+BY_CLASS = {"class_ious": {0: 0.05, 2: 0.9}, "class_thresholds": {1: 0.5}}
+
 
 def raw_output(seed, layout, batch, size, classes, poison=False):
     rng = np.random.default_rng(seed)
@@ -40,7 +42,14 @@ def raw_output(seed, layout, batch, size, classes, poison=False):
     score_threshold=st.sampled_from([0.001, 0.25, 0.75]),
     max_detections=st.sampled_from([1, 50, 300]),
     extras=st.sampled_from(
-        [{}, {"agnostic": True}, {"classes": [0, 2]}, {"class_thresholds": {0: 0.9, 1: 0.1}}, {"num_classes": 1}]
+        [
+            {},
+            {"agnostic": True},
+            {"classes": [0, 2]},
+            {"class_thresholds": {0: 0.9, 1: 0.1}},
+            BY_CLASS,
+            {"num_classes": 1},
+        ]
     ),
 )
 def test_equals_the_reference(device, seed, layout, batch, class_count, dtype, storage, poison, extras, **options):
@@ -101,7 +110,14 @@ def counted(table, counts):
     poison=st.booleans(),
     score_threshold=st.sampled_from([0.001, 0.5]),
     extras=st.sampled_from(
-        [{}, {"agnostic": True}, {"classes": [0, 2]}, {"class_thresholds": {0: 0.9, 1: 0.1}}, {"num_classes": 2}]
+        [
+            {},
+            {"agnostic": True},
+            {"classes": [0, 2]},
+            {"class_thresholds": {0: 0.9, 1: 0.1}},
+            BY_CLASS,
+            {"num_classes": 2},
+        ]
     ),
 )
 def test_records_equal_the_reference(device, seed, layout, batch, rows, dtype, strided, poison, extras, **options):

@@ -40,6 +40,7 @@ def image(seed, source, half_size):
     strided=st.booleans(),
     color=st.sampled_from(["rgb", "bgr", "gray"]),
     fit=st.sampled_from(["center", "corner", "stretch"]),
+    interpolation=st.sampled_from(["linear", "nearest"]),
 )
 def test_equals_the_reference(device, seed, source, halves, size, strided, **recipe):
     stored, rgb = zip(*(image(seed + index, source, half) for index, half in enumerate(halves)), strict=True)

@@ -25,7 +25,7 @@ def test_it_gives_the_very_bytes_of_the_encoder(seed, counts, side):
     scores = np.maximum((10 ** random.uniform(-5, 8.9, shape)).round(random.integers(8)), 1e-5)
     plain = located(counts, boxes, scores, random.choice([0, 1, 2, 7, 255], shape), side=side)
     track_ids = random.choice([0, 1, 9, 10, 4711, 2**63 - 1], len(plain.found.scores))
-    for each in (plain, reported(plain, track_ids, 0.3)):
+    for each in (plain, reported(plain, track_ids, np.array([0.3]))):
         assert list(map(bytes, SPELLER.spell(each))) == list(map(msgspec.json.encode, objects_of(each, LABELS)))
 
 

@@ -15,7 +15,7 @@ from camloom.video.sources import resolve
 
 # The settings that a camera may have for itself, and their fields in Source.
 _FIELDS = {"max_fps": "max_fps", "loop": "loop", "transport": "transport", "timeout": "timeout_s"}
-_FIELDS |= {"zones": "zones", "lines": "lines"}
+_FIELDS |= {"interval": "interval", "zones": "zones", "lines": "lines"}
 CAMERA_KEYS = ("source", *_FIELDS)
 _PLAIN = Source("url", (), "")
 

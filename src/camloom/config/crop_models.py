@@ -9,21 +9,21 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from camloom.config import filters
 from camloom.errors import ArgumentError, CamloomError, quoted, suggest, unknown_key
 
 MAX_CROP_MODELS = 32
 EVERY_S, VOTES = 0.5, 15
 # The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
-_PREPROCESSING = ("input_size", "color", "fit", "pad", "scale", "mean", "std")
-OWN = ("head", "labels", "remap", "score", "iou", "max_detections", "blank", "batch", *_PREPROCESSING)
+RECIPE = ("color", "fit", "interpolation", "rounding", "pad", "scale", "mean", "std")
+_DECODING = ("head", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "output", "softmax")
+OWN = ("nvinfer", *_DECODING, "blank", "batch", "input_size", *RECIPE)
 INHERITED = ("backend", "precision", "compile", "trust")
-_Pixels = Annotated[float, Meta(ge=0, le=1e9)]
-_Size = Annotated[tuple[_Pixels, _Pixels], "pixels, as one number or [height, width]"]
 OPTIONS = {
     "of": Annotated[str, "another crop model's name"],
     "classes": Annotated[tuple[str, ...], Meta(min_length=1), "a label or class id, or a list of them"],
-    "min_size": _Size,
-    "max_size": _Size,
+    "min_size": filters.OPTIONS["min_size"],
+    "max_size": filters.OPTIONS["max_size"],
     "margin": Annotated[float, Meta(ge=0, le=2), "a fraction of the box, from 0 to 2"],
     "every": Annotated[float, Meta(ge=0, le=1e9), "seconds, or a time such as 200ms or 1m"],
     "votes": Annotated[int, Meta(ge=1, le=1000), "a whole number from 1 to 1000"],

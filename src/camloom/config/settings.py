@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta
 
-from camloom.config.crop_models import OPTIONS, read_crop_models
+from camloom.config import crop_models, filters
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError, quoted, unknown_key
 
@@ -23,19 +23,24 @@ _Switch = Annotated[bool, "true or false"]
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNIT_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 _TIMES = ("duration", "timeout", "track_memory", "rotate_every", "every")
-_SIZES = ("input_size", "min_size", "max_size")
-_VERBATIM = ("labels", "out", "video", "font", "mqtt", "serve", "token", "of")
+_PAIRS = ("input_size", "min_size", "max_size", "bands")
+_VERBATIM = ("nvinfer", "labels", "out", "video", "font", "mqtt", "serve", "token", "of")
 _SECRETS = ("token", "mqtt")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     head: Annotated[Any, "a head's name, a function, or FILE.py:FUNCTION"] = None
+    nvinfer: Annotated[_Text | None, "the path of an nvinfer config"] = None
     probe: Annotated[list[Any] | None, "a function or FILE.py:FUNCTION, or a list of up to 64"] = None
     remap: Annotated[dict[str, str | None] | None, "OLD=NEW pairs, or a mapping from old labels to new"] = None
     labels: Annotated[_Text | list[str] | None, "a file's path, or a list of names"] = None
     score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
     iou: Annotated[_Fraction, "a number from 0 to 1"] = 0.45
     max_detections: Annotated[int, Meta(ge=1, le=10_000), "a whole number from 1 to 10000"] = 300
+    filters: Any = None
+    class_count: Annotated[Annotated[int, Meta(ge=1, le=1 << 24)] | None, "a whole number, 1 or more"] = None
+    output: Annotated[Annotated[int, Meta(ge=0)] | None, "a whole number, 0 or more"] = None
+    softmax: Annotated[bool | None, "true or false"] = None
     blank: Annotated[Annotated[int, Meta(ge=-1)] | None, "first, last or a class id"] = None
     layers: Annotated[list[_Text] | None, "a .py file or a module's name, or a list of them"] = None
     trust: _Switch = False
@@ -43,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     input_size: Annotated[tuple[_Side, _Side] | None, "a size up to 8192, or [height, width]"] = None
     color: Annotated[Literal["rgb", "bgr"] | None, "rgb or bgr"] = None
     fit: Annotated[Literal["center", "corner", "stretch"] | None, "center, corner or stretch"] = None
+    interpolation: Annotated[Literal["linear", "nearest"] | None, "linear or nearest"] = None
+    rounding: Annotated[Literal["nearest", "down"] | None, "nearest or down"] = None
     pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "a pixel value from 0 to 255"] = None
     scale: Annotated[_Positive | None, "a number above 0, or a fraction such as 1/255"] = None
     mean: Annotated[tuple[_Finite, _Finite, _Finite] | None, "one number, or three"] = None
@@ -63,6 +70,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     # For cameras that have no value of their own.
     max_fps: Annotated[Annotated[float, Meta(ge=0.001, le=1000)] | None, "a number from 0.001 to 1000"] = None
+    interval: Annotated[int, Meta(ge=0, le=1 << 31), "a whole number of frames, 0 or more"] = 0
     loop: _Switch = False
     transport: Annotated[Literal["auto", "tcp", "udp"], "auto, tcp or udp"] = "auto"
     timeout: Annotated[float, Meta(ge=0.1, le=600), "seconds from 0.1 to 600, or a time such as 500ms or 2m"] = 5.0
@@ -92,7 +100,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 KEYS = ("model", "cameras", *Settings.__struct_fields__)
-_TYPES: dict[str, Any] = get_type_hints(Settings, include_extras=True) | OPTIONS
+_TYPES: dict[str, Any] = get_type_hints(Settings, include_extras=True) | filters.OPTIONS | crop_models.OPTIONS
 
 
 def check_key(key: str) -> None:
@@ -115,7 +123,9 @@ def convert(key: str, value: Any) -> Any:
     if value is None:
         return None
     if key == "crop_models":
-        return read_crop_models(value, convert)
+        return crop_models.read_crop_models(value, convert)
+    if key == "filters":
+        return filters.read_filters(value, convert)
     if key in ("zones", "lines"):
         return read_regions(key, value)
     try:
@@ -153,16 +163,16 @@ def _spelled_out(key: str, value: Any) -> Any:
         return str(value)
     if hasattr(value, "tolist"):  # NumPy's numbers
         value = value.tolist()
-    if key in ("mean", "std", *_SIZES):
+    if key in ("mean", "std", *_PAIRS):
         parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
         parts = [_number(part) for part in (parts if isinstance(parts, list | tuple) else [parts])]
-        return parts * (2 if key in _SIZES else 3) if len(parts) == 1 else parts
+        return parts * (2 if key in _PAIRS else 3) if len(parts) == 1 else parts
     if not isinstance(value, str) or key in _VERBATIM:
         return value
     word = value.strip().lower()
     if key in ("device", "backend", "precision", "color", "fit", "transport", "mqtt_send"):
         return word.replace("centre", "center") if key == "fit" else word
-    if _TYPES[key] == _Switch:
+    if _TYPES[key].__metadata__[-1] == "true or false":
         return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)
     if key in _TIMES and (match := re.fullmatch(r"([0-9.]+) *(ms|s|m|h|d)", word)):
         return float(match[1]) * _UNIT_S[match[2]]

@@ -19,8 +19,15 @@ from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
 from camloom.video.intake import check_count
 
-_PATHS = ("model", "labels", "out", "video", "font")
-_DEPTHS = {"zones": 4, "lines": 4, "crop_models": 3, "camera": 5, "cameras": 6}  # the other settings' is 1
+_PATHS = ("model", "nvinfer", "labels", "out", "video", "font")
+_DEPTHS = {
+    "zones": 4,
+    "lines": 4,
+    "filters": 3,
+    "crop_models": 5,
+    "camera": 5,
+    "cameras": 6,
+}  # the other settings' is 1
 _MAX_VALUES = 300_000
 _MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still named
 

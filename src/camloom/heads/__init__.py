@@ -4,6 +4,7 @@ from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.centers import CenterFace, CenterNet
 from camloom.heads.classifier import Classifier
 from camloom.heads.decoded import Decoded
+from camloom.heads.detectnet import DetectNet
 from camloom.heads.head import Head, Limits, Sample
 from camloom.heads.readers import Ctc, LprNet
 from camloom.heads.records import (
@@ -31,6 +32,7 @@ HEADS: dict[str, type[Head]] = {
         Decoded,
         CenterNet,
         CenterFace,
+        DetectNet,
         Classifier,
         Ctc,
         LprNet,

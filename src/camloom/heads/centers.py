@@ -62,9 +62,7 @@ class CenterNet(Head):
             layout=self.name,
             input_size=self._input_size,
             sigmoid=self._is_logits,
-            score_threshold=self._limits.score,
-            iou_threshold=self._limits.iou,
-            max_detections=self._limits.max_detections,
+            **self._limits.of_decoding(),
             stream=stream,
         )
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from camloom.errors import ArgumentError
 from camloom.heads.head import Head, Limits, Sample
 from camloom.heads.records import Tensorrtx, TensorrtxYolov8
 from camloom.ops import Sequences, ctc_decode
@@ -17,22 +18,28 @@ class Classifier(Head):
     fields = ("lengths", "tokens", "token_scores")
 
     def __init__(self, sample: Sample, limits: Limits) -> None:
-        self._index = self._position(sample)
-        self._is_logits = not sample.holds_probabilities(self._index, axis=1)
+        positions = self._positions(sample)
+        if (limits.output or 0) >= len(positions):
+            raise ArgumentError(
+                f"output is {limits.output}; the model's lists of classes are 0 to {len(positions) - 1}"
+            )
+        self._index = positions[limits.output or 0]
+        self._is_logits = not sample.holds_probabilities(self._index, 1) if limits.softmax is None else limits.softmax
         self.class_count, self.image_bytes = list(sample.outputs.values())[self._index].shape[1], 12
         if sample.metadata.get("task") == "classify":  # Ultralytics' take no mean
             self.recipe = Recipe("rgb", "stretch", scale=1 / 255)
 
     @staticmethod
-    def _position(sample: Sample) -> int:
-        for index, array in enumerate(sample.outputs.values()):
-            if array.dtype in ("f2", "f4") and array.shape[2:] in ((), (1,), (1, 1)) and array.shape[1:2] > (1,):
-                return index
-        return -1
+    def _positions(sample: Sample) -> list[int]:
+        return [
+            index
+            for index, array in enumerate(sample.outputs.values())
+            if array.dtype in ("f2", "f4") and array.shape[2:] in ((), (1,), (1, 1)) and array.shape[1:2] > (1,)
+        ]
 
     @classmethod
     def misfit(cls, sample: Sample) -> str | None:
-        return cls.needs if cls._position(sample) < 0 else None
+        return None if cls._positions(sample) else cls.needs
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

@@ -37,6 +37,11 @@ class Limits:
     iou: float
     max_detections: int
     blank: int | None = None
+    output: int | None = None  # which of a classifier's
+    softmax: bool | None = None  # None, if its scores look like logits
+
+    def of_decoding(self) -> dict[str, Any]:
+        return {"score_threshold": self.score, "iou_threshold": self.iou, "max_detections": self.max_detections}
 
 
 class Head(ABC):
@@ -50,6 +55,8 @@ class Head(ABC):
     fields: tuple[str, ...] = ("counts", "boxes", "scores", "class_ids")  # of `decode`'s result, for the host
     image_bytes: int | None = None  # what those take for each image; None for 24 a detection and a count
     class_count: int | None
+    takes_class_ious: ClassVar[bool] = False
+    class_ious: dict[int, float] | None = None  # set once the classes' names are known
 
     @abstractmethod
     def __init__(self, sample: Sample, limits: Limits) -> None: ...

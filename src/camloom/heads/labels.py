@@ -29,10 +29,10 @@ class Labels(dict[int, str]):
         return str(class_id)
 
     def ids_of(self, label: str, class_count: int | None, subject: str) -> list[int]:
-        """The classes that have this label, or else the one that has it as its id."""
-        ids = [class_id for class_id, name in self.items() if name == label]
-        if not ids and label.isdecimal() and len(label) < 10 and int(label) < (class_count or math.inf):
-            ids = [int(label)]
+        """The classes that have this label, or else the one that has it as its id. "#7" is an id among digits too."""
+        ids, number = [class_id for class_id, name in self.items() if name == label], label.removeprefix("#")
+        if not ids and number.isdecimal() and len(number) < 10 and int(number) < (class_count or math.inf):
+            ids = [int(number)]
         if not ids:
             known = dict.fromkeys(filter(None, self.values()))
             advice = suggest(label, known)[:200] if known else "the classes have no names, so give an id"
@@ -59,8 +59,9 @@ def read_lines(path: Path) -> list[str]:
 
 
 def names_of(lines: list[str]) -> list[str]:
-    """One name a line. Blank lines at the end are left out."""
-    return [line.strip() for line in "\n".join(lines).rstrip().split("\n")]
+    """One name a line, or all on one line with ";" between them. Blank lines at the end are left out."""
+    text = "\n".join(lines).rstrip()
+    return [name.strip() for name in (text.split("\n") if "\n" in text else text.removesuffix(";").split(";"))]
 
 
 def names_in(metadata: Mapping[str, str]) -> list[str]:

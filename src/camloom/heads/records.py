@@ -16,6 +16,7 @@ _MOST_FINAL_ROWS = 1000  # a model that has done its own NMS keeps no more
 
 class _Records(Head):
     recipe = Recipe("rgb", "center", scale=1 / 255)
+    takes_class_ious = True
     columns: ClassVar[int] = 6
 
     def __init__(self, sample: Sample, limits: Limits) -> None:
@@ -57,9 +58,8 @@ class _Records(Head):
         return decode_yolo(
             [outputs[index] for index in self._indices],
             self.name,
-            score_threshold=self._limits.score,
-            iou_threshold=self._limits.iou,
-            max_detections=self._limits.max_detections,
+            **self._limits.of_decoding(),
+            class_ious=self.class_ious,
             num_classes=self.class_count,
             stream=stream,
         )

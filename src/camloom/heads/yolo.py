@@ -11,7 +11,7 @@ from camloom.ops.letterbox.batch import Recipe
 
 class _Yolo(Head):
     recipe = Recipe("rgb", "center", scale=1 / 255)
-    plain = True
+    plain = takes_class_ious = True
     row_axis: ClassVar[int] = 1
     leading: ClassVar[int] = 5  # columns before the class scores
     anchors: ClassVar[int] = 1  # rows for each grid cell
@@ -57,9 +57,8 @@ class _Yolo(Head):
             outputs[self._index],
             self.name,
             input_size=self._input_size,
-            score_threshold=self._limits.score,
-            iou_threshold=self._limits.iou,
-            max_detections=self._limits.max_detections,
+            **self._limits.of_decoding(),
+            class_ious=self.class_ious,
             num_classes=self.class_count,
             stream=stream,
         )

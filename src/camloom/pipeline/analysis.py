@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Raw
 
 from camloom.config import Settings
 from camloom.errors import ArgumentError
 from camloom.pipeline.cascade import Cascade, Plan, Step
 from camloom.pipeline.detector import Detector, Model
-from camloom.pipeline.objects import Located, locate, objects_of, reported
+from camloom.pipeline.objects import Located, objects_of, reported
 from camloom.pipeline.past import Past
 from camloom.pipeline.readings import whole_pictures
 from camloom.pipeline.results import Detection, Frame
@@ -42,12 +43,12 @@ class Analysis:
 
     def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
         """Only `check` works before the engines are built and `prepare` is called."""
-        self.model, self._score = model, settings.score
+        self.model, self._scores = model, model.meaning.scores
         self._tracker = self._zones = None
         if settings.track:
             self._tracker = Tracker(settings.max_detections, settings.track_score, settings.track_memory)
             self._zones = Zones(
-                model.labels, self._tracker.memory_s, settings.score, settings.max_detections, model.head.class_count
+                model.labels, self._tracker.memory_s, self._scores, settings.max_detections, model.head.class_count
             )
         self._cascade = Cascade(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
         is_final = settings.out and not (steps or settings.probe)  # nothing changes an object before it is written
@@ -85,7 +86,7 @@ class Analysis:
                 for detector in (first, *crops.values()):
                     placed, arrays = detector.warm_up(crops=detector is not first)
                     if arrays is not None and detector.model.gives == "objects":
-                        self._compile(locate(placed, detector.model.labels, arrays, 2.0))
+                        self._compile(detector.model.meaning.locate(placed, [np.zeros_like(arrays[0]), *arrays[1:]]))
         return made
 
     def _compile(self, nothing: Located) -> None:
@@ -95,7 +96,7 @@ class Analysis:
             track_ids = self._tracker.update(
                 [self._tracker.new_camera() for _ in range(count)], [0.0] * count, nothing.found
             )
-            nothing = reported(nothing, track_ids, self._score)
+            nothing = reported(nothing, track_ids, self._scores)
         if self._speller:
             self._speller.spell(nothing)
 
@@ -109,9 +110,9 @@ class Analysis:
                 objects = whole_pictures(placed, model.labels, arrays, model.gives == "text")
                 batch = Batch(decoded, _frames(decoded, objects))
             elif self._tracker:
-                located = locate(placed, model.labels, arrays, model.score)
+                located = model.meaning.locate(placed, arrays)
             else:
-                batch = self._batch(decoded, locate(placed, model.labels, arrays, model.score))
+                batch = self._batch(decoded, model.meaning.locate(placed, arrays))
             if batch.frames:
                 self.timers["objects"].stop(start, len(decoded))
         if self._tracker or self._cascade:
@@ -133,7 +134,7 @@ class Analysis:
         if self._tracker and self._zones and located:
             track_ids = self._tracker.update([past.tracks for past in pasts], times_s, located.found)
             start = self.timers["track"].stop(start, count)
-            batch = self._batch(decoded, reported(located, track_ids, self._score))
+            batch = self._batch(decoded, reported(located, track_ids, self._scores))
             start = self.timers["objects"].stop(start, count)
             if any(states := [past.zones for past in pasts]):
                 self._zones.update(states, times_s, located.found, track_ids, batch.frames)

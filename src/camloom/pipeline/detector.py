@@ -17,6 +17,7 @@ from camloom.ops.letterbox.batch import ROW_BYTES, Crops, Recipe, write_crops, w
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.download import Download
+from camloom.pipeline.meaning import Meaning
 from camloom.pipeline.usercode import Failed, UserCode
 from camloom.timing import Timer
 
@@ -30,10 +31,13 @@ class Model:
     head: Head | CustomHead
     recipe: Recipe
     channels_last: bool
-    labels: Labels
-    score: float  # the lowest that leaves the head
+    meaning: Meaning
     max_detections: int
     engine: Engine = field(init=False)  # last, since building it is slow
+
+    @property
+    def labels(self) -> Labels:
+        return self.meaning.labels
 
     @property
     def gives(self) -> str:

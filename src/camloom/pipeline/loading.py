@@ -23,14 +23,12 @@ from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
 from camloom.heads import head_named, zoo
-from camloom.heads.labels import choose_labels, names_of, read_lines
-from camloom.heads.readers import Ctc
 from camloom.importing import import_source
 from camloom.layers import registry
 from camloom.pipeline.cascade import chain
 from camloom.pipeline.detector import Model
+from camloom.pipeline.meaning import Meaning
 from camloom.pipeline.recognition import is_known_head, metadata_of, settle
-from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
 GPU_BATCH = 64
@@ -45,8 +43,6 @@ class Loader:
     def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
         self._settings, self._resources = settings, resources
         head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
-        file = Path(settings.labels) if isinstance(settings.labels, str) else None
-        lines = read_lines(file) if file else list(settings.labels or ())
         for module in settings.layers or ():
             import_source(module, "the layers")
         if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
@@ -61,15 +57,8 @@ class Loader:
             log.info("the engine is built again from the file's graph, for that size")
             engine.close()
             self._engine = None
-        if isinstance(head, Ctc):
-            labels = head.alphabet(lines)
-        elif settings.blank is not None:
-            raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
-        else:
-            names = names_of(lines) if file else lines
-            labels = choose_labels(names, metadata_of(graph), head.class_count, head.names)
-        labels = labels.remapped(settings.remap or {}, head.class_count)
-        self.model = Model(head, recipe, image.channels_last, labels, settings.score, settings.max_detections)
+        meaning = Meaning(head, settings, metadata_of(graph))
+        self.model = Model(head, recipe, image.channels_last, meaning, settings.max_detections)
 
     def place(self) -> str:
         """The engine's device, or the one that it is likely to get."""
@@ -91,8 +80,7 @@ class Models:
     """A pipeline's own model and its crop models, all on one device. `resources` closes their engines."""
 
     def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
-        lowest = min(settings.score, LOWEST_SCORE) if settings.track else settings.score
-        self._first = Loader(source, replace_fields(settings, score=lowest), resources)
+        self._first = Loader(source, settings, resources)
         self.first = self._first.model
         if settings.track and self.first.gives != "objects":
             raise ArgumentError(

@@ -9,7 +9,7 @@ import numpy as np
 from camloom.heads.labels import Labels
 from camloom.ops._core.cpu import brief, inline
 from camloom.ops.letterbox.geometry import Placement, back
-from camloom.pipeline.found import Found
+from camloom.pipeline.found import Found, of_class
 from camloom.pipeline.results import Detection
 
 BOX_PLACES, SCORE_PLACES = 2, 6
@@ -23,17 +23,21 @@ class Located(NamedTuple):
     track_ids: Any = None  # int64 [N], with 0 for none
 
 
+def placements(placed: Any) -> Any:
+    if isinstance(placed, list):
+        return np.fromiter(chain.from_iterable(placed), np.int32).reshape(-1, len(Placement._fields))
+    return np.ascontiguousarray(placed)
+
+
 def locate(placed: Any, labels: Labels, arrays: list[Any], lowest: float = -np.inf) -> Located:
     """`placed` is from `write_pictures` or `write_crops`. `arrays` are counts, boxes, scores, class ids, keypoints."""
-    if isinstance(placed, list):
-        placed = np.fromiter(chain.from_iterable(placed), np.int32).reshape(-1, len(Placement._fields))
     dropped = np.fromiter(labels.dropped, np.int64)
-    *found, keypoints = _visible(np.ascontiguousarray(placed), lowest, dropped, *[*arrays, _NO_KEYPOINTS][:5])
+    *found, keypoints = _visible(placements(placed), lowest, dropped, *[*arrays, _NO_KEYPOINTS][:5])
     return Located(Found(*found), keypoints)
 
 
-def reported(located: Located, track_ids: Any, lowest: float) -> Located:
-    """With their tracks, and without those that only the tracker was to see."""
+def reported(located: Located, track_ids: Any, lowest: Any) -> Located:
+    """With their tracks, and without those that only the tracker was to see. `lowest` has each class's score."""
     (ends, sizes, *columns), keypoints, _ = located
     ends, *columns, keypoints, track_ids = _reported(lowest, ends, *columns, keypoints, track_ids)
     return Located(Found(ends, sizes, *columns), keypoints, track_ids)
@@ -92,7 +96,7 @@ def _rounded(value: float, places: int) -> Any:
 
 @brief
 def _reported(
-    lowest: float, ends: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any, track_ids: Any
+    lowest: Any, ends: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any, track_ids: Any
 ) -> tuple[Any, Any, Any, Any, Any, Any]:
-    rows = np.flatnonzero(scores >= lowest)
+    rows = np.flatnonzero(np.array([scores[row] >= of_class(lowest, class_ids[row]) for row in range(len(scores))]))
     return np.searchsorted(rows, ends), boxes[rows], scores[rows], class_ids[rows], keypoints[rows], track_ids[rows]

@@ -123,7 +123,7 @@ class Pipeline:
     def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
         """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO.
 
-        `max_fps`, `loop`, `transport`, `timeout`, `zones` and `lines` override the pipeline's for this camera.
+        `max_fps`, `interval`, `loop`, `transport`, `timeout`, `zones` and `lines` override the pipeline's.
         """
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         check_count(len(self._intake.cameras) + len(sources))

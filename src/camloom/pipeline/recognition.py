@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from camloom.config import Settings
+from camloom.config.crop_models import RECIPE
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
@@ -22,6 +23,7 @@ from camloom.layers import decode_yolo
 from camloom.layers.nodes import attributes_of
 from camloom.ops.letterbox.batch import Recipe
 from camloom.pipeline.custom_head import CustomHead
+from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
 _PLACEHOLDER_SIDE = 64  # CenterFace's maker exports it at 32x32, which holds no face
@@ -89,7 +91,7 @@ def reading(
     graph: onnx.ModelProto, image: ImageInput, head_name: Any, settings: Settings, engine: Engine | None = None
 ) -> Reading:
     """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture."""
-    limits = Limits(settings.score, settings.iou, settings.max_detections, settings.blank)
+    limits = limits_of(settings)
     if head_name and not is_known_head(head_name):
         custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
         return Reading(custom, recipe_for(custom.recipe, image, settings))
@@ -101,6 +103,13 @@ def reading(
     head = kind(sample, limits)
     family = HEADS.get(head_name or layout or "", kind).recipe if kind.name == "decoded" else head.recipe
     return Reading(head, recipe_for(family, image, settings))
+
+
+def limits_of(settings: Settings) -> Limits:
+    """A head lets through the lowest score that any class, or the tracker, wants."""
+    scores = [settings.score, *(rule["score"] for rule in (settings.filters or {}).values() if "score" in rule)]
+    lowest = min(scores + [LOWEST_SCORE] * settings.track)
+    return Limits(lowest, settings.iou, settings.max_detections, settings.blank, settings.output, settings.softmax)
 
 
 def _appended_decoder(graph: onnx.ModelProto) -> tuple[str | None, int | None]:
@@ -141,6 +150,6 @@ def metadata_of(graph: onnx.ModelProto) -> dict[str, str]:
 def recipe_for(family: Recipe, image: ImageInput, settings: Settings) -> Recipe:
     if image.is_uint8:  # such a model normalises by itself
         family = Recipe(family.color, family.fit, family.pad)
-    given = {key: getattr(settings, key) for key in ("color", "fit", "pad", "scale", "mean", "std")}
+    given = {key: getattr(settings, key) for key in RECIPE}
     recipe = replace(family, **{key: value for key, value in given.items() if value is not None})
     return replace(recipe, color="gray") if image.channels == 1 else recipe

@@ -43,6 +43,7 @@ class Feed:
         self._dropped_undecoded = 0
         self._clock: SteadyClock | None = None  # a live camera's, for one connection
         source = camera.source
+        self._stride = source.interval + 1
         self._cap = RateCap(source.max_fps) if source.max_fps and source.kind != "pictures" else None
         self._arrived_s = 0.0
         self._barren_s = 0.0  # since when packets have given no frame; 0 while they do
@@ -146,8 +147,10 @@ class Feed:
                 pts_s = self._clock.seconds(pts_us, self._arrived_s)
             else:
                 pts_s = None if pts_us is None else pts_us / 1e6
-            if (self._given >= self._most and self._has_enough()) or (
-                self._cap and not self._cap.allows(self._time_s(pts_s, number))
+            if (
+                number % self._stride
+                or (self._given >= self._most and self._has_enough())
+                or (self._cap and not self._cap.allows(self._time_s(pts_s, number)))
             ):
                 camera.skipped += 1
                 continue
@@ -210,8 +213,9 @@ class Feed:
         self._decoder, self._file = self._open_decoder(camera, stream), stream.file
         self._numbering.in_decode_order = stream.decode_times
         camera.live, camera.source_fps = stream.live, stream.fps or 25
-        camera.fps = stream.fps and min(stream.fps, camera.source.max_fps or stream.fps)
-        camera.total = min(filter(None, (stream.frames, self._max_frames)), default=None)
+        camera.fps = stream.fps and min(stream.fps / self._stride, camera.source.max_fps or stream.fps)
+        wanted = stream.frames and -(-stream.frames // self._stride)
+        camera.total = min(filter(None, (wanted, self._max_frames)), default=None)
         camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"
 
     def close(self) -> None:

@@ -30,7 +30,8 @@ class Source(msgspec.Struct, frozen=True):
     timeout_s: float = 5.0  # to connect, and between packets
     zones: tuple[Region, ...] = ()
     lines: tuple[Region, ...] = ()
-    own: frozenset[str] = frozenset()  # which of those six the camera set itself, whatever the pipeline's are
+    interval: int = 0  # frames that are skipped after each one that is not
+    own: frozenset[str] = frozenset()  # which of those seven the camera set itself, whatever the pipeline's are
 
     @property
     def live(self) -> bool:

@@ -16,7 +16,7 @@ _BODY_S = 10.0
 # Not the readers' own list: a scheme that is added there must not become reachable from here by accident.
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
 _URL = re.compile(rf"(?:{'|'.join(_SCHEMES)})://[^\s/?#]\S*", re.IGNORECASE | re.ASCII)
-_OPTIONS = ("max_fps", "transport", "timeout", "zones", "lines")
+_OPTIONS = ("max_fps", "interval", "transport", "timeout", "zones", "lines")
 _KEYS = ("name", "source", *_OPTIONS)
 _EXAMPLE = 'send an object such as {"name": "gate", "source": URL}'
 

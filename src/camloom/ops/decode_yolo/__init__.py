@@ -35,6 +35,7 @@ def decode_yolo(
     iou_threshold: float = 0.45,
     max_detections: int = 300,
     class_thresholds: Mapping[int, float] | None = None,
+    class_ious: Mapping[int, float] | None = None,
     classes: Iterable[int] | None = None,
     agnostic: bool = False,
     num_classes: int | None = None,
@@ -45,17 +46,20 @@ def decode_yolo(
     """Score, decode and suppress every row of `output`, by the rules of `nms`.
 
     A row takes its best class, the first of equals. Where it has an objectness, its score is the product, and
-    both must reach the threshold. `class_thresholds` overrides `score_threshold` for some classes, `classes`
-    keeps only those, and `agnostic` lets different classes suppress each other. `num_classes` is for outputs
-    with mask or keypoint columns after the classes; where rows carry a class id, it drops those beyond it. Only
-    `yolox` needs `input_size`, as (height, width). `end2end` is not suppressed again.
+    both must reach the threshold. `class_thresholds` and `class_ious` override the two thresholds for some
+    classes, `classes` keeps only those, and `agnostic` lets different classes suppress each other. `num_classes` is
+    for outputs with mask or keypoint columns after the classes; where rows carry a class id, it drops those beyond
+    it. Only `yolox` needs `input_size`, as (height, width). `end2end` is not suppressed again.
     The caller owns the result, and may pass it as `out` to a later call of the same sizes.
     """
     place, tensors, rows = describe(output, layout, input_size, num_classes, record_size, stream)
     batch, dtype = tensors[0].shape[0], tensors[0].dtype
     limits = suppression_limits(rows.rows, iou_threshold, max_detections, agnostic)
+    if class_ious and agnostic:
+        raise ArgumentError("class_ious and agnostic are both set; choose one")
+    ious = _table(_by_class("class_ious", class_ious, 0, 1), limits["iou_threshold"])
     if layout == "end2end":
-        limits["iou_threshold"] = math.inf
+        limits["iou_threshold"], ious = math.inf, ious[:0]
     table, other = _thresholds(score_threshold, class_thresholds, classes)
     slots = (batch, limits["capacity"])
     detections, outputs = result(
@@ -68,17 +72,19 @@ def decode_yolo(
         indices=(slots, "int32"),
         counts=((batch,), "int32"),
     )
-    areas = scratch(place, detections, **suppression_areas(batch, rows.rows, slots[1]), thresholds=4 * len(table))
+    tables = (table + ious).tobytes()
+    areas = scratch(place, detections, **suppression_areas(batch, rows.rows, slots[1]), thresholds=len(tables))
     arguments = {**limits, **areas, **outputs, "batch": batch}
     arguments.update(listed=len(table), other_threshold=other, lowest_threshold=min((other, *table)))
+    arguments.update(ious=areas["thresholds"] + 4 * len(table), listed_ious=len(ious))
     if place.gpu is None:
         from camloom.ops.decode_yolo import cpu
 
-        cpu.decode_yolo(rows, dtype, table.tobytes(), arguments)
+        cpu.decode_yolo(rows, dtype, tables, arguments)
     else:
         from camloom.ops.decode_yolo import cuda
 
-        cuda.decode_yolo(place.gpu, place.stream, rows, dtype, table.tobytes(), arguments)
+        cuda.decode_yolo(place.gpu, place.stream, rows, dtype, tables, arguments)
     return detections
 
 
@@ -87,18 +93,23 @@ def _thresholds(score_threshold: Any, by_class: Any, classes: Any) -> "tuple[arr
     usual = checks.number("score_threshold", score_threshold)
     if by_class is None and classes is None:
         return array("f"), usual
-    if not isinstance(by_class, Mapping | None):
-        raise ArgumentError(
-            f"class_thresholds is {quoted(by_class)}; it must map class ids to thresholds, as in {{0: 0.5}}"
-        )
     if not isinstance(classes := checks.plain(classes), Iterable | None):
         raise ArgumentError(f"classes is {quoted(classes)}; it must be a list of class ids")
-    values = {
-        checks.integer("a key of class_thresholds", key, 0, MAX_CLASS_ID): checks.number(f"class_thresholds[{key}]", x)
-        for key, x in (by_class or {}).items()
-    }
-    other = usual
+    values, other = _by_class("class_thresholds", by_class), usual
     if classes is not None:
         wanted = [checks.integer("an entry of classes", key, 0, MAX_CLASS_ID) for key in classes]
         values, other = {key: values.get(key, usual) for key in wanted}, math.inf
-    return array("f", [values.get(key, other) for key in range(max(values, default=-1) + 1)]), other
+    return _table(values, other), other
+
+
+def _by_class(name: str, given: Any, *bounds: float) -> dict[int, float]:
+    if not isinstance(given, Mapping | None):
+        raise ArgumentError(f"{name} is {quoted(given)}; it must map class ids to thresholds, as in {{0: 0.5}}")
+    return {
+        checks.integer(f"a key of {name}", key, 0, MAX_CLASS_ID): checks.number(f"{name}[{key}]", value, *bounds)
+        for key, value in (given or {}).items()
+    }
+
+
+def _table(values: dict[int, float], other: float) -> "array[float]":
+    return array("f", [values.get(key, other) for key in range(max(values, default=-1) + 1)])

@@ -17,6 +17,7 @@ def decode_yolo(
     iou_threshold: float = 0.45,
     max_detections: int = 300,
     class_thresholds: Mapping[int, float] | None = None,
+    class_ious: Mapping[int, float] | None = None,
     classes: Iterable[int] | None = None,
     agnostic: bool = False,
     num_classes: int | None = None,
@@ -39,6 +40,7 @@ def decode_yolo(
         None if agnostic else class_ids,
         iou_threshold=np.inf if layout == "end2end" else iou_threshold,
         max_detections=max_detections,
+        class_ious=None if layout == "end2end" else class_ious,
     )
     found = {
         "boxes": np.zeros((len(boxes), max_detections, 4), np.float32),

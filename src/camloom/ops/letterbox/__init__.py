@@ -57,6 +57,7 @@ def letterbox(
     full_range: bool = False,
     color: str = "rgb",
     fit: str = "center",
+    interpolation: str = "linear",
     pad: float = 114,
     scale: float = 1,
     mean: Levels = 0,
@@ -73,7 +74,7 @@ def letterbox(
     owns the result, and may pass it as `out` to a later call of the same sizes.
     """
     place, pictures = pictures_of(images, source, matrix, full_range, stream)
-    recipe = _recipe(color, fit, pad, scale, mean, std)
+    recipe = _recipe(color, fit, pad, scale, mean, std, interpolation)
     resized, tensor = _result(place, out, len(pictures), size, recipe, dtype, channels_last)
     table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
     write_pictures(pictures, recipe, tensor, channels_last, place.stream, table)
@@ -91,6 +92,7 @@ def crop_and_resize(
     full_range: bool = False,
     color: str = "rgb",
     fit: str = "stretch",
+    interpolation: str = "linear",
     pad: float = 114,
     scale: float = 1,
     mean: Levels = 0,
@@ -107,7 +109,7 @@ def crop_and_resize(
     """
     place, pictures = pictures_of(images, source, matrix, full_range, stream)
     corners, ids = _boxes(place, boxes, image_ids, len(pictures))
-    recipe, count = _recipe(color, fit, pad, scale, mean, std), corners.size // 4
+    recipe, count = _recipe(color, fit, pad, scale, mean, std, interpolation), corners.size // 4
     resized, tensor = _result(place, out, count, size, recipe, dtype, channels_last)
     target = Target.of(tensor, channels_last)
     tables = scratch(place, resized, crops=ROW_BYTES * count, sources=ROW_BYTES * len(pictures))
@@ -149,7 +151,7 @@ def _boxes(place: Place, boxes: Any, image_ids: Any, images: int) -> tuple[Tenso
     return corners if corners.dtype in FLOATS else place.convert(corners, "float32"), ids
 
 
-def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any) -> Recipe:
+def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any, interpolation: Any) -> Recipe:
     return Recipe(
         cast(Any, checks.choice("color", color, ("rgb", "bgr", "gray"))),
         cast(Any, checks.choice("fit", fit, FITS)),
@@ -157,6 +159,7 @@ def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any) -> 
         checks.number("scale", scale, -1e9, 1e9),
         _three("mean", mean, -1e9),
         _three("std", std, 1e-9),
+        cast(Any, checks.choice("interpolation", interpolation, ("linear", "nearest"))),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from camloom.ops._core.arrays import Tensor
-from camloom.ops.letterbox.geometry import Fit, Placement, place
+from camloom.ops.letterbox.geometry import Fit, Placement, Rounding, place
 from camloom.ops.letterbox.pictures import MATRICES, Picture, PixelFormat
 
 Color = Literal["rgb", "bgr", "gray"]
@@ -30,6 +30,8 @@ class Recipe:
     scale: float = 1.0
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
     std: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    interpolation: Literal["linear", "nearest"] = "linear"
+    rounding: Rounding = "nearest"  # of the side that does not fill the input
 
 
 class Crops(NamedTuple):
@@ -120,7 +122,8 @@ def write_crops(
     rows = np.empty((count + len(crops.pictures), ROW_BYTES // 4), np.int32)
     addresses = rows.ctypes.data, rows[count:].ctypes.data, crops.boxes.ctypes.data, crops.image_ids.ctypes.data
     sizes = count, count, len(crops.pictures), 4, target.height, target.width
-    cpu.cut(sources, Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(recipe.fit)), "float32")
+    job = Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(recipe.fit))
+    cpu.cut(sources, job, "float32", recipe.rounding == "down")
     _write(rows[:count].tobytes(), recipe, tensor, target, stream, table)
     return rows[:count, _PLACEMENT]
 
@@ -141,7 +144,7 @@ def make_table(pictures: Sequence[Picture], recipe: Recipe, target: Target) -> t
     for picture in pictures:
         if picture.format is not last:
             last = picture.format
-            rest, placement = _describe(last, target.width, target.height, recipe.fit, recipe.color)
+            rest, placement = _describe(last, target.width, target.height, recipe.fit, recipe.rounding, recipe.color)
         parts += _PLANES.pack(*picture.planes), rest
         placements.append(placement)
     return b"".join(parts), placements
@@ -151,20 +154,22 @@ def fill(tensor: Tensor, target: Target, recipe: Recipe, table: int, count: int,
     """Write the pictures that a table on the tensor's device describes."""
     gains = tuple(recipe.scale / std for std in recipe.std)
     biases = tuple(-mean / std for mean, std in zip(recipe.mean, recipe.std, strict=True))
-    levels = (*gains, *biases, recipe.pad)
+    levels, nearest = (*gains, *biases, recipe.pad), recipe.interpolation == "nearest"
     if tensor.gpu is None:
         from camloom.ops.letterbox import cpu
 
-        cpu.letterbox(table, count, target, tensor.dtype, levels)
+        cpu.letterbox(table, count, target, tensor.dtype, levels, nearest)
     else:
         from camloom.ops.letterbox import cuda
 
-        cuda.letterbox(tensor.gpu, stream, table, count, target, tensor.dtype, levels)
+        cuda.letterbox(tensor.gpu, stream, table, count, target, tensor.dtype, levels, nearest)
 
 
 @lru_cache(maxsize=4096)
-def _describe(source: PixelFormat, width: int, height: int, fit: Fit, color: Color) -> tuple[bytes, Placement]:
-    placement = place(source.width, source.height, width, height, fit)
+def _describe(
+    source: PixelFormat, width: int, height: int, fit: Fit, rounding: Rounding, color: Color
+) -> tuple[bytes, Placement]:
+    placement = place(source.width, source.height, width, height, fit, rounding)
     matrix: Any = source.to_rgb()
     if color == "bgr":
         matrix = matrix[::-1]

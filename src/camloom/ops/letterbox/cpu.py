@@ -24,7 +24,7 @@ from camloom.ops._core.cpu import (
     widen,
 )
 from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
-from camloom.ops.letterbox.geometry import back
+from camloom.ops.letterbox.geometry import back, fitted
 
 _PICTURE = np.dtype(
     [
@@ -36,17 +36,17 @@ _PICTURE = np.dtype(
         ("matrix", "f4", 12),
     ]
 )
-_back = inline(back)
+_back, _fitted = inline(back), inline(fitted)
 
 
-def letterbox(table: int, count: int, target: Target, dtype: str, levels: tuple[float, ...]) -> None:
+def letterbox(table: int, count: int, target: Target, dtype: str, levels: tuple[float, ...], nearest: bool) -> None:
     cost = 4 * count * target.height * target.width
-    spread(_letterbox, count, cost, table, target, ELEMENT[dtype], np.array(levels, "f4"))
+    spread(_letterbox, count, cost, table, target, ELEMENT[dtype], np.array(levels, "f4"), nearest)
 
 
-def cut(table: bytes, job: Cut, dtype: str) -> None:
+def cut(table: bytes, job: Cut, dtype: str, round_down: bool = False) -> None:
     ctypes.memmove(job.sources, table, len(table))
-    _cut(job, ELEMENT[dtype])
+    _cut(job, ELEMENT[dtype], round_down)
 
 
 @inline
@@ -55,7 +55,7 @@ def _row(table: int, index: int) -> Any:
 
 
 @brief
-def _cut(job: Any, element: Any) -> None:
+def _cut(job: Any, element: Any, round_down: bool) -> None:
     """Turn each box into a picture. Its place follows `place` in geometry.py, and is empty for a bad box."""
     for index in range(job.total):
         image, step = index // job.per_image, job.side_step
@@ -78,10 +78,10 @@ def _cut(job: Any, element: Any) -> None:
         for byte in range(ROW_BYTES):
             row[byte] = pointer(job.sources + image * ROW_BYTES, U8)[byte] if width and height else 0
         if width and height:
-            crop, ratio = _row(job.crops, index), min(job.width / width, job.height / height)
+            crop = _row(job.crops, index)
             crop.source_left, crop.source_top, crop.source_width, crop.source_height = left, top, width, height
-            crop.width = job.width if job.fit == 2 else max(int(np.rint(width * ratio)), 1)
-            crop.height = job.height if job.fit == 2 else max(int(np.rint(height * ratio)), 1)
+            across, down = _fitted(width, height, job.width, job.height, round_down)
+            crop.width, crop.height = (job.width, job.height) if job.fit == 2 else (across, down)
             crop.left = 0 if job.fit else (job.width - crop.width) // 2
             crop.top = 0 if job.fit else (job.height - crop.height) // 2
 
@@ -102,29 +102,31 @@ def to_source(job: Any) -> None:
 
 
 @inline
-def _taps(position: int, size: int, source_start: int, source_size: int) -> tuple[int, int, Any]:
+def _taps(position: int, size: int, source_start: int, source_size: int, nearest: bool) -> tuple[int, int, Any]:
     """The two source pixels around an output pixel's centre, and the second one's weight."""
     centre = min(max((position + 0.5) * source_size / size - 0.5, 0.0), source_size - 1.0)
+    if nearest:
+        centre = float((2 * position + 1) * source_size // (2 * size))
     first = int(centre)
     return source_start + first, source_start + min(first + 1, source_size - 1), np.float32(centre - first)
 
 
 @kernel
-def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, levels: Any) -> None:
+def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, levels: Any, nearest: bool) -> None:
     offsets = np.empty((3, 2, target.width), np.int64)
     weights = np.empty(target.width, np.float32)
     planes = np.empty((3, target.width), np.float32)
     for index in range(start, stop):
         picture = _row(table, index)
         for x in range(picture.width):
-            left, right, weights[x] = _taps(x, picture.width, picture.source_left, picture.source_width)
+            left, right, weights[x] = _taps(x, picture.width, picture.source_left, picture.source_width, nearest)
             for plane in range(3):
                 shift, stride = picture.shift_x if plane else 0, picture.x_strides[plane]
                 offsets[plane, 0, x], offsets[plane, 1, x] = (left >> shift) * stride, (right >> shift) * stride
         for y in range(target.height):
             covered = picture.width if 0 <= y - picture.top < picture.height else 0
             if covered:
-                _interpolate(picture, y - picture.top, offsets, weights, planes)
+                _interpolate(picture, y - picture.top, offsets, weights, planes, nearest)
             for channel in range(target.channels):
                 at = index * target.image_step + channel * target.channel_step + y * target.row_step
                 row = advance(pointer(target.data, element), at)
@@ -136,8 +138,8 @@ def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, lev
 
 
 @inline
-def _interpolate(picture: Any, y: int, offsets: Any, weights: Any, planes: Any) -> None:
-    top, bottom, down = _taps(y, picture.height, picture.source_top, picture.source_height)
+def _interpolate(picture: Any, y: int, offsets: Any, weights: Any, planes: Any, nearest: bool) -> None:
+    top, bottom, down = _taps(y, picture.height, picture.source_top, picture.source_height, nearest)
     for plane in range(3):
         shift, stride = picture.shift_y if plane else 0, picture.y_strides[plane]
         upper = pointer(picture.planes[plane] + (top >> shift) * stride, U8)

@@ -15,9 +15,16 @@ _MAX_GRID_Z = 65535
 
 
 def letterbox(
-    gpu: int, stream: int, address: int, count: int, target: Target, dtype: str, levels: tuple[float, ...]
+    gpu: int,
+    stream: int,
+    address: int,
+    count: int,
+    target: Target,
+    dtype: str,
+    levels: tuple[float, ...],
+    nearest: bool,
 ) -> None:
-    arguments = target._asdict() | {"levels": struct.pack("7f", *levels)}
+    arguments = target._asdict() | {"levels": struct.pack("7f", *levels), "nearest": nearest}
     for first in range(0, count, _MAX_GRID_Z):
         grid = blocks(target.width, 32), blocks(target.height, 32), min(count - first, _MAX_GRID_Z)
         pictures = address + first * ROW_BYTES

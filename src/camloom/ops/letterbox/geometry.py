@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Fit = Literal["center", "corner", "stretch"]
+Rounding = Literal["nearest", "down"]
 
 
 class Placement(NamedTuple):
@@ -18,11 +19,23 @@ class Placement(NamedTuple):
     source_height: int
 
 
-def place(source_width: int, source_height: int, width: int, height: int, fit: Fit) -> Placement:
+def fitted(source_width: int, source_height: int, width: int, height: int, round_down: bool) -> tuple[int, int]:
+    """The largest size of the picture's shape within the input's."""
+    ratio = min(width / source_width, height / source_height)
+    if round_down:
+        across = min(width, height * source_width // source_height)
+        down = min(height, width * source_height // source_width)
+    else:
+        across, down = round(source_width * ratio), round(source_height * ratio)
+    return max(across, 1), max(down, 1)
+
+
+def place(
+    source_width: int, source_height: int, width: int, height: int, fit: Fit, rounding: Rounding | None = None
+) -> Placement:
     if fit == "stretch":
         return Placement(0, 0, width, height, source_width, source_height)
-    ratio = min(width / source_width, height / source_height)
-    across, down = max(round(source_width * ratio), 1), max(round(source_height * ratio), 1)
+    across, down = fitted(source_width, source_height, width, height, rounding == "down")
     left, top = ((width - across) // 2, (height - down) // 2) if fit == "center" else (0, 0)
     return Placement(left, top, across, down, source_width, source_height)
 

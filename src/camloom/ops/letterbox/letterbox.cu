@@ -1,4 +1,4 @@
-// Colour conversion, bilinear resizing, padding, normalising and casting, for many pictures in one launch.
+// Colour conversion, resizing, padding, normalising and casting, for many pictures in one launch.
 #pragma once
 #include "../_core/common.cuh"
 
@@ -17,7 +17,7 @@ struct LetterboxArgs {
   const Picture* pictures;
   void* data;
   i64 image_step, channel_step, row_step, column_step;
-  int first, channels, height, width;
+  int first, channels, height, width, nearest;
   float levels[7];  // three gains, three biases, and the padding's pixel value
 };
 
@@ -27,11 +27,12 @@ struct Taps {
   float weight;
 
   // Whole numbers keep the weight exact far from the origin. Sides are at most 32768, so nothing overflows.
-  CAMLOOM_INLINE Taps(int position, int size, int source_start, int source_size) {
-    const u32 centre = max(u32(2 * position + 1) * source_size, u32(size)) - size;  // in units of 1 / (2 * size)
+  CAMLOOM_INLINE Taps(int position, int size, int source_start, int source_size, bool nearest) {
+    const u32 exact = u32(2 * position + 1) * source_size;  // in units of 1 / (2 * size), from the picture's edge
+    const u32 centre = nearest ? exact : max(exact, u32(size)) - size;
     first = centre / (2 * size);
     second = min(first + 1, source_size - 1);
-    weight = __fdividef(centre - u32(first) * 2 * size, 2 * size);
+    weight = nearest ? 0.f : __fdividef(centre - u32(first) * 2 * size, 2 * size);
     first += source_start, second += source_start;
   }
 };
@@ -53,12 +54,12 @@ CAMLOOM_INLINE void letterbox(const LetterboxArgs& a) {
   if (x >= a.width) return;
   const Picture picture = a.pictures[blockIdx.z];
   const bool in_columns = u32(x - picture.left) < u32(picture.width);
-  const Taps across(in_columns ? x - picture.left : 0, max(picture.width, 1), picture.source_left, picture.source_width);
+  const Taps across(in_columns ? x - picture.left : 0, max(picture.width, 1), picture.source_left, picture.source_width, a.nearest);
   T* column = (T*)a.data + (a.first + i64(blockIdx.z)) * a.image_step + x * a.column_step;
   for (int y = blockIdx.y * 32 + threadIdx.y; y < min(int(blockIdx.y + 1) * 32, a.height); y += 4) {
     float pixel[3] = {a.levels[6], a.levels[6], a.levels[6]};
     if (in_columns && u32(y - picture.top) < u32(picture.height)) {
-      const Taps down(y - picture.top, picture.height, picture.source_top, picture.source_height);
+      const Taps down(y - picture.top, picture.height, picture.source_top, picture.source_height, a.nearest);
       const float p = interpolate(picture, 0, across, down), q = interpolate(picture, 1, across, down);
       const float r = interpolate(picture, 2, across, down);
 #pragma unroll

@@ -30,6 +30,7 @@ def letterbox(
     *,
     color: str = "rgb",
     fit: str = "center",
+    interpolation: str = "linear",
     pad: float = 114,
     scale: float = 1,
     mean: Any = 0,
@@ -45,6 +46,8 @@ def letterbox(
     for axis, count in enumerate((down, across)):
         known = np.arange(resized.shape[axis])
         wanted = (np.arange(count) + 0.5) * len(known) / count - 0.5
+        if interpolation == "nearest":  # the pixel under each centre
+            wanted = np.floor((2 * np.arange(count) + 1) * len(known) / (2 * count))
         weights = np.stack([np.interp(wanted, known, known == index) for index in known], axis=1)
         resized = np.moveaxis(np.tensordot(weights, resized, (1, axis)), 0, axis)
     channels = {"rgb": resized, "bgr": resized[..., ::-1], "gray": resized @ [[0.299], [0.587], [0.114]]}[color]

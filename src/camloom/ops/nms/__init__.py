@@ -78,6 +78,8 @@ def suppression_limits(rows: int, iou_threshold: Any, max_detections: Any, agnos
         "iou_threshold": checks.number("iou_threshold", iou_threshold, 0, 1),
         "capacity": checks.integer("max_detections", max_detections, 0, MAX_DETECTIONS),
         "agnostic": bool(agnostic),
+        "ious": 0,
+        "listed_ious": 0,
     }
 
 

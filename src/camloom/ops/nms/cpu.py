@@ -23,6 +23,8 @@ class Suppression(NamedTuple):
     boxes: int
     scores: int
     class_ids: int
+    ious: int
+    listed_ious: int
     rows: int
     capacity: int
     agnostic: bool
@@ -88,7 +90,8 @@ def suppress(job: Any, image: int, found: int) -> None:
         box, label = advance(pointer(job.row_boxes, F32), 4 * (first + row)), pointer(job.row_classes, I64)[first + row]
         group = 0 if job.agnostic else label
         area = (box[2] - box[0]) * (box[3] - box[1])
-        if _is_covered(box, area, group, columns, labels, room, count, np.float32(job.iou_threshold)):
+        limit = pointer(job.ious, F32)[label] if 0 <= label < job.listed_ious else np.float32(job.iou_threshold)
+        if _is_covered(box, area, group, columns, labels, room, count, limit):
             continue
         labels[count], columns[4 * room + count] = group, area
         for corner in range(4):

@@ -52,7 +52,8 @@ struct SuppressArgs {
   float* boxes;  // null if only indices are wanted
   float* scores;
   int* class_ids;
-  int rows, capacity, agnostic;
+  const float* ious;  // for the first `listed_ious` classes
+  int listed_ious, rows, capacity, agnostic;
   float iou_threshold;
 };
 
@@ -115,7 +116,6 @@ CAMLOOM_KERNEL void __launch_bounds__(kChunk) camloom_suppress(const SuppressArg
   const int thread = threadIdx.x, lane = thread % 32, warp = thread / 32;
   const i64 first = i64(blockIdx.x) * a.rows;
   Candidate* kept = a.kept + i64(blockIdx.x) * min(a.rows, a.capacity);
-  const float limit = a.iou_threshold;
   int count = 0;
   for (Walk walk(a.keys + first, a.found[blockIdx.x]); walk.left > 0 && count < a.capacity;) {
     u64 key;
@@ -123,6 +123,7 @@ CAMLOOM_KERNEL void __launch_bounds__(kChunk) camloom_suppress(const SuppressArg
     bool alive = thread < taken;
     const i64 label = alive ? a.row_classes[first + key_index(key)] : 0;
     const Candidate mine = {alive ? a.row_boxes[first + key_index(key)] : float4{}, a.agnostic ? 0 : label};
+    const float limit = u64(label) < u64(a.listed_ious) ? a.ious[label] : a.iou_threshold;
 
     for (int start = 0; start < count; start += kChunk) {  // the boxes kept from earlier chunks
       const int held = min(count - start, kChunk);

@@ -1,5 +1,6 @@
 """Non-maximum suppression, slow and obvious."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ def nms(
     iou_threshold: float,
     score_threshold: float | None = None,
     max_detections: int = 300,
+    class_ious: Mapping[int, float] | None = None,
 ) -> dict[str, Any]:
     boxes, scores = boxes.astype(np.float32), scores.astype(np.float32)
     class_ids = np.zeros(scores.shape) if class_ids is None else class_ids
@@ -27,7 +29,8 @@ def nms(
             best = np.argmax(np.where(alive, scores[image], -np.inf))
             indices[image, slot] = best
             alive[best] = False
-            overlapping = _iou(boxes[image, best], boxes[image]) > np.float32(iou_threshold)
+            limit = (class_ious or {}).get(class_ids[image, best], iou_threshold)
+            overlapping = _iou(boxes[image, best], boxes[image]) > np.float32(limit)
             alive &= ~(overlapping & (class_ids[image] == class_ids[image, best]))
     return {"indices": indices, "counts": (indices >= 0).sum(axis=1).astype(np.int32)}
 

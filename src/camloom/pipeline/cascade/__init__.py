@@ -15,7 +15,7 @@ from camloom.pipeline.cascade.memory import Memory, Subject
 from camloom.pipeline.cascade.showing import Showing, move, show_answers
 from camloom.pipeline.cascade.step import Step, chain
 from camloom.pipeline.detector import Detector
-from camloom.pipeline.objects import locate, objects_of
+from camloom.pipeline.objects import objects_of
 from camloom.pipeline.readings import readings_of
 from camloom.pipeline.results import Frame, ZoneEvent
 from camloom.timing import Timer
@@ -127,11 +127,12 @@ def _answer(step: Step, detector: Detector, subjects: list[Subject], pictures: S
         return []
     if model.gives != "objects":
         dropped = model.labels.dropped if model.gives == "class" else ()  # a text only loses those symbols
+        lowest = float(model.meaning.scores[-1])
         for subject, reading in zip(subjects, readings_of(arrays, len(subjects)), strict=True):
-            if reading.tokens and reading.score >= model.score and reading.tokens[0] not in dropped:
+            if reading.tokens and reading.score >= lowest and reading.tokens[0] not in dropped:
                 subject.answers[step] = reading
         return []
-    inside = objects_of(locate(placed, model.labels, arrays, model.score), model.labels)
+    inside = objects_of(model.meaning.locate(placed, arrays), model.labels)
     for subject, objects in zip(subjects, inside, strict=True):
         subject.answers[step] = [Subject(subject.picture, found) for found in objects]
     return [child for subject in subjects for child in subject.answers[step]]

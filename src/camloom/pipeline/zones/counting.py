@@ -19,13 +19,16 @@ _NOTHING = Found(
 
 
 class Zones:
-    """A track ends once it is unseen for over `memory_s`, and takes part from its first score of `lowest` or more."""
+    """A track ends once it is unseen for over `memory_s`, and takes part from its first score of `lowest` or more.
+
+    That is one number, or a table by class.
+    """
 
     def __init__(
-        self, labels: Labels, memory_s: float, lowest: float, max_detections: int, class_count: int | None = None
+        self, labels: Labels, memory_s: float, lowest: Any, max_detections: int, class_count: int | None = None
     ) -> None:
         self._labels, self._class_count = labels, class_count
-        self._memory_s, self._lowest = float(memory_s), float(lowest)
+        self._memory_s, self._lowest = float(memory_s), np.array(lowest, np.float64, ndmin=1)
         self._capacity = 2 * max_detections + 64  # a frame's tracks, and those that are missed for a moment
 
     def check(self, source: Source) -> None:

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from camloom.ops._core.cpu import brief, inline, kernel, untyped
+from camloom.pipeline.found import of_class
 from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
 
 ENTER, LEAVE, CROSS_IN, CROSS_OUT = range(4)
@@ -175,7 +176,7 @@ def _resize(camera: Any, shapes: Any, points: Any, marks: Any, width: int, heigh
 @brief
 def follow(
     addresses: Any, times_s: Any, ends: Any, sizes: Any, boxes: Any, scores: Any, class_ids: Any, track_ids: Any,
-    lowest: float, memory_s: float,
+    lowest: Any, memory_s: float,
 ) -> Any:  # fmt: skip
     """A list of (picture, region, kind, track id, class id, dwell_s). A picture whose address is 0 is passed over."""
     events = [(0, 0, 0, 0, 0, 0.0) for _ in range(0)]
@@ -194,7 +195,7 @@ def follow(
             track_id = track_ids[row]
             slot = _place(camera, tracks, track_id)
             if slot == camera.track_count or tracks[slot].id != track_id:
-                if not track_id or scores[row] < lowest:
+                if not track_id or scores[row] < of_class(lowest, class_ids[row]):
                     continue
                 slot = _add_track(camera, tracks, marks, track_id, picture, events)
             tracks[slot].seen_s = time_s

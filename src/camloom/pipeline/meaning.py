@@ -1,0 +1,115 @@
+"""What a model's classes are called, and which of their objects are wanted."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from camloom.config import Settings
+from camloom.config.filters import ALL, NO_LIMIT
+from camloom.errors import ArgumentError, quoted
+from camloom.heads import Head
+from camloom.heads.labels import Labels, choose_labels, names_of, read_lines
+from camloom.heads.readers import Ctc
+from camloom.ops._core.cpu import brief
+from camloom.ops.decode_yolo import MAX_CLASS_ID
+from camloom.pipeline.custom_head import CustomHead
+from camloom.pipeline.found import Found, of_class
+from camloom.pipeline.objects import Located, locate, placements
+from camloom.pipeline.tracking import LOWEST_SCORE
+
+log = logging.getLogger("camloom")
+_USUAL = {"top_k": NO_LIMIT, "min_size": (0, 0), "max_size": (NO_LIMIT, NO_LIMIT), "bands": (0, 0), "clip": False}
+
+
+class Meaning:
+    """It reads the labels, once, and tells the head of each class's overlap."""
+
+    def __init__(self, head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str] | None = None) -> None:
+        self.labels = _labels(head, settings, metadata or {}).remapped(settings.remap or {}, head.class_count)
+        self._class_count, self._has_warned = settings.class_count, False
+        if head.gives != "objects" and (settings.filters or settings.class_count):
+            log.warning("filters and class_count do nothing, since the model is no detector; remap can drop a class")
+        if head.gives != "class" and (settings.output, settings.softmax) != (None, None):
+            raise ArgumentError("output and softmax are for a classifier, and the model is none; leave them out")
+        filters = self._by_id(settings, head.class_count) if head.gives == "objects" else {}
+        usual = _USUAL | {"score": settings.score} | (settings.filters or {}).get(ALL, {})
+        rules = [usual | filters.get(class_id, {}) for class_id in range(max(filters, default=-1) + 2)]
+        self.scores = np.array([rule["score"] for rule in rules])  # the lowest to report, as `of_class` reads it
+        lowest = np.minimum(self.scores, LOWEST_SCORE) if settings.track else self.scores
+        self._lowest = float(lowest.min())
+        rows = [[x["top_k"], *x["min_size"], *x["max_size"], *x["bands"], x["clip"]] for x in rules]
+        self._rules = np.column_stack([lowest, rows]) if settings.filters or settings.class_count else None
+        if ious := {class_id: rule["iou"] for class_id, rule in filters.items() if "iou" in rule}:
+            if not (isinstance(head, Head) and head.takes_class_ious):
+                raise ArgumentError("a filter has iou, but this head has one overlap for all classes; use the setting")
+            head.class_ious = ious
+
+    def _by_id(self, settings: Settings, class_count: int | None) -> dict[int, dict[str, Any]]:
+        filters: dict[int, dict[str, Any]] = {}
+        for name, options in (settings.filters or {}).items():
+            for class_id in () if name == ALL else self.labels.ids_of(name, class_count, "filters"):
+                if class_id > MAX_CLASS_ID:
+                    raise ArgumentError(f"filters names the class {quoted(name)}; use ids up to {MAX_CLASS_ID}")
+                filters[class_id] = filters.get(class_id, {}) | options
+        return filters
+
+    def locate(self, placed: Any, arrays: list[Any]) -> Located:
+        """The wanted objects in their pictures' pixels. With a tracker, also those that only it is to see."""
+        placed = placements(placed)
+        located = locate(placed, self.labels, arrays, self._lowest)
+        if self._rules is None:
+            return located
+        (ends, sizes, boxes, scores, class_ids), keypoints, _ = located
+        most = self._class_count or 1 << 31
+        ends, rows, stray = _wanted(self._rules, most, placed, ends, boxes, scores, class_ids)
+        if stray and not self._has_warned:
+            self._has_warned = True
+            log.warning("the model gives class %d, but the class count is %d; such objects are dropped", stray, most)
+        if len(rows) == len(scores):
+            return located
+        return Located(Found(ends, sizes, boxes[rows], scores[rows], class_ids[rows]), keypoints[rows])
+
+
+def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str]) -> Labels:
+    file = Path(settings.labels) if isinstance(settings.labels, str) else None
+    lines = read_lines(file) if file else list(settings.labels or ())
+    if isinstance(head, Ctc):
+        return head.alphabet(lines)
+    if settings.blank is not None:
+        raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
+    names = names_of(lines) if file else lines
+    count = len(names) if names and len(names) == settings.class_count else head.class_count
+    return choose_labels(names, metadata, count, head.names)
+
+
+@brief
+def _wanted(
+    rules: Any, class_count: int, placed: Any, ends: Any, boxes: Any, scores: Any, class_ids: Any
+) -> tuple[Any, Any, int]:
+    """New ends, the rows to keep, and a class beyond the count or 0. Boxes are clipped in place."""
+    rows, new_ends, count, stray = np.empty(len(scores), np.int64), np.zeros_like(ends), 0, 0
+    for picture, place in enumerate(placed):
+        first, origin = ends[picture], place[7] if len(place) > 6 else 0
+        for row in range(first, ends[picture + 1]):
+            lowest, top_k, min_height, min_width, max_height, max_width, top, bottom, clip = of_class(
+                rules, class_ids[row]
+            )
+            if scores[row] < lowest:
+                continue
+            if class_ids[row] >= class_count:
+                stray = class_ids[row]
+                continue
+            if row - first >= top_k and (class_ids[first:row] == class_ids[row]).sum() >= top_k:
+                continue
+            top, bottom = origin + top, origin + place[5] - bottom
+            if clip:
+                boxes[row, 1], boxes[row, 3] = max(boxes[row, 1], top), min(boxes[row, 3], bottom)
+            x1, y1, x2, y2 = boxes[row]
+            height, width = np.rint(100 * (y2 - y1)) / 100, np.rint(100 * (x2 - x1)) / 100
+            if top <= y1 < y2 <= bottom and min_height <= height <= max_height and min_width <= width <= max_width:
+                rows[count], count = row, count + 1
+        new_ends[picture + 1] = count
+    return new_ends, rows[:count], stray
