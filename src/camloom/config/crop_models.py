@@ -1,6 +1,5 @@
 """The models that run on the objects of an earlier one."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -96,7 +95,7 @@ def _read(name: str, entry: Mapping[Any, Any], convert: Callable[[str, Any], Any
         if key not in _KEYS:
             raise ArgumentError(unknown_key(key, _KEYS))
     model = entry.get("model")
-    if not isinstance(model, str | os.PathLike) and (model is None or isinstance(model, list | Mapping | int)):
+    if isinstance(model, list | Mapping | int) or (model is None and not entry.get("nvinfer")):
         raise ArgumentError("it names no model; give an ONNX or .loom file as its model")
     values = {key: convert(key, item) for key, item in entry.items() if key != "model" and item is not None}
     if "of" in values and values["of"] not in names:

@@ -34,7 +34,7 @@ _MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still na
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The file's settings, checked, with its variables filled in and its paths taken from its own folder."""
-    root, file = _parse(path), _File(path)
+    root, file = parse(path), _File(path)
     values: dict[str, Any] = {}
     for key_node, node in root.value:
         with file.at(key_node):
@@ -119,7 +119,7 @@ class _File:
         raise type(failure)(f"{subject} is wrong with the value of {', '.join(names):.200}; {advice}")
 
 
-def _parse(path: Path) -> yaml.MappingNode:
+def parse(path: Path) -> yaml.MappingNode:
     text = read_text(path, "the config file")
     try:
         root = yaml.compose(text, yaml.SafeLoader)

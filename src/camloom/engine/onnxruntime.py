@@ -9,6 +9,7 @@ import onnxruntime
 from camloom.engine.backend import Backend, Plan
 from camloom.errors import DeviceError, LayerError, ModelError, one_line
 from camloom.graph.pieces import Chain, Run
+from camloom.graph.precision import is_stored_in_half
 from camloom.layers.nodes import custom_nodes
 from camloom.ops._core.arrays import Library, Tensor, borrow
 from camloom.ops._core.transport import deliver
@@ -26,8 +27,7 @@ def problem(gpu: int | None) -> str | None:
 class OnnxRuntime(Backend):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        stored_half = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in plan.model.graph.initializer)
-        self.precision = "fp16" if stored_half else "fp32"
+        self.precision = "fp16" if is_stored_in_half(plan.model) else "fp32"
         if plan.precision not in ("auto", self.precision):
             raise DeviceError(
                 f"precision is {plan.precision}, but the onnxruntime back end runs this model as it is stored, "

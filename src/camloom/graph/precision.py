@@ -203,3 +203,7 @@ def _replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> N
     copies = onnx.GraphProto(node=nodes).node
     del graph.node[:]
     graph.node.extend(copies)
+
+
+def is_stored_in_half(model: onnx.ModelProto) -> bool:
+    return any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)

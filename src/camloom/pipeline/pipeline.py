@@ -15,9 +15,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from camloom.config import make_settings, named_sources, read_yaml
+from camloom.config import model_and_settings, named_sources, read_yaml
 from camloom.errors import ArgumentError, SourceError, quoted
-from camloom.graph.loading import ModelSource
 from camloom.ops._core import checks
 from camloom.pipeline.analysis import Analysis, Batch
 from camloom.pipeline.health import Health, Monitor
@@ -43,8 +42,8 @@ class Pipeline:
     constructor returns. One thread iterates; any may add and remove cameras, read `stats` and call `stop`.
     """
 
-    def __init__(self, model: ModelSource, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
-        chosen = make_settings({"head": head, **settings})
+    def __init__(self, model: Any = None, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
+        model, chosen = model_and_settings(model, {"head": head, **settings})
         sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
         has_regions = chosen.zones or chosen.lines or any(x.zones or x.lines for x in sources.values())
         if has_regions or chosen.track_score or chosen.track_memory:

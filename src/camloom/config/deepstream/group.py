@@ -1,0 +1,145 @@
+"""A group of a DeepStream file. It reads values by GLib's rules, and remembers which keys no one has asked for."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from camloom.config.deepstream.report import Report
+from camloom.errors import ArgumentError, quoted
+
+_Value = TypeVar("_Value")
+_ESCAPES = {"s": " ", "n": "\n", "t": "\t", "r": "\r", "\\": "\\", ";": ";"}
+_MOST = (1 << 31) - 1
+_MAX_UNKNOWN = 32  # in a group, for which the nearest known key is looked for
+
+
+class Entry(NamedTuple):
+    text: str
+    file: Path  # as the user named it
+    line: int
+    escaped: bool = True  # in a key file, but not in YAML
+
+
+class Group:
+    def __init__(self, name: str, file: Path, line: int, report: Report) -> None:
+        self.name, self.file, self.line, self.report = name, file, line, report
+        self.entries: dict[str, Entry] = {}
+        self._asked: set[str] = set()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.entries
+
+    def take(self, key: str) -> Entry | None:
+        self._asked.add(key)
+        return self.entries.get(key)
+
+    def _read(self, key: str, form: str, read: Callable[[Entry], _Value]) -> _Value | None:
+        if (entry := self.take(key)) is None:
+            return None
+        try:
+            return read(entry)
+        except ValueError:
+            hint = ", and put the comment on a line of its own" if "#" in entry.text else ""
+            raise self.refusal(key, f"is {quoted(entry.text)}; use {form}{hint}") from None
+
+    def text(self, key: str) -> str | None:
+        return self._read(key, "/ in paths, since a backslash is an escape here", _unescaped) or None
+
+    def texts(self, key: str) -> list[str]:
+        return self._read(key, "a list with ; between its items", _items) or []
+
+    def path(self, key: str) -> Path | None:
+        """From the folder of the file itself, behind any link to it. There is no ~, and there are no variables."""
+        if not (text := self.text(key)):
+            return None
+        folder = self.entries[key].file.resolve().parent
+        return folder / (text if os.path.lexists(folder / text) else text.rstrip())
+
+    def integer(self, key: str, default: int = 0, low: int = 0, high: int = _MOST) -> int:
+        form = f"a whole number from {low}" + (f" to {high}" if high < _MOST else "")
+        value = self._read(key, form, lambda entry: _integer(entry.text, low, high))
+        return default if value is None else value
+
+    def integers(self, key: str, low: int = 0) -> list[int]:
+        form = f"whole numbers from {low}, with ; between them"
+        return self._read(key, form, lambda entry: [_integer(item, low, _MOST) for item in _items(entry)]) or []
+
+    def number(self, key: str, default: float, low: float = -1e9, high: float = 1e9) -> float:
+        form = "a decimal number" + (f" from {low:g}" if low > -1e9 else "") + (f" to {high:g}" if high < 1e9 else "")
+        value = self._read(key, form, lambda entry: _number(entry.text, low, high))
+        return default if value is None else value
+
+    def numbers(self, key: str) -> list[float]:
+        form = "decimal numbers with ; between them"
+        return self._read(key, form, lambda entry: [_number(item, -1e6, 1e6) for item in _items(entry)]) or []
+
+    def flag(self, key: str) -> bool:
+        words = ["0", "1", "false", "true"]
+        return bool(self._read(key, "0 or 1", lambda entry: words.index(entry.text.strip()) % 2))
+
+    def ignore(self, reason: str, *keys: str) -> None:
+        """List those of the keys that are there as irrelevant."""
+        for key in keys:
+            if entry := self.take(key):
+                self.report.ignore(entry.file, key if self.name == "property" else f"{self.name}.{key}", reason)
+
+    def ignore_rest(self, reason: str) -> None:
+        """Likewise, for all that no one has asked for. A whole group is listed by its name."""
+        if self._asked & self.entries.keys() <= {"enable"}:
+            self.report.ignore(self.file, f"[{self.name}]", reason)
+            self._asked.update(self.entries)
+        self.ignore(reason, *[key for key in self.entries if key not in self._asked])
+
+    def warn(self, key: str | None, text: str) -> None:
+        self.report.warnings[self._about(key, text)] = None
+
+    def refusal(self, key: str | None, text: str) -> ArgumentError:
+        return ArgumentError(self._about(key, text))
+
+    def _about(self, key: str | None, text: str) -> str:
+        place = (self.take(key) if key else None) or self
+        return f'"{place.file}", line {place.line}: {key or f"[{self.name}]"} {text}'
+
+    def finish(self) -> None:
+        """DeepStream ignores an unknown key, so a file that has one may well be in production."""
+        known = sorted(self._asked)
+        for index, key in enumerate([key for key in self.entries if key not in self._asked]):
+            nearest = difflib.get_close_matches(key.lower(), known, n=1) if index < _MAX_UNKNOWN else []
+            self.warn(key, "is unknown, and is ignored" + "".join(f'; did you mean "{x}"?' for x in nearest))
+
+
+def _unescaped(entry: Entry) -> str:
+    try:
+        return re.sub(r"\\(.?)", lambda match: _ESCAPES[match[1]], entry.text) if entry.escaped else entry.text
+    except KeyError:
+        raise ValueError from None
+
+
+def _items(entry: Entry) -> list[str]:
+    items = re.findall(r"((?:\\.|[^;])*)(?:;|$)", entry.text) if entry.escaped else entry.text.split(";")
+    while items and not items[-1].strip():
+        items.pop()
+    return [_unescaped(entry._replace(text=item)).strip() for item in items]
+
+
+def _integer(text: str, low: int, high: int) -> int:
+    """It ends at the first blank, so a comment may follow it."""
+    match = re.match(r"\s*([+-]?[0-9]{1,10})(\s|$)", text)
+    if not (match and low <= int(match[1]) <= high):
+        raise ValueError
+    return int(match[1])
+
+
+def _number(text: str, low: float, high: float) -> float:
+    value = math.nan
+    if text.isascii() and "_" not in text:
+        with suppress(ValueError):
+            value = float(text)
+    if not low <= value <= high:
+        raise ValueError
+    return value

@@ -1,0 +1,71 @@
+"""Which model an nvinfer config runs."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from camloom.config.deepstream.group import Group
+from camloom.errors import CamloomError
+from camloom.graph import load_model
+from camloom.graph.precision import is_stored_in_half
+
+log = logging.getLogger("camloom")
+_INSTEAD = "name it as onnx-file, or pass --nvinfer CONFIG --model FILE"
+_FOREIGN = {
+    "tlt-encoded-model": "is an encrypted TAO model (.etlt), which only NVIDIA's tools open; export it as ONNX and",
+    "custom-network-config": "describes a network that a C++ library builds, as Darknet's; export it as ONNX and",
+    "proto-file": "describes a Caffe model, which camloom cannot run; convert it to ONNX and",
+    "model-file": "is a Caffe model, which camloom cannot run; convert it to ONNX and",
+    "uff-file": "is a UFF model, which camloom cannot run; export it from TensorFlow as ONNX and",
+}
+KEYS = ("onnx-file", "model-engine-file", *_FOREIGN)
+
+
+def model_of(keys: Group, given: Mapping[str, Any]) -> Any:
+    if "model" in given:
+        keys.ignore("another model is given", *KEYS)
+        return given["model"]
+    if model := keys.path("onnx-file"):
+        keys.ignore("the engine is built from the ONNX file", *KEYS[1:])
+        return str(model)
+    for key, advice in _FOREIGN.items():
+        if keys.text(key):
+            raise keys.refusal(key, f"{advice} {_INSTEAD}")
+    engine = keys.path("model-engine-file")
+    if model := _beside(keys.file, engine):
+        log.info('"%s" names no ONNX file, so "%s" is used', keys.file, model)
+        return str(model)
+    if engine and os.path.isfile(engine):  # noqa: PTH113 - it never raises
+        keys.warn("model-engine-file", f"is all there is, and needs TensorRT; better export ONNX and {_INSTEAD}")
+        return str(engine)
+    raise keys.refusal(None, f"names no ONNX file, and there is not just one beside it; {_INSTEAD}")
+
+
+def _beside(config: Path, engine: Path | None) -> Path | None:
+    """The ONNX file that the engine is named after, or else the only one in the config's folder."""
+    if engine:
+        stem = re.sub(r"(\.onnx)?(_b\d+_\w+)?\.\w+$", "", engine.name[-255:])
+        if os.path.isfile(source := engine.parent / f"{stem}.onnx"):  # noqa: PTH113
+            return source
+    folder = config.resolve().parent
+    found = glob.glob("*.onnx", root_dir=folder)  # noqa: PTH207 - it skips hidden files, and never raises
+    return folder / found[0] if len(found) == 1 else None
+
+
+def engine_settings(keys: Group, model: Any) -> dict[str, Any]:
+    mode = keys.integer("network-mode", 3, high=3)
+    if mode == 1:
+        keys.warn("network-mode", "asks for INT8, which camloom lacks; a GPU runs the model in fp16")
+    # The other modes are what "auto" gives: fp16 on a GPU, and on the CPU what the model has.
+    return {"precision": "fp32"} if mode == 0 and not _is_half(model) else {}
+
+
+def _is_half(model: Any) -> bool:
+    with suppress(CamloomError):  # loading it in earnest says what is wrong
+        return is_stored_in_half(load_model(model))
+    return False

@@ -1,0 +1,102 @@
+"""DeepStream's files as groups of keys: GLib key files, their YAML form, and tables of sources."""
+
+import csv
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from camloom.config.deepstream.group import Entry, Group
+from camloom.config.deepstream.report import Report
+from camloom.config.yaml_file import parse
+from camloom.errors import ArgumentError
+from camloom.files import read_text
+
+YAML_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".txt", ".ini", ".conf", ".config", *YAML_SUFFIXES)
+_MAX_GROUPS, _MAX_KEYS = 4096, 1024  # YAML's aliases could multiply them
+
+
+def is_config(name: Any) -> bool:
+    """Whether a model or a source is named like a config file."""
+    return isinstance(name, str | os.PathLike) and str(name).lower().endswith(SUFFIXES) and "://" not in str(name)
+
+
+def read_groups(path: Path, report: Report) -> dict[str, Group]:
+    groups = _yaml(path, report) if path.suffix.lower() in YAML_SUFFIXES else _key_file(path, report)
+    if len(groups) > _MAX_GROUPS:
+        raise ArgumentError(f'"{path}" has over {_MAX_GROUPS} groups; is it the right file?')
+    return groups
+
+
+def _key_file(path: Path, report: Report) -> dict[str, Group]:
+    """No message quotes a line, which may hold a password."""
+    groups: dict[str, Group] = {}
+    group = None
+    for number, line in enumerate(read_text(path, "the config file").split("\n"), 1):
+        line = line.lstrip()
+        key, equals, value = line.partition("=")
+        if not line or line.startswith("#"):
+            continue
+        if match := re.fullmatch(r"\[([^\[\]]+)\]\s*", line):
+            name = _name(match[1])
+            group = groups.setdefault(name, Group(name, path, number, report))
+        elif problem := _problem(line, key if equals else "", group):
+            raise ArgumentError(f'"{path}", line {number} {problem}')
+        elif group:
+            group.entries[_name(key.rstrip())] = Entry(value.lstrip(), path, number)
+    return groups
+
+
+def _problem(line: str, key: str, group: Group | None) -> str | None:
+    if line.startswith((";", "//")):
+        return "is a comment that DeepStream refuses; begin it with #"
+    if line.startswith("["):
+        return "is no [group] alone on its line; close the bracket, and move what follows it"
+    if not key:
+        return "is neither [group], key=value nor a # comment; is it a DeepStream config?"
+    return None if group else "has a key before any group; begin the file with a group such as [property]"
+
+
+def _yaml(path: Path, report: Report) -> dict[str, Group]:
+    groups: dict[str, Group] = {}
+    for title, body in parse(path).value[: _MAX_GROUPS + 1]:
+        name, line = _name(_scalar(path, title, "a group's name")), title.start_mark.line + 1
+        if not (isinstance(body, yaml.MappingNode) or body.tag.endswith(":null")) or len(body.value) > _MAX_KEYS:
+            raise ArgumentError(f'"{path}", line {line}: {name} is no group of keys; is it a DeepStream config?')
+        group = groups.setdefault(name, Group(name, path, line, report))
+        for key, value in body.value if isinstance(body, yaml.MappingNode) else ():
+            word = _name(_scalar(path, key, "a key"))
+            group.entries[word] = Entry(_scalar(path, value, word), path, key.start_mark.line + 1, escaped=False)
+    return groups
+
+
+def _scalar(path: Path, node: yaml.Node, what: str) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        advice = "give one value, with ; between the items of a list"
+        raise ArgumentError(f'"{path}", line {node.start_mark.line + 1}: {what} is a YAML list or mapping; {advice}')
+    return node.value
+
+
+def _name(text: str) -> str:
+    """Fit for a message, or for a comment in a file."""
+    return "".join(x if x.isprintable() else "?" for x in text[:80])
+
+
+def read_table(path: Path, report: Report) -> list[Group]:
+    """The sources of a YAML config: a row of keys, and then a row for each source."""
+    rows = None
+    with suppress(csv.Error):
+        rows = list(csv.reader(read_text(path, "the table of sources").split("\n"), skipinitialspace=True))
+    if not rows or len(rows) > _MAX_GROUPS or len(rows[0]) > _MAX_KEYS:
+        raise ArgumentError(f'"{path}" is no table of sources; give a row of keys, and a row for each source')
+    groups: list[Group] = []
+    for number, row in enumerate(rows[1:], 2):
+        if any(map(str.strip, row)):
+            groups.append(group := Group(f"source{len(groups)}", path, number, report))
+            cells = zip(rows[0], map(str.strip, row), strict=False)
+            group.entries = {_name(key.strip()): Entry(cell, path, number, False) for key, cell in cells if cell}
+    return groups
