@@ -12,6 +12,8 @@ from camloom.errors import ArgumentError, OutputError, one_line
 
 log = logging.getLogger("camloom")
 MAX_TEXT_BYTES = 1 << 20
+YAML_SUFFIXES = (".yaml", ".yml")
+CONFIG_SUFFIXES = (".txt", ".ini", ".conf", ".config", *YAML_SUFFIXES)
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),

@@ -1,11 +1,12 @@
 """`camloom run`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from camloom.cli.options import option
 from camloom.errors import ArgumentError
+from camloom.files import CONFIG_SUFFIXES
 
 _MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
 _CAMERAS, _OBJECTS = "Cameras", "Following objects"
@@ -17,13 +18,11 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="SOURCE...",
-            help="Videos, pictures, folders, globs, URLs or webcam numbers; or one pipeline.yaml.",
+            help="Videos, pictures, folders, globs, URLs or webcams; or one pipeline.yaml or deepstream-app config.",
             show_default=False,
         ),
     ] = None,
-    model: Annotated[
-        str | None, option(_MODEL, "FILE", "An ONNX or .loom file, an nvinfer config, yolox-nano.")
-    ] = None,
+    model: Annotated[list[str] | None, option(_MODEL, "FILE", "ONNX, .loom, an nvinfer config or yolox-nano.")] = None,
     nvinfer: Annotated[str | None, option(_MODEL, "FILE", "An nvinfer config, for the model of --model.")] = None,
     head: Annotated[str | None, option(_MODEL, "NAME", "Inferred if left out; or FILE.py:FUNCTION.")] = None,
     probe: Annotated[list[str] | None, option(_MODEL, "FILE.py:FUNCTION", "Gets each batch of results.")] = None,
@@ -32,7 +31,9 @@ def run(
     score: Annotated[str | None, option(_MODEL, "X", "The lowest score to report (0.25).")] = None,
     iou: Annotated[str | None, option(_MODEL, "X", "The overlap above which NMS suppresses (0.45).")] = None,
     max_detections: Annotated[str | None, option(_MODEL, "N", "The most objects in a frame (300).")] = None,
-    filters: Annotated[list[str] | None, option(_MODEL, "CLASS.KEY=VALUE", "A limit for a class, or for all.")] = None,
+    filters: Annotated[
+        list[str] | None, option(_MODEL, "CLASS.LIMIT=VALUE", "A limit for a class, or for all.")
+    ] = None,
     class_count: Annotated[str | None, option(_MODEL, "N", "Drop the objects of classes from N on.")] = None,
     output: Annotated[str | None, option(_MODEL, "N", "Which of a classifier's outputs to read (0).")] = None,
     softmax: Annotated[
@@ -88,11 +89,11 @@ def run(
     sink: Annotated[list[str] | None, option(_OUTPUT, "FILE.py:FUNCTION", "Gets results on its own thread.")] = None,
 ) -> None:
     """Run a model on videos, pictures and cameras."""
-    settings = {key: value for key, value in locals().items() if key != "sources" and value is not None}
+    settings = settings_of({key: value for key, value in locals().items() if key != "sources"})
     if not (sources or keep_open):
         raise typer.BadParameter("SOURCE is missing; give a video, a camera's URL or a pipeline.yaml")
     config = config_among(sources or [])
-    if not config and model is None:
+    if not config and model is None and nvinfer is None:
         raise ArgumentError("--model is missing; give an ONNX file, or yolox-nano")
 
     from camloom.cli.session import Session
@@ -104,8 +105,22 @@ def run(
         session.run(pipeline)
 
 
+def settings_of(flags: dict[str, Any]) -> dict[str, Any]:
+    """--model may come twice, for an nvinfer config and the model that it is to run."""
+    settings = {key: value for key, value in flags.items() if value is not None}
+    models = sorted(settings.pop("model", ()), key=lambda name: name.lower().endswith(CONFIG_SUFFIXES))
+    if len(models) == 2 and models[1].lower().endswith(CONFIG_SUFFIXES) and "nvinfer" not in settings:
+        settings["nvinfer"] = models.pop()
+    if len(models) > 1:
+        raise ArgumentError(f"--model is given {len(models)} times; give one, and further ones as --crop-models")
+    return settings | ({"model": models[0]} if models else {})
+
+
 def config_among(sources: list[str]) -> str | None:
-    configs = [source for source in sources if source.lower().endswith((".yaml", ".yml")) and "://" not in source]
+    configs = [source for source in sources if source.lower().endswith(CONFIG_SUFFIXES) and "://" not in source]
     if configs and len(sources) > 1:
-        raise ArgumentError(f'"{configs[0]}" is given beside other sources; list them under its cameras key instead')
+        raise ArgumentError(
+            f'"{configs[0]}" is given beside other sources; list them under its cameras key, '
+            "or give an nvinfer config as --model or --nvinfer"
+        )
     return configs[0] if configs else None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from camloom.cli.options import option
-from camloom.cli.run import config_among, run
+from camloom.cli.run import config_among, run, settings_of
 from camloom.files import check_writable
 
 _PANEL = "Simulated cameras"
@@ -33,7 +33,7 @@ def _trial(sources: list[str] | None, settings: dict[str, Any], fps: float | Non
     from camloom.diagnose.trial import Trial
 
     config = config_among(sources or [])
-    return Trial(config, settings | {"cameras": None if config else sources}, fps)
+    return Trial(config, settings_of(settings) | {"cameras": None if config else sources}, fps)
 
 
 @_with_runs_flags

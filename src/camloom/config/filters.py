@@ -54,7 +54,7 @@ def _from_flags(value: Any) -> dict[str, dict[str, str]]:
         name, _, key = path.strip().rpartition(".")
         if not name:
             raise ArgumentError(
-                f"filters has {quoted(text)}; map each class to its limits, or as a flag write CLASS.KEY=VALUE"
+                f"filters has {quoted(text)}; map each class to its limits, or as a flag write CLASS.LIMIT=VALUE"
             )
         entries.setdefault(name, {})[key.replace("-", "_")] = given
     return entries

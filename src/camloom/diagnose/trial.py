@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from camloom import demo
-from camloom.config import Settings, make_settings, named_sources, read_yaml
+from camloom.config import Settings, make_settings, named_sources, read_config
 from camloom.diagnose.simulation import Footage, footage_of
 from camloom.ops._core import checks
 from camloom.pipeline import Frame, Pipeline
@@ -25,10 +25,10 @@ class Trial:
     """`given` holds the pipeline's arguments, over those of the `config` file. Its video files are the footage."""
 
     def __init__(self, config: str | os.PathLike[str] | None, given: Mapping[str, Any], fps: float | None) -> None:
-        stored = read_yaml(Path(config)) if config else {}
-        values = {key: value for key, value in stored.items() if key not in _DEPLOYED and value is not None}
-        values |= {key: value for key, value in given.items() if value is not None}
-        self.model = values.pop("model", demo.MODEL)
+        given = {key: value for key, value in given.items() if value is not None}
+        stored = read_config(Path(config), given) if config else given
+        values = {key: x for key, x in stored.items() if x is not None and (key in given or key not in _DEPLOYED)}
+        self.model = values.pop("model", None if "nvinfer" in values else demo.MODEL)
         self.sources = named_sources(values.pop("cameras", []))
         self.settings: Settings = make_settings(values)
         self.caps = [source.max_fps or self.settings.max_fps for source in self.sources.values()] or [

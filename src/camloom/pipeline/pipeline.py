@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from camloom.config import model_and_settings, named_sources, read_yaml
+from camloom.config import model_and_settings, named_sources, read_config
 from camloom.errors import ArgumentError, SourceError, quoted
 from camloom.ops._core import checks
 from camloom.pipeline.analysis import Analysis, Batch
@@ -109,13 +109,9 @@ class Pipeline:
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> "Pipeline":
-        """A pipeline from a config file. Overrides that are not None replace the file's values."""
-        values = read_yaml(Path(path))
-        given = {key: value for key, value in overrides.items() if value is not None}
-        if given.get("overwrite") or given.get("append"):
-            values.update(overwrite=None, append=None)
-        values.update(given)
-        if values.get("model") is None:
+        """A pipeline from a config file, camloom's or deepstream-app's. Overrides replace its values, unless None."""
+        values = read_config(Path(path), overrides)
+        if values.get("model") is None and values.get("nvinfer") is None:
             raise ArgumentError(f'"{path}" names no model; add a line such as model: yolox-nano')
         return cls(**values)
 

@@ -15,7 +15,7 @@ from camloom.graph import load_model
 from camloom.graph.precision import is_stored_in_half
 
 log = logging.getLogger("camloom")
-_INSTEAD = "name it as onnx-file, or pass --nvinfer CONFIG --model FILE"
+_INSTEAD = "name it as onnx-file, or pass it as --model beside the config"
 _FOREIGN = {
     "tlt-encoded-model": "is an encrypted TAO model (.etlt), which only NVIDIA's tools open; export it as ONNX and",
     "custom-network-config": "describes a network that a C++ library builds, as Darknet's; export it as ONNX and",

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from camloom.config.deepstream import class_attrs, label_file, model_file, preprocessing
-from camloom.config.deepstream.group import Entry
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import read_groups
 from camloom.config.filters import NO_LIMIT
@@ -19,7 +18,7 @@ _PARSER_KEYS = {
     _INSTANCES: "parse-bbox-instance-mask-func-name",
 }
 # DeepStream-Yolo's parser has kept its name through four layouts, so the model's outputs must tell.
-_PARSERS = {
+_PARSERS: dict[int, dict[str, str | None]] = {
     _DETECTOR: {
         "": "detectnet",
         "NvDsInferParseCustomResnet": "detectnet",
@@ -51,16 +50,13 @@ _IRRELEVANT = {
 class Nvinfer:
     """In each method, `given` holds the settings that override the file's. They decide what must be refused."""
 
-    def __init__(self, path: Path, report: Report, element: Mapping[str, Entry] | None = None) -> None:
-        """`element` holds what an app config sets on the element, which beats the file."""
+    def __init__(self, path: Path, report: Report) -> None:
         self._groups = read_groups(path, report)
         if "property" not in self._groups:
             is_app = "primary-gie" in self._groups
             advice = "it is deepstream-app's, so give it in place of the sources" if is_app else "is it the right file?"
             raise ArgumentError(f'"{path}" is no nvinfer config, since it has no [property] group; {advice}')
         self.keys = keys = self._groups["property"]
-        keys.entries |= element or {}
-        self.unique_id = keys.integer("gie-unique-id") or None
         self.on_crops = keys.integer("process-mode", 1, 1, 2) == 2
         self.attaches_tensors = keys.flag("output-tensor-meta")
         old = keys.integer("is-classifier") if "network-type" in keys else int(keys.flag("is-classifier"))
@@ -71,6 +67,10 @@ class Nvinfer:
         if self._type == _CLASSIFIER and self.attaches_tensors and not keys.text(_PARSER_KEYS[_CLASSIFIER]):
             self._type = _UNPARSED
         self.parses = self._type in (_DETECTOR, _INSTANCES)
+
+    @property
+    def unique_id(self) -> int | None:
+        return self.keys.integer("gie-unique-id") or None
 
     def for_probe(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """What decoding needs. The other keys are nvinfer's own business."""
@@ -193,6 +193,7 @@ class Nvinfer:
         for reason, names in _IRRELEVANT.items():
             self.keys.ignore(reason, *names.split())
         self.keys.ignore("the model is no classifier", *["classifier-threshold"] * self.parses)
+        self.keys.take("gie-unique-id")
         self.keys.finish()
         for name, group in self._groups.items():
             if name != "property" and not name.startswith(class_attrs.PREFIX):

@@ -13,16 +13,14 @@ from camloom.config.deepstream.group import Entry, Group
 from camloom.config.deepstream.report import Report
 from camloom.config.yaml_file import parse
 from camloom.errors import ArgumentError
-from camloom.files import read_text
+from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES, read_text
 
-YAML_SUFFIXES = (".yaml", ".yml")
-SUFFIXES = (".txt", ".ini", ".conf", ".config", *YAML_SUFFIXES)
 _MAX_GROUPS, _MAX_KEYS = 4096, 1024  # YAML's aliases could multiply them
 
 
 def is_config(name: Any) -> bool:
-    """Whether a model or a source is named like a config file."""
-    return isinstance(name, str | os.PathLike) and str(name).lower().endswith(SUFFIXES) and "://" not in str(name)
+    """Whether a model is named like a config file."""
+    return isinstance(name, str | os.PathLike) and str(name).lower().endswith(CONFIG_SUFFIXES)
 
 
 def read_groups(path: Path, report: Report) -> dict[str, Group]:

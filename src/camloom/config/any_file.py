@@ -1,0 +1,29 @@
+"""A config file of either kind, camloom's or deepstream-app's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from camloom.config.deepstream.app import GROUPS, read_app
+from camloom.config.deepstream.report import Report
+from camloom.config.yaml_file import parse, read_yaml
+from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES
+
+
+def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's settings, with the overrides that are not None in their place."""
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if _is_deepstreams(path):
+        values = read_app(path, given, report := Report())
+        report.log()
+        return values
+    values = read_yaml(path)
+    if given.get("overwrite") or given.get("append"):
+        values.update(overwrite=None, append=None)
+    return values | given
+
+
+def _is_deepstreams(path: Path) -> bool:
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return any(key.value in GROUPS for key, _ in parse(path).value)
+    return path.suffix.lower() in CONFIG_SUFFIXES
