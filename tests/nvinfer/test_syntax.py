@@ -85,7 +85,8 @@ GROUPS = "property class-attrs-all class-attrs-1 primary-gie secondary-gie0 sour
 KEYS = """enable type uri list num-sources config-file onnx-file model-engine-file labelfile-path network-type topk
 offsets net-scale-factor infer-dims cluster-mode interval threshold post-cluster-threshold filter-out-class-ids
 topic num-detected-classes operate-on-class-ids operate-on-gie-id gie-unique-id detected-max-w drop-frame-interval
-msg-broker-proto-lib msg-broker-conn-str output-tensor-meta secondary-reinfer-interval classifier-threshold output-file"""
+msg-broker-proto-lib msg-broker-conn-str output-tensor-meta secondary-reinfer-interval classifier-threshold
+output-file"""
 VALUES = "0 1 1 1 2 3 6 100 -1 2147483647 0.5 1e308 3;8;8 1;;2 ; . / a.txt a.yml file://%d x://%099d mqtt"
 
 
