@@ -176,3 +176,37 @@ def test_the_yolo_configs_give_the_events_of_flags(name, model, flags):
     found = events("config.jsonl")
     assert found == events("flags.jsonl") and len(found) == 8
     assert all(sum(x["label"] == "person" for x in objects) >= 2 for _, _, objects in found)
+
+
+def test_a_wrapped_line_or_a_bad_escape_shows_no_password(caplog):
+    caplog.set_level("INFO")
+    app(f"{PRIMARY}[source-list]\nlist=rtsp://a.example/1;\nrtsp://u:hunter2@b.example/1?channel=2")
+    assert "line 6" in caplog.text and "hunter2" not in caplog.text
+    with pytest.raises(CamloomError, match="backslash") as caught:
+        app(f"{PRIMARY}[sink_a]\nenable=1\ntype=6\nmsg-broker-proto-lib=mqtt.so\nmsg-broker-conn-str=a;1;t;hun\\ker2")
+    assert "ker2" not in str(caught.value)
+
+
+def test_what_the_apps_parser_does_with_odd_files(tmp_path, caplog):
+    Path("sources.csv").write_text("# cameras\n\nenable,type,uri,select-rtp-protocol\n1,4,rtsp://a.example,1\n")
+    values = app(
+        f"""{PRIMARY}gpu-id=0\nintervall=3\n[application]\nglobal-gpu-id=1\n[source]\ncsv-file-path=sources.csv
+        [sink-file]\nenable=1\ntype=3\ncontainer=2\noutput-file=out\n[nvds-analytics]\nconfig-file=a"""
+    )
+    assert values["cameras"] == {"source0": {"source": "rtsp://a.example", "transport": "udp"}}
+    assert values["video"] == str(tmp_path / "out.mkv") and "device" not in values
+    assert 'did you mean "interval"' in caplog.text
+
+
+def test_the_advice_works_for_a_secondary_model_and_in_an_import(tmp_path):
+    config(
+        tmp_path, "process-mode=2\ntlt-encoded-model=a.etlt\nnetwork-type=1\nparse-classifier-func-name=A", "b.txt", ""
+    )
+    Path("app.txt").write_text(f"{PRIMARY}[secondary-gie-0]\nenable=1\nconfig-file=b.txt\n[sink0]\nenable=1\ntype=4")
+    for files, name, flags in ((["app.txt"], "secondary-gie-0", ["--serve", 80]), (["infer.txt", "b.txt"], "b", [])):
+        command = ["import-deepstream", *files, "--overwrite", "--zones", "a=0,0,1,0,1,1", *flags, "--crop-models"]
+        assert f"pass --crop-models {name}.head=" in camloom(*command, f"{name}=b.onnx").stderr
+        assert camloom(*command, f"{name}=b.onnx", "--crop-models", f"{name}.head=lprnet").returncode == 0
+        values = read_config(Path("pipeline.yaml"), {})
+        (reader,) = values["crop_models"]
+        assert (reader.model, reader.settings["head"], len(values["zones"])) == (str(tmp_path / "b.onnx"), "lprnet", 1)

@@ -218,3 +218,18 @@ def test_second_stage_keys(device, tmp_path):
     assert before.children is narrow.children is taken.attributes is None
     assert [child.box for child in taken.children] == [[50, 100, 70, 120]]
     assert {name: x.label for name, x in taken.children[0].attributes.items()} == {"kind": "dog", "kind-2": "young"}
+
+
+def test_a_real_classifier_may_attach_its_tensors(tmp_path):
+    (tmp_path / "labels.txt").write_text("a;b;c")
+    for text in ("onnx-file=means.onnx", "onnx-file=elsewhere.onnx\nlabelfile-path=labels.txt"):
+        means_model(tmp_path / "means.onnx")
+        chosen = settings(tmp_path, text, PARSER_OFF)
+        assert (chosen.head, chosen.softmax) == ("classifier", False)
+    constant_model(tmp_path / "rtx.onnx", {"prob": np.zeros((6001, 1, 1))})
+    assert settings(tmp_path, "onnx-file=rtx.onnx\nlabelfile-path=labels.txt", PARSER_OFF).head is None
+
+
+def test_a_flag_leaves_a_classes_own_threshold(tmp_path):
+    text = "[class-attrs-all]\nthreshold=0.25\n[class-attrs-0]\nthreshold=0.25\n[class-attrs-1]\ntopk=1"
+    assert settings(tmp_path, text, score=0.9).filters == {"#0": {"score": 0.25}, "#1": {"top_k": 1}}

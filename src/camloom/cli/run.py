@@ -1,5 +1,7 @@
 """`camloom run`."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -103,6 +105,16 @@ def run(
 
         pipeline = Pipeline.from_yaml(config, **settings) if config else Pipeline(cameras=sources, **settings)
         session.run(pipeline)
+
+
+def with_runs_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's flags from its signature. Those of `run` that it lacks arrive in its `**settings`."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    taken = {"sources", *(each.name for each in own)}
+    flags = own + [each for name, each in inspect.signature(run).parameters.items() if name not in taken]
+    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in flags}
+    return command
 
 
 def settings_of(flags: dict[str, Any]) -> dict[str, Any]:

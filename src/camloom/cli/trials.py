@@ -1,14 +1,12 @@
 """`camloom soak` and `camloom bench`. Both take `run`'s arguments."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from camloom.cli.options import option
-from camloom.cli.run import config_among, run, settings_of
+from camloom.cli.run import config_among, settings_of, with_runs_flags
 from camloom.files import check_writable
 
 _PANEL = "Simulated cameras"
@@ -21,14 +19,6 @@ Sources = Annotated[
 Fps = Annotated[float | None, option(_PANEL, "X", "Their frames a second (the video's).")]
 
 
-def _with_runs_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a command's flags from its signature. `run`'s arrive in its `**settings`."""
-    own, shared = (list(inspect.signature(each).parameters.values()) for each in (command, run))
-    command.__signature__ = inspect.Signature(own[:-1] + shared[1:])  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in own[:-1] + shared[1:]}
-    return command
-
-
 def _trial(sources: list[str] | None, settings: dict[str, Any], fps: float | None) -> Any:
     from camloom.diagnose.trial import Trial
 
@@ -36,7 +26,7 @@ def _trial(sources: list[str] | None, settings: dict[str, Any], fps: float | Non
     return Trial(config, settings_of(settings) | {"cameras": None if config else sources}, fps)
 
 
-@_with_runs_flags
+@with_runs_flags
 def soak(
     sources: Sources = None,
     cameras: Annotated[int | None, option(_PANEL, "N", "How many (as many as there are sources, or 8).")] = None,
@@ -58,7 +48,7 @@ def soak(
     raise typer.Exit(0 if result.ok else 1)
 
 
-@_with_runs_flags
+@with_runs_flags
 def bench(sources: Sources = None, fps: Fps = None, **settings: Any) -> None:
     """Find how many cameras this machine holds with a model and a video, and which stage limits it."""
     from camloom.cli.session import Session

@@ -12,6 +12,7 @@ from camloom.config import filters
 from camloom.errors import ArgumentError, CamloomError, quoted, suggest, unknown_key
 
 MAX_CROP_MODELS = 32
+NO_MODEL = "it names no model; give an ONNX or .loom file as its model"
 EVERY_S, VOTES = 0.5, 15
 # The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
 RECIPE = ("color", "fit", "interpolation", "rounding", "pad", "scale", "mean", "std")
@@ -54,8 +55,12 @@ def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[Cr
     for name, entry in entries.items():
         if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
             raise ArgumentError(f"a crop model is called {quoted(name)}; use up to 64 letters, digits, _ and -")
+        entry = entry if isinstance(entry, Mapping) else {"model": entry}
         with blamed(name):
-            waiting.append(_read(name, entry if isinstance(entry, Mapping) else {"model": entry}, convert, entries))
+            # Flags may only adjust a model that a deepstream-app config names.
+            if entries is value and entry.get("model") is None and not entry.get("nvinfer"):
+                raise ArgumentError(NO_MODEL)
+            waiting.append(_read(name, entry, convert, entries))
     ordered: dict[str, CropModel] = {}
     while waiting:
         if not (ready := [each for each in waiting if each.of is None or each.of in ordered]):
@@ -95,8 +100,8 @@ def _read(name: str, entry: Mapping[Any, Any], convert: Callable[[str, Any], Any
         if key not in _KEYS:
             raise ArgumentError(unknown_key(key, _KEYS))
     model = entry.get("model")
-    if isinstance(model, list | Mapping | int) or (model is None and not entry.get("nvinfer")):
-        raise ArgumentError("it names no model; give an ONNX or .loom file as its model")
+    if isinstance(model, list | Mapping | int):
+        raise ArgumentError(NO_MODEL)
     values = {key: convert(key, item) for key, item in entry.items() if key != "model" and item is not None}
     if "of" in values and values["of"] not in names:
         others = [each for each in names if each != name]

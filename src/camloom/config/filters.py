@@ -19,6 +19,7 @@ OPTIONS = {
     "bands": Annotated[tuple[_Pixels, _Pixels], "pixels, as one number or [top, bottom]"],
     "clip": Annotated[bool, "true or false"],
 }
+DEFAULTS = {"top_k": NO_LIMIT, "min_size": (0, 0), "max_size": (NO_LIMIT, NO_LIMIT), "bands": (0, 0), "clip": False}
 _KEYS = ("score", "iou", *OPTIONS)
 Filters = dict[str, dict[str, Any]]  # by a label, a class id or ALL
 

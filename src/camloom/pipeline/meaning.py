@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from camloom.config import Settings
-from camloom.config.filters import ALL, NO_LIMIT
+from camloom.config.filters import ALL, DEFAULTS
 from camloom.errors import ArgumentError, quoted
 from camloom.heads import Head
 from camloom.heads.labels import Labels, choose_labels, names_of, read_lines
@@ -21,7 +21,6 @@ from camloom.pipeline.objects import Located, locate, placements
 from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
-_USUAL = {"top_k": NO_LIMIT, "min_size": (0, 0), "max_size": (NO_LIMIT, NO_LIMIT), "bands": (0, 0), "clip": False}
 
 
 class Meaning:
@@ -35,7 +34,7 @@ class Meaning:
         if head.gives != "class" and (settings.output, settings.softmax) != (None, None):
             raise ArgumentError("output and softmax are for a classifier, and the model is none; leave them out")
         filters = self._by_id(settings, head.class_count) if head.gives == "objects" else {}
-        usual = _USUAL | {"score": settings.score} | (settings.filters or {}).get(ALL, {})
+        usual = DEFAULTS | {"score": settings.score} | (settings.filters or {}).get(ALL, {})
         rules = [usual | filters.get(class_id, {}) for class_id in range(max(filters, default=-1) + 2)]
         self.scores = np.array([rule["score"] for rule in rules])  # the lowest to report, as `of_class` reads it
         lowest = np.minimum(self.scores, LOWEST_SCORE) if settings.track else self.scores
@@ -92,7 +91,8 @@ def _wanted(
     """New ends, the rows to keep, and a class beyond the count or 0. Boxes are clipped in place."""
     rows, new_ends, count, stray = np.empty(len(scores), np.int64), np.zeros_like(ends), 0, 0
     for picture, place in enumerate(placed):
-        first, origin = ends[picture], place[7] if len(place) > 6 else 0
+        first, picture_height = ends[picture], place[5]
+        origin = place[7] if len(place) > 6 else 0  # a crop's top
         for row in range(first, ends[picture + 1]):
             lowest, top_k, min_height, min_width, max_height, max_width, top, bottom, clip = of_class(
                 rules, class_ids[row]
@@ -104,7 +104,7 @@ def _wanted(
                 continue
             if row - first >= top_k and (class_ids[first:row] == class_ids[row]).sum() >= top_k:
                 continue
-            top, bottom = origin + top, origin + place[5] - bottom
+            top, bottom = origin + top, origin + picture_height - bottom
             if clip:
                 boxes[row, 1], boxes[row, 3] = max(boxes[row, 1], top), min(boxes[row, 3], bottom)
             x1, y1, x2, y2 = boxes[row]

@@ -1,7 +1,6 @@
 """A deepstream-app config as a pipeline's settings."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,6 @@ _IRRELEVANT = {
     "osd": "camloom draws in its own style",
     "streammux": "batches form by themselves, and frames keep their size",
     "message-converter": "events have one format",
-    "application": "camloom always shows its rates",
-    "tests": "they test DeepStream",
 }
 _REFUSED = {
     "nvds-analytics": "write its regions as zones and lines",
@@ -53,17 +50,20 @@ def read_app(path: Path, overrides: Mapping[str, Any], report: Report) -> dict[s
     first = stage_of(overrides, report)
     values = _models(path, groups, first, report)
     cameras = cameras_of(groups, convert("interval", values.get("interval")) or 0)
+    if not cameras:
+        report.warnings[f'"{path}" has no enabled source'] = None
     tiles = groups.get("tiled-display")
     is_mosaic = len(cameras) == 1 or bool(tiles and tiles.integer("enable"))
     stated = outputs_of(groups, first.given, is_mosaic) | _general(groups, values)
     for name, group in groups.items():
         if name in _IRRELEVANT:
-            group.ignore_rest(_IRRELEVANT[name])
-        elif not group.integer("enable", 1):
-            group.ignore_rest("it is not enabled")
-        elif advice := _REFUSED.get(name.rstrip("0123456789")):
-            raise group.refusal(None, f"is an element that camloom lacks; {advice}, and set enable=0")
-        else:
+            group.ignore_all(_IRRELEVANT[name])
+        elif name in ("application", "tests"):
+            group.ignore_rest()
+        elif advice := next((text for start, text in _REFUSED.items() if name.startswith(start)), None):
+            if group.is_enabled():
+                raise group.refusal(None, f"is an element that camloom lacks; {advice}, and set enable=0")
+        elif group.is_enabled(1):
             group.warn(None, "is a group that camloom does not know, and is ignored")
     return (
         {key: value for key, value in stated.items() if value is not None}
@@ -78,13 +78,15 @@ def _models(path: Path, groups: dict[str, Group], first: Stage, report: Report) 
     if not (primary or config or "model" in given):
         raise ArgumentError(f'"{path}" has no enabled [primary-gie]; enable it, or pass --model')
     if primary:
+        if (application := groups.get("application")) and (gpu := application.take("global-gpu-id")):
+            primary.entries.setdefault("gpu-id", gpu)
         config = _nvinfer(primary, config, report)
     if tracker := _enabled(groups, "tracker"):
         given.setdefault("track", True)
         tracker.warn(None, "becomes camloom's own tracker; --track-score and --track-memory tune it")
-        tracker.ignore_rest("they are NVIDIA's tracker's")
+        tracker.ignore_all("its keys are NVIDIA's tracker's")
     crops = crop_stages(given.pop("crop_models", None), report)
-    for name in [name for name in groups if re.fullmatch("secondary-gie[0-9]*", name)]:
+    for name in [name for name in groups if name.startswith("secondary-gie")]:
         if secondary := _enabled(groups, name):
             own = crops.get(name, Stage(None, {}))
             crops[name] = Stage(_nvinfer(secondary, own.config, report), own.given)
@@ -92,10 +94,8 @@ def _models(path: Path, groups: dict[str, Group], first: Stage, report: Report) 
 
 
 def _enabled(groups: dict[str, Group], name: str) -> Group | None:
-    if (group := groups.pop(name, None)) and not group.integer("enable"):
-        group.ignore_rest("it is not enabled")
-        return None
-    return group
+    group = groups.pop(name, None)
+    return group if group and group.is_enabled() else None
 
 
 def _nvinfer(gie: Group, config: Nvinfer | None, report: Report) -> Nvinfer:
@@ -117,7 +117,8 @@ def _nvinfer(gie: Group, config: Nvinfer | None, report: Report) -> Nvinfer:
     if "labelfile-path" not in config.keys and (labels := gie.take("labelfile-path")):
         element["labelfile-path"] = labels
     config.keys.entries |= element  # which beats the file
-    gie.ignore_rest("they set colours, batches and buffers")
+    gie.ignore("the nvinfer config has its own", *(["labelfile-path"] if "labelfile-path" not in element else []))
+    gie.ignore_rest()
     return config
 
 
@@ -126,8 +127,6 @@ def _general(groups: Mapping[str, Group], values: Mapping[str, Any]) -> dict[str
     if (tests := groups.get("tests")) and tests.integer("file-loop"):
         stated["loop"] = True
     if application := groups.get("application"):
-        if gpu := application.integer("global-gpu-id"):
-            stated["device"] = f"cuda:{gpu}"
         for key in [key for key in application.entries if key.endswith("-output-dir")]:
             application.warn(key, "is not written to; --out writes the objects as JSON Lines")
     crops = values.get("crop_models", {}).values()

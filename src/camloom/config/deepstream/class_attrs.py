@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from camloom.config.deepstream.group import Group
-from camloom.config.filters import ALL, NO_LIMIT
+from camloom.config.filters import ALL, DEFAULTS, NO_LIMIT
 from camloom.ops.decode_yolo import MAX_CLASS_ID
 
 PREFIX = "class-attrs-"
-_DEFAULTS = {"pre-cluster-threshold": 0.2, "nms-iou-threshold": 0.3}
-_GROUPED = {"nms-iou-threshold": 0.5, "topk": 20}  # what nvinfer's usual build does for cluster-mode 0
+_NVINFERS = {"pre-cluster-threshold": 0.2, "nms-iou-threshold": 0.3}
+_FORCED: dict[int | None, dict[str, float]] = {  # by cluster mode; 0 is as in nvinfer's usual build, without OpenCV
+    0: {"nms-iou-threshold": 0.5, "topk": 20},
+    4: {"nms-iou-threshold": 1.0, "post-cluster-threshold": 0},
+}
 _PIXELS = (
     "detected-min-h",
     "detected-min-w",
@@ -19,27 +22,25 @@ _PIXELS = (
     "roi-top-offset",
     "roi-bottom-offset",
 )
-_UNFILTERED = {"top_k": NO_LIMIT, "min_size": [0, 0], "max_size": [NO_LIMIT, NO_LIMIT], "bands": [0, 0]}
 
 
 def detector_settings(keys: Group, groups: Mapping[str, Group], mode: int | None, count: int) -> dict[str, Any]:
     """`mode` is the cluster mode, or None where nvinfer does not parse, so that its defaults do not apply."""
-    forced = {0: _GROUPED, 4: {"nms-iou-threshold": 1.0, "post-cluster-threshold": 0}}.get(
-        2 if mode is None else mode, {}
-    )
-    stated = {
-        _class_of(group, count): _read(group, forced) for name, group in groups.items() if name.startswith(PREFIX)
-    }
-    shared = ({} if mode is None else _DEFAULTS) | stated.pop(None, {}) | forced
+    forced = _FORCED.get(mode, {})
+    classes = count if mode is not None else 0
+    stated = {_class_of(x, classes): _read(x, forced) for name, x in groups.items() if name.startswith(PREFIX)}
+    shared = ({} if mode is None else _NVINFERS) | stated.pop(None, {}) | forced
     for class_id in keys.integers("filter-out-class-ids"):
         if class_id < (count or MAX_CLASS_ID):
             stated.setdefault(class_id, {})["topk"] = 0
     usual = _rule(shared)
-    filters = {ALL: _beyond(usual, _UNFILTERED | {"score": usual.get("score"), "iou": usual.get("iou")})}
+    filters = {ALL: _beyond(usual, DEFAULTS | {"score": usual.get("score"), "iou": usual.get("iou")})}
     if keys.flag("crop-objects-to-roi-boundary"):
         filters[ALL]["clip"] = True
     for class_id, own in sorted(stated.items()):
-        filters[f"#{class_id}"] = _beyond(_rule(shared | own), usual)
+        # What a class states stays, even if it equals the shared value, which a flag may replace.
+        others = {key: value for key, value in usual.items() if key not in _rule(own).keys() & {"score", "iou"}}
+        filters[f"#{class_id}"] = _beyond(_rule(shared | own), others)
     values = {key: usual[key] for key in ("score", "iou") if key in usual}
     return values | {"filters": {name: rule for name, rule in filters.items() if rule} or None}
 
@@ -69,8 +70,8 @@ def _read(group: Group, forced: Mapping[str, float]) -> dict[str, float]:
 def _rule(attributes: Mapping[str, float]) -> dict[str, Any]:
     """Suppression never lets a lower score decide on a higher one, so the two thresholds come to their maximum."""
     low_h, low_w, high_h, high_w, top, bottom = (attributes.get(key, 0) for key in _PIXELS)
-    rule: dict[str, Any] = {"top_k": attributes.get("topk", NO_LIMIT), "min_size": [low_h, low_w]}
-    rule |= {"max_size": [high_h or NO_LIMIT, high_w or NO_LIMIT], "bands": [top, bottom]}
+    rule: dict[str, Any] = {"top_k": attributes.get("topk", NO_LIMIT), "min_size": (low_h, low_w)}
+    rule |= {"max_size": (high_h or NO_LIMIT, high_w or NO_LIMIT), "bands": (top, bottom)}
     if "pre-cluster-threshold" in attributes or attributes.get("post-cluster-threshold"):
         score = max(attributes.get(f"{when}-cluster-threshold", 0) for when in ("pre", "post"))
         rule |= {"score": min(score, 1.0)} | ({"top_k": 0} if score > 1 else {})

@@ -47,11 +47,18 @@ class Group:
             hint = ", and put the comment on a line of its own" if "#" in entry.text else ""
             raise self.refusal(key, f"is {quoted(entry.text)}; use {form}{hint}") from None
 
+    def _words(self, key: str, read: Callable[[Entry], _Value]) -> _Value | None:
+        """Its message leaves the value out, which may be a password."""
+        try:
+            return read(entry) if (entry := self.take(key)) else None
+        except ValueError:
+            raise self.refusal(key, "has a lone \\, but a backslash is an escape here; write / or \\\\") from None
+
     def text(self, key: str) -> str | None:
-        return self._read(key, "/ in paths, since a backslash is an escape here", _unescaped) or None
+        return self._words(key, _unescaped) or None
 
     def texts(self, key: str) -> list[str]:
-        return self._read(key, "a list with ; between its items", _items) or []
+        return self._words(key, _items) or []
 
     def path(self, key: str) -> Path | None:
         """From the folder of the file itself, behind any link to it. There is no ~, and there are no variables."""
@@ -88,12 +95,22 @@ class Group:
             if entry := self.take(key):
                 self.report.ignore(entry.file, key if self.name == "property" else f"{self.name}.{key}", reason)
 
-    def ignore_rest(self, reason: str) -> None:
-        """Likewise, for all that no one has asked for. A whole group is listed by its name."""
-        if self._asked & self.entries.keys() <= {"enable"}:
-            self.report.ignore(self.file, f"[{self.name}]", reason)
-            self._asked.update(self.entries)
-        self.ignore(reason, *[key for key in self.entries if key not in self._asked])
+    def ignore_all(self, reason: str) -> None:
+        self.report.ignore(self.file, f"[{self.name}]", reason)
+        self._asked.update(self.entries)
+
+    def ignore_rest(self) -> None:
+        """Where DeepStream has keys by the dozen, only those that look mistyped get a warning."""
+        for key, nearest in self._unasked(cutoff=0.9).items():
+            if nearest or key.startswith("("):
+                self._warn_unknown(key, nearest)
+            else:
+                self.ignore("camloom has no such setting", key)
+
+    def is_enabled(self, default: int = 0) -> bool:
+        if not (enabled := self.integer("enable", default)):
+            self.ignore_all("it is not enabled")
+        return bool(enabled)
 
     def warn(self, key: str | None, text: str) -> None:
         self.report.warnings[self._about(key, text)] = None
@@ -107,10 +124,17 @@ class Group:
 
     def finish(self) -> None:
         """DeepStream ignores an unknown key, so a file that has one may well be in production."""
-        known = sorted(self._asked)
-        for index, key in enumerate([key for key in self.entries if key not in self._asked]):
-            nearest = difflib.get_close_matches(key.lower(), known, n=1) if index < _MAX_UNKNOWN else []
-            self.warn(key, "is unknown, and is ignored" + "".join(f'; did you mean "{x}"?' for x in nearest))
+        for key, nearest in self._unasked(cutoff=0.6).items():
+            self._warn_unknown(key, nearest)
+
+    def _unasked(self, cutoff: float) -> dict[str, list[str]]:
+        """Each with the nearest of the keys that were looked for in vain, if there is one."""
+        absent, unasked = sorted(self._asked - self.entries.keys()), [x for x in self.entries if x not in self._asked]
+        nearest = {key: difflib.get_close_matches(key.lower(), absent, 1, cutoff) for key in unasked[:_MAX_UNKNOWN]}
+        return {key: nearest.get(key, []) for key in unasked}
+
+    def _warn_unknown(self, key: str, nearest: list[str]) -> None:
+        self.warn(key, "is unknown, and is ignored" + "".join(f'; did you mean "{x}"?' for x in nearest))
 
 
 def _unescaped(entry: Entry) -> str:

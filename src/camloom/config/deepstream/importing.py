@@ -8,22 +8,26 @@ from typing import Any
 
 import yaml
 
+from camloom.config.crop_models import OWN
 from camloom.config.deepstream.app import read_app
-from camloom.config.deepstream.models import Stage, spell_out, stage_of
+from camloom.config.deepstream.models import Stage, crop_stages, spell_out, stage_of
 from camloom.config.deepstream.nvinfer import Nvinfer
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import read_groups
-from camloom.config.settings import make_settings
+from camloom.config.settings import convert, make_settings
 from camloom.errors import ArgumentError
 from camloom.files import saving
 from camloom.heads.zoo import KNOWN
 
-_PATHS = ("model", "labels", "video", "source")
+_PATHS = ("model", "labels", "video", "font", "source")
+_AS_WRITTEN = ("model", "crop_models", "zones", "lines")
+_CODE = ("head", "probe", "sink", "layers")
 
 
 def import_files(paths: Sequence[Path], given: Mapping[str, Any], target: Path) -> None:
-    """One app config, or the nvinfer configs of one program. `given` are settings for the first of them."""
+    """One app config, or the nvinfer configs of one program. `given` override their settings."""
     report = Report()
+    given = {key: value if key in _AS_WRITTEN else convert(key, value) for key, value in given.items()}
     if len(paths) == 1 and "property" not in read_groups(paths[0], report):
         values = read_app(paths[0], given, report)
     else:
@@ -41,20 +45,23 @@ def import_files(paths: Sequence[Path], given: Mapping[str, Any], target: Path) 
 
 
 def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: Report) -> dict[str, Any]:
-    stages = [stage_of({**given, "nvinfer": paths[0]}, report), *(Stage(Nvinfer(x, report), {}) for x in paths[1:])]
-    firsts: list[Stage] = []
-    crops: dict[str, Stage] = {}
-    for path, stage in zip(paths, stages, strict=True):
-        if stage.config and stage.config.on_crops:
+    first = stage_of(given, report)
+    configs = [Nvinfer(path, report) for path in paths]
+    flagged, crops = crop_stages(first.given.pop("crop_models", None), report), dict[str, Stage]()
+    for path, config in zip(paths, configs, strict=True):
+        if config.on_crops:
             name = re.sub(r"[^\w-]+", "-", path.stem)[:60]
-            crops[f"{name}-{len(crops)}" if name in crops else name] = stage
-        elif firsts:
+            name = f"{name}-{len(crops)}" if name in crops else name
+            # With no other config, the flags can only mean this one.
+            own = {key: first.given.pop(key) for key in ("model", *OWN) if key in first.given and len(paths) == 1}
+            crops[name] = Stage(config, own | flagged.pop(name, Stage(None, {})).given)
+        elif first.config:
             raise ArgumentError(f'"{path}" is a second model on whole frames; import it alone, or set process-mode=2')
         else:
-            firsts.append(stage)
-    if not firsts:
+            first = first._replace(config=config)
+    if not (first.config or "model" in first.given):
         report.warnings["these models run on objects; add the model that finds them, or import its config too"] = None
-    return spell_out(firsts[0] if firsts else Stage(None, {}), crops)
+    return spell_out(first, crops | flagged)
 
 
 class _Portable:
@@ -74,14 +81,13 @@ class _Portable:
         if isinstance(value, Mapping):
             return self.settings(value)
         if isinstance(value, list | tuple):
-            return [self._value("", item) for item in value]
+            return [self._value(key if key in _CODE else "", item) for item in value]
         if isinstance(value, float) and value.is_integer():
             return int(value)
         if not isinstance(value, str):
             return value
-        if key == "head" and ".py:" in value:
-            file, _, function = value.rpartition(":")
-            value = f"{self._path(key, file)}:{function}"
+        if key in _CODE and (match := re.fullmatch(r"(.*\.py)(:\w+)?", value)):
+            value = self._path(key, match[1]) + (match[2] or "")
         elif key in _PATHS and "://" not in value and value not in KNOWN:
             value = self._path(key, value)
         return value.replace("${", "$${")

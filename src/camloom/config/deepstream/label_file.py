@@ -31,3 +31,8 @@ def labels_of(keys: Group, gives: str | None) -> tuple[list[Any], int]:
         if gives == "class":
             keys.warn(KEY, "has a name on each line, which in nvinfer names only class 0; here it names all")
     return [str(path)] if lists == [names_of(lines)] else list(lists), len(lists[0])
+
+
+def is_a_classifiers(keys: Group) -> bool:
+    path = keys.path(KEY)
+    return bool(path and os.path.isfile(path) and ";" in read_lines(path)[0].strip().removesuffix(";"))  # noqa: PTH113

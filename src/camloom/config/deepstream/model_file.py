@@ -1,7 +1,6 @@
 """Which model an nvinfer config runs."""
 
 import glob
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -9,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from camloom.config.deepstream.group import Group
 from camloom.errors import CamloomError
-from camloom.graph import load_model
+from camloom.graph import load_model, outputs_of
 from camloom.graph.precision import is_stored_in_half
+from camloom.ops.decode_yolo.layouts import usual_record_size
 
-log = logging.getLogger("camloom")
 _INSTEAD = "name it as onnx-file, or pass it as --model beside the config"
 _FOREIGN = {
     "tlt-encoded-model": "is an encrypted TAO model (.etlt), which only NVIDIA's tools open; export it as ONNX and",
@@ -38,7 +39,7 @@ def model_of(keys: Group, given: Mapping[str, Any]) -> Any:
             raise keys.refusal(key, f"{advice} {_INSTEAD}")
     engine = keys.path("model-engine-file")
     if model := _beside(keys.file, engine):
-        log.info('"%s" names no ONNX file, so "%s" is used', keys.file, model)
+        keys.warn(None, f'names no ONNX file, so "{model}" is used; if that is the wrong one, {_INSTEAD}')
         return str(model)
     if engine and os.path.isfile(engine):  # noqa: PTH113 - it never raises
         keys.warn("model-engine-file", f"is all there is, and needs TensorRT; better export ONNX and {_INSTEAD}")
@@ -57,15 +58,21 @@ def _beside(config: Path, engine: Path | None) -> Path | None:
     return folder / found[0] if len(found) == 1 else None
 
 
-def engine_settings(keys: Group, model: Any) -> dict[str, Any]:
+def engine_settings(keys: Group, graph: onnx.ModelProto | None) -> dict[str, Any]:
     mode = keys.integer("network-mode", 3, high=3)
     if mode == 1:
         keys.warn("network-mode", "asks for INT8, which camloom lacks; a GPU runs the model in fp16")
     # The other modes are what "auto" gives: fp16 on a GPU, and on the CPU what the model has.
-    return {"precision": "fp32"} if mode == 0 and not _is_half(model) else {}
+    return {"precision": "fp32"} if mode == 0 and not (graph and is_stored_in_half(graph)) else {}
 
 
-def _is_half(model: Any) -> bool:
+def graph_of(model: Any) -> onnx.ModelProto | None:
     with suppress(CamloomError):  # loading it in earnest says what is wrong
-        return is_stored_in_half(load_model(model))
-    return False
+        return load_model(model)
+    return None
+
+
+def classifies(graph: onnx.ModelProto) -> bool:
+    """Whether each output is a list of scores, and none a tensorrtx buffer."""
+    shapes = [spec.shape for spec in outputs_of(graph)]
+    return all(len(x) > 1 and set(x[2:]) <= {1} and not usual_record_size(x[1] or 0) for x in shapes)

@@ -1,10 +1,12 @@
 """A pipeline's settings with its nvinfer configs spelt out, and linked by their ids."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camloom.config.crop_models import CropModel, blamed
+from camloom.config.crop_models import NO_MODEL, CropModel, blamed
 from camloom.config.deepstream.nvinfer import Nvinfer
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import is_config
@@ -48,7 +50,9 @@ def spell_out(first: Stage, crops: Mapping[str, Stage]) -> dict[str, Any]:
     tracked = bool(convert("track", values.get("track")) or values.get("zones") or values.get("lines"))
     entries: dict[str, dict[str, Any]] = {}
     for name, (config, given) in crops.items():
-        with blamed(name):
+        with blamed(name), _with_its_flags(name):
+            if not (config or "model" in given):
+                raise ArgumentError(NO_MODEL)
             of = given.get("of") or (_target(config, first.config, crops) if config else None)
             models = config.as_crop_models(given, of, tracked) if config else [{}]
             for index, model in enumerate(models[:1] if "output" in given else models):
@@ -56,6 +60,15 @@ def spell_out(first: Stage, crops: Mapping[str, Stage]) -> dict[str, Any]:
                     raise ArgumentError(f'its output {index} would be called "{name}-{index}" too; rename one')
                 entries[f"{name}-{index}" if index else name] = overridden(model, given)
     return values | ({"crop_models": entries} if entries else {})
+
+
+@contextmanager
+def _with_its_flags(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        text = re.sub(r" --(head|iou|mean)\b", lambda flag: f" --crop-models {name}.{flag[1]}=...", str(error))
+        raise ArgumentError(text.replace(" --model beside the config", f" --crop-models {name}=FILE")) from None
 
 
 def _target(config: Nvinfer, first: Nvinfer | None, crops: Mapping[str, Stage]) -> str | None:

@@ -64,7 +64,8 @@ class Nvinfer:
         if self._type not in (*_PARSER_KEYS, _SEGMENTATION, _UNPARSED):
             raise keys.refusal("network-type", f"is {self._type}; use 0, 1, 2, 3 or 100")
         # People call a detector a classifier to get at its tensors, since that parser does no harm.
-        if self._type == _CLASSIFIER and self.attaches_tensors and not keys.text(_PARSER_KEYS[_CLASSIFIER]):
+        self._may_classify = self._type == _CLASSIFIER and self.attaches_tensors
+        if self._may_classify and not keys.text(_PARSER_KEYS[_CLASSIFIER]):
             self._type = _UNPARSED
         self.parses = self._type in (_DETECTOR, _INSTANCES)
 
@@ -118,9 +119,12 @@ class Nvinfer:
     def _model(self, given: Mapping[str, Any], most: int) -> list[dict[str, Any]]:
         keys = self.keys
         model = model_file.model_of(keys, given)
+        graph = model_file.graph_of(model)
+        if self._may_classify and (model_file.classifies(graph) if graph else label_file.is_a_classifiers(keys)):
+            self._type = _CLASSIFIER
         decodings = self._decoding(given, most)
         inputs = preprocessing.geometry(keys) | preprocessing.pixels(keys, given)
-        engine = model_file.engine_settings(keys, model)
+        engine = model_file.engine_settings(keys, graph)
         return [{"model": model, **decoding, **inputs, **engine} for decoding in decodings]
 
     def _decoding(self, given: Mapping[str, Any], most: int) -> list[dict[str, Any]]:
@@ -128,7 +132,8 @@ class Nvinfer:
         gives = None if self._type == _UNPARSED else "class" if self._type == _CLASSIFIER else "objects"
         if head:
             gives = head_named(head).gives if isinstance(head, str) and ":" not in head else "objects"
-        keys.ignore("other labels are given", *[label_file.KEY] * ("labels" in given))
+        if "labels" in given:
+            keys.ignore("other labels are given", label_file.KEY)
         labels, name_count = ([], 0) if "labels" in given else label_file.labels_of(keys, gives)
         values = {"head": head, "labels": labels[0] if labels else None}
         if gives in ("objects", None):
@@ -136,7 +141,7 @@ class Nvinfer:
         keys.ignore("they are a detector's", *_DETECTOR_KEYS.split())
         for name, group in self._groups.items():
             if name.startswith(class_attrs.PREFIX):
-                group.ignore_rest("they are a detector's")
+                group.ignore_all("they are a detector's")
         if gives == "class" and self._type == _CLASSIFIER and is_known:
             values["softmax"] = False  # nvinfer compares the model's own numbers with the threshold
         if len(labels) < 2:
@@ -192,7 +197,8 @@ class Nvinfer:
     def _finish(self) -> None:
         for reason, names in _IRRELEVANT.items():
             self.keys.ignore(reason, *names.split())
-        self.keys.ignore("the model is no classifier", *["classifier-threshold"] * self.parses)
+        if self.parses:
+            self.keys.ignore("the model is no classifier", "classifier-threshold")
         self.keys.take("gie-unique-id")
         self.keys.finish()
         for name, group in self._groups.items():

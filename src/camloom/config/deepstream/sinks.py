@@ -14,9 +14,8 @@ _FAKE, _WINDOW, _FILE, _RTSP, _SCREEN, _BROKER = range(1, 7)
 def outputs_of(groups: dict[str, Group], given: Mapping[str, Any], is_mosaic: bool) -> dict[str, Any]:
     """Takes its groups out of `groups`. A sink that others rely on is refused, unless `given` has a stand-in."""
     values: dict[str, Any] = {}
-    for sink in [groups.pop(name) for name in list(groups) if re.fullmatch("sink[0-9]*", name)]:
-        if not sink.integer("enable"):
-            sink.ignore_rest("it is not enabled")
+    for sink in [groups.pop(name) for name in list(groups) if name.startswith("sink")]:
+        if not sink.is_enabled():
             continue
         kind = sink.integer("type", _FAKE, _FAKE, _BROKER)
         key = {_FILE: "video", _BROKER: "mqtt"}.get(kind)
@@ -30,7 +29,7 @@ def outputs_of(groups: dict[str, Group], given: Mapping[str, Any], is_mosaic: bo
             raise sink.refusal(None, "serves RTSP, which camloom does not; set enable=0, or pass --serve or --video")
         elif kind in (_WINDOW, _SCREEN, _RTSP) and "serve" not in given:
             sink.warn(None, "shows the video, and camloom has no window; --serve 8080 shows it in a browser")
-        sink.ignore_rest("they tune DeepStream's own sinks")
+        sink.ignore_rest()
     return values
 
 
@@ -38,6 +37,8 @@ def _video(sink: Group, is_mosaic: bool) -> str:
     if not (path := Path((sink.text("output-file") or "").strip())).name:
         raise sink.refusal(None, "has no output-file; name the video there")
     path = path.absolute()  # deepstream-app takes this one from the current folder
+    suffix = ".mkv" if sink.integer("container") == 2 else ".mp4"
+    path = path if path.suffix.lower() in (".mp4", ".mkv") else path.with_name(path.name + suffix)
     if sink.integer("codec", 1) != 1:
         sink.warn("codec", "is not honoured; the video is H.264")
     if not is_mosaic:

@@ -10,7 +10,7 @@ from camloom.config.deepstream.syntax import read_table
 from camloom.video.intake import MAX_CAMERAS, check_count
 
 _V4L2, _URI, _MANY_URIS, _RTSP = 1, 2, 3, 4
-_TCP = 4  # GStreamer's bit for it
+_TCP = 4  # GStreamer's bit for it; the lower two are UDP's
 _MAX_TIMEOUT_S = 600
 _LOST = {
     "smart-record": "records clips, which camloom does not; --video records all, and a probe can take frame.pixels()",
@@ -31,8 +31,7 @@ def cameras_of(groups: dict[str, Group], interval: int) -> dict[str, Any]:
         return _listed(listing, groups.pop("source-attr-all", None), numbered, interval)
     cameras: dict[str, Any] = {}
     for name, group in numbered.items():
-        if not group.integer("enable"):
-            group.ignore_rest("it is not enabled")
+        if not group.is_enabled():
             continue
         places, options = _places(group), _options(group, interval)
         for index, place in enumerate(places):
@@ -48,19 +47,18 @@ def _listed(listing: Group, shared: Group | None, own: Mapping[str, Group], inte
     names = next(names for names in lists if len(set(filter(None, names))) == len(names) == len(uris))
     if listing.integer("use-nvmultiurisrcbin"):
         listing.warn("use-nvmultiurisrcbin", "opens DeepStream's REST API; camloom's is --serve PORT --keep-open")
-    listing.ignore_rest("camloom sizes its own batches")
+    listing.ignore_rest()
     usual, cameras = _options(shared, interval) if shared else {}, {}
     for index, (name, uri) in enumerate(zip(names, uris, strict=True)):
         group = own.get(f"source{index}")
-        if group and not group.integer("enable", 1):
-            group.ignore_rest("it is not enabled")
+        if group and not group.is_enabled(1):
             continue
         place = (
             _place(group, "uri", group.text("uri") or "") if group and "uri" in group else _place(listing, "list", uri)
         )
         cameras[name] = _camera(place, usual | (_options(group, interval) if group else {}))
-    for group in own.values():
-        group.ignore_rest("source-list has no such source")
+    for name in sorted(own.keys() - set(lists[-1])):
+        own[name].ignore_all("source-list has no such source")
     return cameras
 
 
@@ -96,15 +94,15 @@ def _options(group: Group, interval: int) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if (every := group.integer("drop-frame-interval", high=1 << 16)) > 1:
         options["interval"] = every * (interval + 1) - 1
-    if group.integer("select-rtp-protocol") == _TCP:
-        options["transport"] = "tcp"
+    if 0 < (protocols := group.integer("select-rtp-protocol")) <= _TCP:
+        options["transport"] = "tcp" if protocols == _TCP else "udp"
     if seconds := group.integer("rtsp-reconnect-interval-sec"):
         options["timeout"] = min(seconds, _MAX_TIMEOUT_S)
     for key, text in _LOST.items():
         if group.integer(key):
             group.warn(key, text)
     group.ignore("a camera is retried for ever", "rtsp-reconnect-attempts")
-    group.ignore_rest("they tune DeepStream's own decoding")
+    group.ignore_rest()
     return options
 
 

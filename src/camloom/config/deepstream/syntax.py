@@ -40,12 +40,12 @@ def _key_file(path: Path, report: Report) -> dict[str, Group]:
         if not line or line.startswith("#"):
             continue
         if match := re.fullmatch(r"\[([^\[\]]+)\]\s*", line):
-            name = _name(match[1])
+            name = _name(match[1], number)
             group = groups.setdefault(name, Group(name, path, number, report))
         elif problem := _problem(line, key if equals else "", group):
             raise ArgumentError(f'"{path}", line {number} {problem}')
         elif group:
-            group.entries[_name(key.rstrip())] = Entry(value.lstrip(), path, number)
+            group.entries[_name(key.rstrip(), number)] = Entry(value.lstrip(), path, number)
     return groups
 
 
@@ -62,12 +62,13 @@ def _problem(line: str, key: str, group: Group | None) -> str | None:
 def _yaml(path: Path, report: Report) -> dict[str, Group]:
     groups: dict[str, Group] = {}
     for title, body in parse(path).value[: _MAX_GROUPS + 1]:
-        name, line = _name(_scalar(path, title, "a group's name")), title.start_mark.line + 1
+        line = title.start_mark.line + 1
+        name = _name(_scalar(path, title, "a group's name"), line)
         if not (isinstance(body, yaml.MappingNode) or body.tag.endswith(":null")) or len(body.value) > _MAX_KEYS:
             raise ArgumentError(f'"{path}", line {line}: {name} is no group of keys; is it a DeepStream config?')
         group = groups.setdefault(name, Group(name, path, line, report))
         for key, value in body.value if isinstance(body, yaml.MappingNode) else ():
-            word = _name(_scalar(path, key, "a key"))
+            word = _name(_scalar(path, key, "a key"), key.start_mark.line + 1)
             group.entries[word] = Entry(_scalar(path, value, word), path, key.start_mark.line + 1, escaped=False)
     return groups
 
@@ -79,22 +80,23 @@ def _scalar(path: Path, node: yaml.Node, what: str) -> str:
     return node.value
 
 
-def _name(text: str) -> str:
-    """Fit for a message, or for a comment in a file."""
-    return "".join(x if x.isprintable() else "?" for x in text[:80])
+def _name(text: str, line: int) -> str:
+    """Fit for a message. What is no name may be the rest of a wrapped line, with a camera's password."""
+    return text if re.fullmatch(r"[\w .-]{1,80}", text) else f"(the text in line {line})"
 
 
 def read_table(path: Path, report: Report) -> list[Group]:
     """The sources of a YAML config: a row of keys, and then a row for each source."""
-    rows = None
+    lines = enumerate(read_text(path, "the table of sources").split("\n"), 1)
+    rows: dict[int, list[str]] = {}
     with suppress(csv.Error):
-        rows = list(csv.reader(read_text(path, "the table of sources").split("\n"), skipinitialspace=True))
-    if not rows or len(rows) > _MAX_GROUPS or len(rows[0]) > _MAX_KEYS:
+        rows = {number: next(csv.reader([line])) for number, line in lines if line.strip()[:1] not in ("", "#")}
+    if not rows or len(rows) > _MAX_GROUPS or max(map(len, rows.values())) > _MAX_KEYS:
         raise ArgumentError(f'"{path}" is no table of sources; give a row of keys, and a row for each source')
+    (first, keys), *sources = rows.items()
     groups: list[Group] = []
-    for number, row in enumerate(rows[1:], 2):
-        if any(map(str.strip, row)):
-            groups.append(group := Group(f"source{len(groups)}", path, number, report))
-            cells = zip(rows[0], map(str.strip, row), strict=False)
-            group.entries = {_name(key.strip()): Entry(cell, path, number, False) for key, cell in cells if cell}
+    for number, row in sources:
+        groups.append(group := Group(f"source{len(groups)}", path, number, report))
+        cells = zip(keys, map(str.strip, row), strict=False)
+        group.entries = {_name(key.strip(), first): Entry(cell, path, number, False) for key, cell in cells if cell}
     return groups
