@@ -4,6 +4,7 @@ Times are this process's CPU time. Decoding runs from each frame's address to bo
 """
 
 import argparse
+import gc
 import os
 import statistics
 import sys
@@ -138,26 +139,31 @@ def compare(config: Path, objects: int, turns: int = 41) -> None:
 
 
 def endure(config: Path, frames: int, parts: int = 10) -> None:
-    """The whole probe. Between its turns, NumPy's steady work shows how fast the machine is just then."""
-    probe, scenes = Probe(config), [infer({"prob": outputs(10, seed)}, 16 >> seed % 2) for seed in range(8)]
-    works, yardstick = [pushing(probe, x) for x in scenes], partial(frame_by_frame, list(outputs(10)), by_matrix)
-    print(f"\n{'frames':>10}{'decode us':>11}{'probe us':>10}{'NumPy us':>10}{'memory MB':>11}")
+    """The whole probe. A machine's speed wanders, so in each part a new probe takes every ninth turn."""
+    old, scenes = Probe(config, osd=False), [infer({"prob": outputs(10, x)}, 16 >> x % 2) for x in range(8)]
+    print(f"\n{'frames':>10}{'decode us':>11}{'if new':>8}{'probe us':>10}{'if new':>8}{'memory MB':>11}")
     for part in range(1, parts + 1):
-        before, paces = probe.stats().stages, []
-        while probe.stats().buffers * BATCH < frames * part / parts:
-            for work in works * 8:
-                work()
-            paces.append(cpu_us(yardstick, 1))
-        stats = probe.stats()
-        assert not stats.errors, stats
-        spent = {
-            k: 1e6 * (x.cpu_seconds - before[k].cpu_seconds) / (x.calls - before[k].calls)
-            for k, x in stats.stages.items()
-        }
-        held = memory.host_bytes(os.getpid()) / 1e6
-        line = f"{spent['decode']:11.0f}{sum(spent.values()):10.0f}{statistics.mean(paces):10.0f}{held:11.2f}"
-        print(f"{stats.frames:10,}{line}", flush=True)
-    print(stats)
+        new = Probe(config, osd=False)
+        pushing(new, scenes[0])()
+        before = [probe.stats().stages for probe in (old, new)]
+        while old.stats().buffers * BATCH < frames * part / parts:
+            for probe in [old] * 8 + [new]:
+                for pictures in scenes:
+                    pushing(probe, pictures)()
+        assert not old.stats().errors, old.stats()
+        aged, fresh = (spent_us(probe, then) for probe, then in zip((old, new), before, strict=True))
+        times = f"{aged['decode']:11.0f}{fresh['decode']:8.0f}{sum(aged.values()):10.0f}{sum(fresh.values()):8.0f}"
+        print(f"{old.stats().frames:10,}{times}{memory.host_bytes(os.getpid()) / 1e6:11.2f}", flush=True)
+        del new, probe
+        gc.collect()  # or the new probes would pile up
+    print(old.stats())
+
+
+def spent_us(probe: Probe, before: dict[str, Any]) -> dict[str, float]:
+    stages = probe.stats().stages.items()
+    return {
+        name: 1e6 * (x.cpu_seconds - before[name].cpu_seconds) / (x.calls - before[name].calls) for name, x in stages
+    }
 
 
 def main() -> None:

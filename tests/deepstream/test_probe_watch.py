@@ -9,14 +9,15 @@ from camloom.deepstream import watch
 
 @pytest.fixture
 def run(monkeypatch):
-    clock = SimpleNamespace(now=0.0, pace=1.0, thread_time=float)
+    clock = SimpleNamespace(now=0.0, pace=1.0, ran=0, waited=0, thread_time=float)
     clock.monotonic = lambda: clock.now
     monkeypatch.setattr("camloom.timing.time", clock)
     monkeypatch.setattr(watch, "time", clock)
     monkeypatch.setattr(watch, "_pace", lambda: clock.pace)
+    monkeypatch.setattr(watch, "_scheduled", lambda: (1, clock.ran, clock.waited))
     kept = watch.Watch()
 
-    def run(seconds, attach_ms=10, frames=16, objects=160, pace=1):
+    def run(seconds, attach_ms=10, frames=16, objects=160, pace=1, waits=0):
         clock.pace = pace
         for _ in range(4 * seconds):
             end = clock.now + 0.25
@@ -24,7 +25,7 @@ def run(monkeypatch):
                 start = kept.timers[stage].start()
                 clock.now += ms / 1000
                 kept.timers[stage].stop(start, frames)
-            clock.now = end
+            clock.now, clock.ran, clock.waited = end, clock.ran + 1, clock.waited + waits
             kept.done(frames, objects)
         return kept.read()
 
@@ -41,8 +42,13 @@ def test_a_stage_that_slows_is_named_once(run, caplog):
 
 @pytest.mark.parametrize(
     "change",
-    [{"attach_ms": 30, "objects": 480}, {"attach_ms": 30, "frames": 48, "objects": 480}, {"pace": 3}],
-    ids=["more objects", "larger batches", "a slower machine"],
+    [
+        {"attach_ms": 30, "objects": 480},
+        {"attach_ms": 30, "frames": 48, "objects": 480},
+        {"pace": 3},
+        {"attach_ms": 30, "waits": 2},
+    ],
+    ids=["more objects", "larger batches", "a slower machine", "waiting for a core"],
 )
 def test_what_is_no_drift(run, caplog, change):
     assert not run(400, **change).warnings and not caplog.text

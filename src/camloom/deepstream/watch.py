@@ -1,9 +1,11 @@
 """The probe's own accounts: its times, its errors, and whether it is slower than it was."""
 
 import logging
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
 
 from camloom.errors import CamloomError, one_line
 from camloom.pipeline.health import INTERVAL_S, WARM_UP, WINDOW
@@ -45,6 +47,7 @@ class Watch:
         self._last_error: str | None = None
         self._reported: set[tuple[str, int]] = set()
         self._sampled = time.monotonic(), self.frames, self.objects, dict.fromkeys(STAGES, 0.0)
+        self._scheduled = 0, 0, 0
         self._baseline: list[Sample] = []
         self._recent: deque[Sample] = deque(maxlen=WINDOW)
         self._drifts: list[Drift] = []
@@ -78,6 +81,9 @@ class Watch:
         totals = {name: timer.read().seconds for name, timer in self.timers.items()}
         self._sampled = time.monotonic(), self.frames, self.objects, totals
         sample, load = {"pace": _pace()}, 1 + (self.objects - objects) / (self.frames - frames)
+        (thread, ran, waited), self._scheduled = self._scheduled, _scheduled()
+        if self._scheduled[0] == thread and self._scheduled[1] > ran:
+            sample["contention"] = 1 + (self._scheduled[2] - waited) / (self._scheduled[1] - ran)
         for name, timer in self.timers.items():
             calls = timer.take_recent()
             sample[f"{name}.call_s"] = sorted(seconds for seconds, _ in calls)[len(calls) // 4]
@@ -103,3 +109,12 @@ class Watch:
         """Whether more objects explain the rise, as they do at rush hour."""
         old, new = (median(samples, f"{stage}.item_s") or 0 for samples in (self._baseline, now))
         return new < SLOWER * old
+
+
+def _scheduled() -> tuple[int, int, int]:
+    """This thread, and the nanoseconds for which it has run and has waited for a core. 0 where Linux does not say."""
+    try:
+        ran, waited, _ = map(int, Path("/proc/thread-self/schedstat").read_bytes().split())
+    except (OSError, ValueError):
+        return 0, 0, 0
+    return threading.get_native_id(), ran, waited
