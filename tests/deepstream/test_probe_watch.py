@@ -13,7 +13,7 @@ def run(monkeypatch):
     clock.monotonic = lambda: clock.now
     monkeypatch.setattr("camloom.timing.time", clock)
     monkeypatch.setattr(watch, "time", clock)
-    monkeypatch.setattr(watch, "_pace", lambda: clock.pace)
+    monkeypatch.setattr(watch, "pace", lambda: clock.pace)
     monkeypatch.setattr(watch, "_scheduled", lambda: (1, clock.ran, clock.waited))
     kept = watch.Watch()
 

@@ -61,12 +61,12 @@ def test_drift_is_told_from_noise_load_and_batch_size(change, expected):
 
 
 def test_a_running_pipeline_warns_of_the_probe_that_slows(tmp_path, monkeypatch, caplog):
-    for name, value in {"INTERVAL_S": 0.1, "WARM_UP": 3, "WINDOW": 10}.items():
-        monkeypatch.setattr(health, name, value)
+    for name, value in {"INTERVAL_S": 0.1, "drift.WARM_UP": 3, "drift.WINDOW": 10}.items():
+        monkeypatch.setattr(f"{health.__name__}.{name}", value)
     callbacks = len(gc.callbacks)
 
     def tiring(frames):
-        time.sleep(0.0005 if len(pipeline._monitor._baseline) < 10 else 0.02)
+        time.sleep(0.0005 if len(pipeline._monitor._judge.baseline) < 10 else 0.02)
 
     packets = packets_of(write_video(tmp_path / "loop.h264", 40))
     with (

@@ -3,15 +3,13 @@
 import logging
 import threading
 import time
-from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
 from camloom.errors import CamloomError, one_line
-from camloom.pipeline.health import INTERVAL_S, WARM_UP, WINDOW
-from camloom.pipeline.health.drift import SLOWER, Drift, drifts
+from camloom.pipeline.health import INTERVAL_S
+from camloom.pipeline.health.drift import SLOWER, Judge, pace
 from camloom.pipeline.health.history import Sample, median
-from camloom.pipeline.health.resources import _pace
 from camloom.timing import Timer, Timing
 
 log = logging.getLogger("camloom")
@@ -43,18 +41,18 @@ class Watch:
 
     def __init__(self) -> None:
         self.timers = {stage: Timer() for stage in STAGES}
-        self.buffers = self.frames = self.objects = self._errors = self._samples = 0
+        self.buffers = self.frames = self.objects = self._errors = 0
         self._last_error: str | None = None
         self._reported: set[tuple[str, int]] = set()
         self._sampled = time.monotonic(), self.frames, self.objects, dict.fromkeys(STAGES, 0.0)
         self._scheduled = 0, 0, 0
-        self._baseline: list[Sample] = []
-        self._recent: deque[Sample] = deque(maxlen=WINDOW)
-        self._drifts: list[Drift] = []
-        self._warned: dict[str, float] = {}
+        self._judge = Judge("in the probe, ", _is_busier)
 
     def read(self) -> Stats:
-        stages, warnings = {name: timer.read() for name, timer in self.timers.items()}, list(map(str, self._drifts))
+        stages, warnings = (
+            {name: timer.read() for name, timer in self.timers.items()},
+            list(map(str, self._judge.drifts)),
+        )
         return Stats(self.buffers, self.frames, self.objects, self._errors, self._last_error, stages, warnings)
 
     def failed(self, error: Exception) -> None:
@@ -74,13 +72,13 @@ class Watch:
         self.frames += frames
         self.objects += objects
         if time.monotonic() - self._sampled[0] >= INTERVAL_S:
-            self._judge(self._sample())
+            self._judge.add(self._sample())
 
     def _sample(self) -> Sample:
         then_s, frames, objects, spent = self._sampled
         totals = {name: timer.read().seconds for name, timer in self.timers.items()}
         self._sampled = time.monotonic(), self.frames, self.objects, totals
-        sample, load = {"pace": _pace()}, 1 + (self.objects - objects) / (self.frames - frames)
+        sample, load = {"pace": pace()}, 1 + (self.objects - objects) / (self.frames - frames)
         (thread, ran, waited), self._scheduled = self._scheduled, _scheduled()
         if self._scheduled[0] == thread and self._scheduled[1] > ran:
             sample["contention"] = 1 + (self._scheduled[2] - waited) / (self._scheduled[1] - ran)
@@ -92,23 +90,11 @@ class Watch:
             sample[f"{name}.busy"] = (totals[name] - spent[name]) / (self._sampled[0] - then_s)
         return sample
 
-    def _judge(self, sample: Sample) -> None:
-        self._samples += 1
-        self._recent.append(sample)
-        if WARM_UP < self._samples <= WARM_UP + WINDOW:
-            self._baseline.append(sample)
-        elif self._samples >= WARM_UP + 2 * WINDOW and self._samples % max(WINDOW // 12, 1) == 0:
-            now = list(self._recent)
-            self._drifts = [drift for drift in drifts(self._baseline, now) if not self._is_busier(drift.stage, now)]
-            for drift in self._drifts:
-                if drift.ratio >= 2 * self._warned.get(drift.stage, 0):  # so, a bounded number of times
-                    self._warned[drift.stage] = drift.ratio
-                    log.warning("in the probe, %s", drift)
 
-    def _is_busier(self, stage: str, now: list[Sample]) -> bool:
-        """Whether more objects explain the rise, as they do at rush hour."""
-        old, new = (median(samples, f"{stage}.item_s") or 0 for samples in (self._baseline, now))
-        return new < SLOWER * old
+def _is_busier(stage: str, before: list[Sample], now: list[Sample]) -> bool:
+    """Whether more objects explain the rise, as they do at rush hour."""
+    old, new = (median(samples, f"{stage}.item_s") or 0 for samples in (before, now))
+    return new < SLOWER * old
 
 
 def _scheduled() -> tuple[int, int, int]:

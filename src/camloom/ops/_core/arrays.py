@@ -3,11 +3,13 @@
 Kernels on both devices take an address and strides, so no input is copied to suit them.
 """
 
+import ctypes
 import math
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -156,6 +158,11 @@ def _strided(array: Any, library: Library, gpu: int | None, address: int) -> Ten
     return Tensor(array, library, gpu, address, array.shape, strides, _name(array.dtype))
 
 
+@lru_cache(maxsize=256)
+def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def _name(dtype: Any) -> str:
     name = _DTYPE_NAMES.get(dtype)  # NumPy takes microseconds to print a dtype
     if name is None:
@@ -199,6 +206,10 @@ class Place:
 
     def empty(self, shape: Sequence[int], dtype: str, order: Sequence[int] = ()) -> Tensor:
         """A new array, packed in `order`, from the caller's own allocator so that its graph capture sees it."""
+        if self.library == "numpy" and not order and (array := np.empty(shape, dtype)).size:
+            # This is much of a small call's time, and `array.ctypes` is slow.
+            address = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+            return Tensor(array, "numpy", None, address, array.shape, _packed_strides(array.shape), _name(array.dtype))
         if list(order) != sorted(order):
             packed = self.empty([shape[axis] for axis in order], dtype).native
             axes = [order.index(axis) for axis in range(len(order))]

@@ -50,9 +50,11 @@ def result(place: Place, kind: type[R], out: R | None, **specs: Spec) -> tuple[R
     """A result with these arrays, and their addresses."""
     if out is not None and not isinstance(out, kind):
         raise ArgumentError(f"out is a {type(out).__name__}; it must be the {kind.__name__} of an earlier call")
-    tensors = {name: output(place, f"out.{name}", getattr(out, name, None), *spec) for name, spec in specs.items()}
     if out is None:
+        tensors = {name: place.empty(*spec) for name, spec in specs.items()}
         out = kind(**{name: tensor.native for name, tensor in tensors.items()})
+    else:
+        tensors = {name: output(place, f"out.{name}", getattr(out, name), *spec) for name, spec in specs.items()}
     return out, {name: tensor.address for name, tensor in tensors.items()}
 
 

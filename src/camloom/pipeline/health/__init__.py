@@ -1,12 +1,11 @@
 """How a pipeline is doing: stage times, resources, their histories, and warnings of drift and hangs."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from camloom.pipeline.health.drift import Drift, drifts
+from camloom.pipeline.health.drift import Judge
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
 from camloom.pipeline.sinks.delivery import Delivery
@@ -14,10 +13,7 @@ from camloom.pipeline.stats import CameraStats
 from camloom.pipeline.usercode import UserCode
 from camloom.timing import Timer, Timing
 
-log = logging.getLogger("camloom")
 INTERVAL_S = 1.0
-# In samples that saw frames: those that are passed over, and those that make the baseline and the present.
-WARM_UP, WINDOW = 30, 120
 _READING_SHARE = 25  # times as long between readings of the resources as one takes
 _STALL_S = 30.0
 
@@ -52,10 +48,7 @@ class Monitor:
         self._stages, self._user_code, self._cameras, self._readers = stages, user_code, cameras, readers
         self._resources, self._deliveries = Resources(gpu), deliveries
         self._started_s = self._moved_s = time.monotonic()
-        self._active = 0
-        self._baseline: list[Sample] = []
-        self._drifts: list[Drift] = []
-        self._warned: dict[str, float] = {}
+        self._judge = Judge()
         self._used: dict[str, float] = {}
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="camloom-health", daemon=True)
@@ -70,7 +63,7 @@ class Monitor:
             faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
         stages = {name: timer.read() for name, timer in self._stages.items()}
         uptime_s, totals = time.monotonic() - self._started_s, self._cameras()[1]
-        warnings = list(map(str, self._drifts))
+        warnings = list(map(str, self._judge.drifts))
         return Health(uptime_s, stages, self.latency.read(), totals, self._used, warnings, faults, self._deliveries())
 
     def _run(self) -> None:
@@ -84,7 +77,8 @@ class Monitor:
                 code.report_hang()
             now = self.read()
             self.history.add(sample := self._sample(before, now))
-            self._judge(sample)
+            if sample["processed_per_s"]:
+                self._judge.add(sample)
             before = now
 
     def _sample(self, before: Health, now: Health) -> Sample:
@@ -106,19 +100,6 @@ class Monitor:
         if sample["processed_per_s"] or not any(camera.waiting for camera in cameras):
             self._moved_s = time.monotonic()
         return sample
-
-    def _judge(self, sample: Sample) -> None:
-        if not sample["processed_per_s"]:
-            return
-        self._active += 1
-        if WARM_UP < self._active <= WARM_UP + WINDOW:
-            self._baseline.append(sample)
-        elif self._active >= WARM_UP + 2 * WINDOW and self._active % max(WINDOW // 12, 1) == 0:
-            self._drifts = drifts(self._baseline, list(self.history.recent)[-WINDOW:])
-            for drift in self._drifts:
-                if drift.ratio >= 2 * self._warned.get(drift.stage, 0):  # so, a bounded number of times
-                    self._warned[drift.stage] = drift.ratio
-                    log.warning("%s", drift)
 
     def close(self) -> None:
         self._done.set()

@@ -1,12 +1,18 @@
 """Which stages are slower than they were, once the machine and the batch size are allowed for."""
 
+import logging
 import statistics
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from camloom.pipeline.health.history import Sample, median
 
+log = logging.getLogger("camloom")
 SLOWER = 1.5
+# In samples that saw frames: those that are passed over, and those that make the baseline and the present.
+WARM_UP, WINDOW = 30, 120
 _NOTICEABLE = 0.002  # of one thread's time
 
 
@@ -48,3 +54,37 @@ def drifts(before: Sequence[Sample], now: Sequence[Sample], allow_waits: bool = 
         if matters and rise >= SLOWER * max(machine, others):
             found.append(Drift(stage, new / old, old, new))
     return sorted(found, key=lambda drift: -drift.ratio)
+
+
+class Judge:
+    """Holds a run's latest samples against its first. `is_excused` gets a stage, the baseline and the present."""
+
+    def __init__(self, prefix: str = "", is_excused: Callable[..., bool] = lambda *_: False) -> None:
+        self.baseline: list[Sample] = []
+        self.drifts: list[Drift] = []
+        self._prefix, self._is_excused, self._count = prefix, is_excused, 0
+        self._recent: deque[Sample] = deque(maxlen=WINDOW)
+        self._warned: dict[str, float] = {}
+
+    def add(self, sample: Sample) -> None:
+        self._count += 1
+        self._recent.append(sample)
+        if WARM_UP < self._count <= WARM_UP + WINDOW:
+            self.baseline.append(sample)
+        elif self._count >= WARM_UP + 2 * WINDOW and self._count % max(WINDOW // 12, 1) == 0:
+            now = list(self._recent)
+            self.drifts = [x for x in drifts(self.baseline, now) if not self._is_excused(x.stage, self.baseline, now)]
+            for drift in self.drifts:
+                if drift.ratio >= 2 * self._warned.get(drift.stage, 0):  # so, a bounded number of times
+                    self._warned[drift.stage] = drift.ratio
+                    log.warning("%s%s", self._prefix, drift)
+
+
+def pace() -> float:
+    """Seconds for a fixed piece of Python. It tells a slower machine from slower code."""
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        sum(number * number for number in range(1000))
+        times.append(time.perf_counter() - start)
+    return min(times)

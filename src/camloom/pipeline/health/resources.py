@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from camloom import memory
+from camloom.pipeline.health.drift import pace
 
 _TRIM_EVERY_S = 30.0
 _HAS_SCHEDSTAT = Path("/proc/self/schedstat").exists()
@@ -54,7 +55,7 @@ class Resources:
         (ran, waited), self._scheduled = self._scheduled, _scheduled()
         ran, waited = self._scheduled[0] - ran, self._scheduled[1] - waited
         values["contention"] = 1 + waited / ran if ran > 0 and waited > 0 else 1.0
-        values["pace"] = _pace()
+        values["pace"] = pace()
         if self._gpu is not None:
             import cupy
 
@@ -77,13 +78,3 @@ def _scheduled() -> tuple[int, int]:
                 first, second, _ = map(int, Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes().split())
                 ran, waited = ran + first, waited + second
     return ran, waited
-
-
-def _pace() -> float:
-    """Seconds for a fixed piece of Python. It tells a slower machine from slower code."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        sum(number * number for number in range(1000))
-        times.append(time.perf_counter() - start)
-    return min(times)
