@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from camloom.errors import ArgumentError, DeviceError, one_line
 
 INSTALL_CUDA = "install camloom's cuda extra: pip install '.[cuda]'"
+_cpu_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,4 +52,11 @@ def choose_device(name: str) -> Device:
 
 def cpu_count() -> int:
     """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _cpu_limit or cores)
+
+
+def limit_cpus(count: int | None) -> None:
+    """For a process that has been given a share of the machine, but no cores of its own."""
+    global _cpu_limit
+    _cpu_limit = count

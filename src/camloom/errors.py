@@ -44,6 +44,10 @@ class OutputError(CamloomError):
     """Results cannot be written."""
 
 
+class ClusterError(CamloomError):
+    """Ray cannot be reached, or cannot give the workers that were asked for."""
+
+
 def one_line(error: BaseException, limit: int = 300) -> str:
     """Another library's error, short enough to quote inside one of ours."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__

@@ -68,6 +68,8 @@ def run(
     batch: Annotated[str | None, option(_SPEED, "N", "The largest batch (64 on a GPU, 2 on the CPU).")] = None,
     batch_wait_ms: Annotated[str | None, option(_SPEED, "MS", "How long a frame waits for a full batch (5).")] = None,
     decode_threads: Annotated[str | None, option(_SPEED, "N", "Decode threads, each with a reader process.")] = None,
+    ray: Annotated[str | None, option(_SPEED, "local|ADDRESS", "Spread the cameras over a Ray cluster.")] = None,
+    workers: Annotated[str | None, option(_SPEED, "N", "How many of Ray's workers (one for each GPU).")] = None,
     max_fps: Annotated[str | None, option(_CAMERAS, "X", "Infer at most this many frames a second of each.")] = None,
     interval: Annotated[str | None, option(_CAMERAS, "N", "Skip this many frames after each inferred one.")] = None,
     loop: Annotated[bool | None, option(_CAMERAS, None, "Play videos at their own pace, for ever.", "--loop")] = None,

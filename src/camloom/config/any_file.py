@@ -8,6 +8,7 @@ from camloom.config.deepstream.app import GROUPS, read_app
 from camloom.config.deepstream.report import Report
 from camloom.config.yaml_file import parse, read_yaml
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES
+from camloom.video.intake import check_count
 
 
 def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,6 +21,8 @@ def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     values = read_yaml(path)
     if given.get("overwrite") or given.get("append"):
         values.update(overwrite=None, append=None)
+    if not (values.get("ray") or given.get("ray")):
+        check_count(len(values.get("cameras") or ()))
     return values | given
 
 

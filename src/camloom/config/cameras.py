@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from camloom.config.settings import Settings, convert
 from camloom.errors import ArgumentError, unknown_key
-from camloom.video.intake import check_count, check_name
+from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count, check_name
 from camloom.video.messages import Source
 from camloom.video.sources import resolve
 
@@ -29,7 +29,7 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
         entries = list(cameras.items())
     else:
         entries = [(None, source) for source in (cameras if isinstance(cameras, list | tuple) else [cameras])]
-    check_count(len(entries))
+    check_count(len(entries), MAX_CLUSTER_CAMERAS)
     found: list[tuple[str, Source]] = []
     for name, entry in entries:
         if isinstance(cameras, Mapping):
@@ -37,7 +37,7 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
         sources = _sources(f'camera "{name}"' if name else "an entry of cameras", entry, base)
         for source in sources:
             found.append((f"{name}/{source.name}" if name and len(sources) > 1 else name or source.name, source))
-        check_count(len(found))
+        check_count(len(found), MAX_CLUSTER_CAMERAS)
     named: dict[str, Source] = {}
     wanted = {name for name, _ in found}
     for name, source in found:

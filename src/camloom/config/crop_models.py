@@ -43,6 +43,13 @@ class CropModel(msgspec.Struct, frozen=True):
     every: float = EVERY_S
     votes: int = VOTES
 
+    def entry(self) -> dict[str, Any]:
+        """What it was read from: its model, and the options and settings that were given."""
+        plain, keys = CropModel("", None, {}), ("model", *OPTIONS)
+        return {
+            key: getattr(self, key) for key in keys if getattr(self, key) is not getattr(plain, key)
+        } | self.settings
+
 
 def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
     """Each comes after the one that it is `of`. `convert` checks one setting or option."""

@@ -24,7 +24,7 @@ _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNIT_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 _TIMES = ("duration", "timeout", "track_memory", "rotate_every", "every")
 _PAIRS = ("input_size", "min_size", "max_size", "bands")
-_VERBATIM = ("nvinfer", "labels", "out", "video", "font", "mqtt", "serve", "token", "of")
+_VERBATIM = ("nvinfer", "labels", "out", "video", "font", "mqtt", "serve", "token", "of", "ray")
 _SECRETS = ("token", "mqtt")
 
 
@@ -67,6 +67,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     batch: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, "a whole number from 1 to 1024"] = None
     batch_wait_ms: Annotated[float, Meta(ge=0, le=1000), "a number from 0 to 1000"] = 5.0
     decode_threads: Annotated[Annotated[int, Meta(ge=1, le=64)] | None, "a whole number from 1 to 64"] = None
+    ray: Annotated[_Text | None, "local, auto, or a Ray cluster's HOST:PORT"] = None
+    workers: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, "a whole number from 1 to 1024"] = None
 
     # For cameras that have no value of their own.
     max_fps: Annotated[Annotated[float, Meta(ge=0.001, le=1000)] | None, "a number from 0.001 to 1000"] = None
@@ -115,6 +117,8 @@ def make_settings(values: Mapping[str, Any]) -> Settings:
     settings = Settings(**{key: convert(key, value) for key, value in values.items() if value is not None})
     if settings.overwrite and settings.append:
         raise ArgumentError("overwrite and append are both set; choose one")
+    if settings.workers and not settings.ray:
+        raise ArgumentError("workers is set, but ray is not; add ray with local, or with a cluster's address")
     return settings
 
 

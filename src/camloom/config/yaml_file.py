@@ -17,7 +17,7 @@ from camloom.config.settings import check_key, convert
 from camloom.errors import ArgumentError, CamloomError, quoted
 from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
-from camloom.video.intake import check_count
+from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count
 
 _PATHS = ("model", "nvinfer", "labels", "out", "video", "font")
 _DEPTHS = {
@@ -66,7 +66,7 @@ class _File:
     def cameras(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return self.setting("cameras", node)
-        check_count(len(node.value))
+        check_count(len(node.value), MAX_CLUSTER_CAMERAS)
         if any(map(_is_long, node.value)):
             raise ArgumentError(f"a camera has over {_MAX_CAMERA_KEYS} entries; give it one source, and its options")
         value = _plain(node, _DEPTHS["cameras"], self._fill)

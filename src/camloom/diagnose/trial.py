@@ -11,13 +11,14 @@ from typing import Any
 from camloom import demo
 from camloom.config import Settings, make_settings, named_sources, read_config
 from camloom.diagnose.simulation import Footage, footage_of
+from camloom.errors import ArgumentError
 from camloom.ops._core import checks
 from camloom.pipeline import Frame, Pipeline
 
 log = logging.getLogger("camloom")
 # A config file describes a deployment, whose outputs and port a trial must leave alone.
 _ROTATION = ("rotate_bytes", "rotate_every", "rotate_keep")
-_DEPLOYED = ("out", "video", "overwrite", "append", "serve", "mqtt", "mqtt_send", "sink", *_ROTATION)
+_DEPLOYED = ("out", "video", "overwrite", "append", "serve", "mqtt", "mqtt_send", "sink", "ray", "workers", *_ROTATION)
 _END_S = 12.0
 
 
@@ -28,6 +29,8 @@ class Trial:
         given = {key: value for key, value in given.items() if value is not None}
         stored = read_config(Path(config), given) if config else given
         values = {key: x for key, x in stored.items() if x is not None and (key in given or key not in _DEPLOYED)}
+        if "ray" in values:
+            raise ArgumentError("ray is set, but a trial measures one process; run it on one node, without ray")
         self.model = values.pop("model", None if "nvinfer" in values else demo.MODEL)
         self.sources = named_sources(values.pop("cameras", []))
         self.settings: Settings = make_settings(values)

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Raw
 
 from camloom.config import Settings
-from camloom.errors import ArgumentError
 from camloom.pipeline.cascade import Cascade, Plan, Step
 from camloom.pipeline.detector import Detector, Model
 from camloom.pipeline.objects import Located, objects_of, reported
@@ -18,7 +17,7 @@ from camloom.pipeline.results import Detection, Frame
 from camloom.pipeline.spelling import Speller
 from camloom.pipeline.tracking import Tracker
 from camloom.pipeline.turns import Turns
-from camloom.pipeline.zones import Zones
+from camloom.pipeline.zones import Zones, check_regions
 from camloom.timing import Timer
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.messages import Source
@@ -41,7 +40,7 @@ class Detectors(NamedTuple):
 class Analysis:
     """Threads `run` numbered batches side by side, and take turns for the stages that remember. One `finish`es them."""
 
-    def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
+    def __init__(self, model: Model, steps: list[Step], settings: Settings, as_json: bool = False) -> None:
         """Only `check` works before the engines are built and `prepare` is called."""
         self.model, self._scores = model, model.meaning.scores
         self._tracker = self._zones = None
@@ -51,24 +50,14 @@ class Analysis:
                 model.labels, self._tracker.memory_s, self._scores, settings.max_detections, model.head.class_count
             )
         self._cascade = Cascade(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
-        is_final = settings.out and not (steps or settings.probe)  # nothing changes an object before it is written
+        is_final = as_json and not (steps or settings.probe)  # nothing changes an object before it is written
         self._speller = Speller(model.labels) if is_final else None
         self.steps, self._turns = steps, Turns()
         self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
         self.timers: dict[str, Timer] = {}
 
     def check(self, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
-        """Raises for zones or lines that this pipeline cannot serve."""
-        if defaults and self._zones:
-            self._zones.check(Source("url", (), "", zones=defaults.zones, lines=defaults.lines))
-        for name, source in sources.items():
-            try:
-                if self._zones:
-                    self._zones.check(source)
-                elif source.zones or source.lines:
-                    raise ArgumentError("zones and lines count tracks, and this pipeline has none; set its track")
-            except ArgumentError as error:
-                raise ArgumentError(f'camera "{name}": {error}') from None
+        check_regions(self._zones, sources, defaults)
 
     def prepare(self, threads: int) -> list[Detectors]:
         """What each thread needs, warmed up."""
@@ -146,7 +135,7 @@ class Analysis:
     def _new_past(self, camera: Camera) -> Past:
         has_regions = self._zones and (camera.source.zones or camera.source.lines)
         zones = self._zones.new_camera(camera.source) if self._zones and has_regions else None
-        camera.past = Past(self._tracker.new_camera() if self._tracker else None, zones)
+        camera.past = Past(self._tracker.new_camera(camera.source.resume.track_id) if self._tracker else None, zones)
         return camera.past
 
     def finish(self, batch: Batch) -> None:

@@ -5,7 +5,7 @@ import gc
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -13,12 +13,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from camloom.config import model_and_settings, named_sources, read_config
+from camloom.config import named_sources, read_config
 from camloom.errors import ArgumentError, SourceError, quoted
 from camloom.ops._core import checks
 from camloom.pipeline.analysis import Analysis, Batch
+from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import Models
 from camloom.pipeline.pixels import Pixels, Snapshot
@@ -28,11 +27,11 @@ from camloom.pipeline.stats import CameraStats, Ledger
 from camloom.pipeline.usercode import Failed, UserCode
 from camloom.pipeline.workers import Workers
 from camloom.timing import Timer
+from camloom.video.camera import Camera
 from camloom.video.inbox import Inbox
 from camloom.video.intake import Intake, check_count, default_lanes
-from camloom.video.messages import Source
 
-_POLL_S = 0.05  # how soon a stop, the end of the duration or the end of the files is noticed
+POLL_S = 0.05  # how soon a stop, the end of the duration or the end of the files is noticed
 
 
 class Pipeline:
@@ -42,16 +41,17 @@ class Pipeline:
     constructor returns. One thread iterates; any may add and remove cameras, read `stats` and call `stop`.
     """
 
+    def __new__(cls, *_: Any, **settings: Any) -> "Pipeline":
+        # The cluster package lies above this one.
+        kind = import_module("camloom.cluster").Cluster if cls is Pipeline and settings.get("ray") else cls
+        return super().__new__(kind)
+
     def __init__(self, model: Any = None, head: Any = None, *, cameras: Any = None, **settings: Any) -> None:
-        model, chosen = model_and_settings(model, {"head": head, **settings})
-        sources = {} if cameras is None else named_sources(cameras, defaults=chosen)
-        has_regions = chosen.zones or chosen.lines or any(x.zones or x.lines for x in sources.values())
-        if has_regions or chosen.track_score or chosen.track_memory:
-            chosen = replace(chosen, track=True)
+        model, chosen, sources = read_arguments(model, head, cameras, settings)
+        check_count(len(sources))
         self.settings = chosen
         self._sinks = Sinks(chosen)
-        crop_files = [file for each in chosen.crop_models for file in (each.model, each.settings.get("labels"))]
-        self._sinks.protect(_inputs([model, chosen.labels, chosen.font, *crop_files], sources.values()))
+        self._sinks.protect(inputs_of(sources.values(), model, chosen))
         self.probes: list[UserCode] = []
         for probe in chosen.probe or ():
             self.probes.append(UserCode("probe", probe, [each.stage for each in self.probes]))
@@ -60,12 +60,9 @@ class Pipeline:
         self._started_s: float | None = None
         self._stopping = self._closed = False
         with ExitStack() as resources:
-            # The web package lies above this one and needs an extra. Its port is taken before the slow part.
-            server = import_module("camloom.web").Server(chosen.serve, chosen.token) if chosen.serve else None
-            if server:
-                resources.callback(server.close)
+            server = open_server(chosen, resources)
             models = Models(model, chosen, resources)
-            self._analysis = Analysis(models.first, models.steps, chosen)
+            self._analysis = Analysis(models.first, models.steps, chosen, self._writes_json())
             self._analysis.check(sources, chosen)
             self.engine = models.build()
             resources.callback(self._sinks.close)
@@ -86,15 +83,24 @@ class Pipeline:
                 gc.collect()
                 gc.freeze()
                 resources.callback(gc.unfreeze)
-            self._sinks.start(lambda: self._intake.cameras, gpu)
+            self._sinks.start(self._cameras, gpu)
             for name, source in sources.items():
                 self._intake.add(name, source)
-            if server:
-                resources.callback(server.close)  # first of all, so that no request meets a closed pipeline
-                server.start(self)
-            self.address: str | None = server.address if server else None
+            self._serve(server, resources)
             self._resources = resources.pop_all()
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
+
+    def _writes_json(self) -> bool:
+        return bool(self.settings.out)
+
+    def _serve(self, server: Any, resources: ExitStack) -> None:
+        if server:
+            resources.callback(server.close)  # first of all, so that no request meets a closed pipeline
+            server.start(self)
+        self.address: str | None = server.address if server else None
+
+    def _cameras(self) -> list[Camera]:
+        return self._intake.cameras
 
     def _new_monitor(self) -> Monitor:
         stages = {"decode": self._inbox.decoding, **self._analysis.timers}
@@ -122,7 +128,7 @@ class Pipeline:
         """
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         check_count(len(self._intake.cameras) + len(sources))
-        self._sinks.protect(_inputs([], sources.values()))
+        self._sinks.protect(inputs_of(sources.values()))
         self._analysis.check(sources)
         for each, origin in sources.items():
             self._intake.add(each, origin)
@@ -193,11 +199,14 @@ class Pipeline:
             if self._workers.drained and (ending or not self.settings.keep_open):
                 self._raise_failures()
                 break
-            if (batch := self._workers.next(_POLL_S)) and batch.frames:
+            if (batch := self._workers.next(POLL_S)) and batch.frames:
                 self._publish(batch)
                 return True
-            self._sinks.idle()
+            self._idle()
         return False
+
+    def _idle(self) -> None:
+        self._sinks.idle()
 
     def _publish(self, batch: Batch) -> None:
         decoded, frames, now = batch.decoded, batch.frames, round(time.time(), 6)
@@ -216,7 +225,7 @@ class Pipeline:
         self._ready += frames
 
     def _raise_failures(self) -> None:
-        failed = [camera for camera in self._intake.cameras if camera.state == "failed" and not camera.reported]
+        failed = [camera for camera in self._cameras() if camera.state == "failed" and not camera.reported]
         for camera in failed:
             camera.reported = True
         if failed:
@@ -240,8 +249,3 @@ class Pipeline:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _inputs(files: list[Any], sources: Iterable[Source]) -> Iterator[Path]:
-    yield from (Path(file) for file in files if isinstance(file, str | os.PathLike))
-    yield from (Path(os.fsdecode(place)) for source in sources if not source.live for place in source.locations)

@@ -29,6 +29,10 @@ class CameraStats:
     reconnects: int
     waiting: int = 0  # of those in flight, the frames that are decoded and wait for the model
     counts: dict[str, dict[str, int]] | None = None  # of its zones and lines, from its first frame on
+    # On Ray:
+    worker: str | None = None
+    moves: int = 0  # from one worker to another
+    gap_s: float = 0.0  # for which those have kept it from giving frames
 
     @classmethod
     def of(cls, camera: Camera) -> "CameraStats":

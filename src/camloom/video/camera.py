@@ -1,5 +1,6 @@
 """A camera's state and its account of frames."""
 
+import sys
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -32,6 +33,7 @@ class Camera:
     dropped: int = 0  # lost by a live camera to stay current
     superseded: int = 0  # likewise, but after the model
     unread: int = 0  # skipped too, but because the user's head raised
+    regular: int = sys.maxsize  # its first frames, as far as each has been one packet
     processed: int = 0
     errors: int = 0
     reconnects: int = 0

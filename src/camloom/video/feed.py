@@ -38,7 +38,7 @@ class Feed:
         self._sent: Packet | None = None
         self._hidden: deque[int | None] = deque(maxlen=_MAX_HIDDEN)
         self._numbering = Numbering(camera)
-        self._given = 0
+        self._given, self._first = camera.source.resume.processed, camera.source.resume.frame
         self._may_skip = False  # a keyframe may be queued; looking at each step would make a late lane later
         self._dropped_undecoded = 0
         self._clock: SteadyClock | None = None  # a live camera's, for one connection
@@ -149,6 +149,7 @@ class Feed:
                 pts_s = None if pts_us is None else pts_us / 1e6
             if (
                 number % self._stride
+                or number < self._first
                 or (self._given >= self._most and self._has_enough())
                 or (self._cap and not self._cap.allows(self._time_s(pts_s, number)))
             ):
@@ -185,6 +186,9 @@ class Feed:
         camera = self.camera
         if isinstance(report, Opened):
             self._open(report)
+        elif isinstance(report, Gap) and not camera.live:  # a file that resumes
+            camera.skipped += report.count
+            self._numbering.gap(report.count)
         elif isinstance(report, Gap):
             camera.dropped += report.count
             self._dropped_undecoded += report.count
@@ -222,9 +226,9 @@ class Feed:
         """Count what will now never be decoded."""
         self._numbering.flushed()
         for report in self.reports:
-            if isinstance(report, Gap):
+            if isinstance(report, Gap) and self.camera.live:
                 self.camera.dropped += report.count
-            elif isinstance(report, Damaged | Orphans) or (isinstance(report, Packet) and not report.hidden):
+            elif isinstance(report, Gap | Damaged | Orphans) or (isinstance(report, Packet) and not report.hidden):
                 self.camera.skipped += getattr(report, "count", 1)
         self.reports.clear()
         self._decoder = None

@@ -16,7 +16,7 @@ from camloom.video.messages import Source
 from camloom.video.spares import Spares
 
 log = logging.getLogger("camloom")
-MAX_CAMERAS = 1024
+MAX_CAMERAS, MAX_CLUSTER_CAMERAS = 1024, 65536
 MAX_NAME_LENGTH = 256
 _GPU_LANES = 6  # three fill an H100's seven engines from files, but live decoders hold no frame back
 _MAX_NOTICES = 32
@@ -64,7 +64,7 @@ class Intake:
         with self._lock:
             return [lane.reader for lane in self._lanes]
 
-    def add(self, name: str, source: Source) -> None:
+    def add(self, name: str, source: Source) -> Camera:
         with self._lock:
             if self._closed:
                 raise ArgumentError(f'camera "{name}" cannot be added, because the pipeline is closed')
@@ -81,6 +81,7 @@ class Intake:
             self._lanes[lane].add(camera)
             self._inbox.count_cameras(+1)
             lane.add(camera)
+            return camera
 
     def remove(self, name: str) -> None:
         with self._lock:
@@ -140,6 +141,7 @@ def check_name(name: Any) -> None:
         raise ArgumentError("a camera's name is a URL; give a name first and the source second")
 
 
-def check_count(cameras: int) -> None:
-    if cameras > MAX_CAMERAS:
-        raise ArgumentError(f"there are {cameras} cameras, over the limit of {MAX_CAMERAS}; split them among pipelines")
+def check_count(cameras: int, limit: int = MAX_CAMERAS) -> None:
+    if cameras > limit:
+        advice = "split them among pipelines" if limit == MAX_CLUSTER_CAMERAS else "spread them over more Ray workers"
+        raise ArgumentError(f"there are {cameras} cameras, over the limit of {limit}; {advice}")

@@ -18,6 +18,17 @@ _USUAL_BYTES, _KEPT_BYTES = 1 << 16, 4 << 20  # of an Unpacker's buffer
 _ENCODER = msgspec.msgpack.Encoder()
 
 
+class Resume(msgspec.Struct, frozen=True):
+    """Where a camera goes on that another pipeline has had."""
+
+    frame: int = 0  # the first to give
+    live: bool = False  # then that is only the number to begin with
+    skippable: int = 0  # of a file's first frames, each of which is known to be one packet
+    processed: int = 0
+    track_id: int = 1
+    counts: dict[str, dict[str, int]] | None = None  # of its zones and lines
+
+
 class Source(msgspec.Struct, frozen=True):
     """One camera's origin. A URL may hold a password, so it is never printed."""
 
@@ -32,6 +43,7 @@ class Source(msgspec.Struct, frozen=True):
     lines: tuple[Region, ...] = ()
     interval: int = 0  # frames that are skipped after each one that is not
     own: frozenset[str] = frozenset()  # which of those seven the camera set itself, whatever the pipeline's are
+    resume: Resume = Resume()
 
     @property
     def live(self) -> bool:
@@ -108,7 +120,7 @@ class Packet(Message):
 
 
 class Gap(Message):
-    """Packets were dropped, or none were and a looped file starts over. The next one is a keyframe."""
+    """Packets were dropped or passed over, or none were and a looped file starts over. The next one is a keyframe."""
 
     count: int
 

@@ -20,7 +20,7 @@ class Numbering:
     def __init__(self, camera: Camera) -> None:
         self.in_decode_order = False  # the packets' times count packets, whatever order their frames are shown in
         self._camera = camera
-        self._next = 0
+        self._next = camera.source.resume.frame if camera.source.resume.live else 0
         self._held: deque[tuple[int | None, bool]] = deque()  # each packet's time, and whether it is a keyframe
         self._holes: list[int] = []  # the times of damaged frames that are not yet due
         self._overtaken: deque[int] = deque(maxlen=_MAX_HELD)  # damage makes a decoder lose its order
@@ -40,6 +40,7 @@ class Numbering:
             return None
         if not held:  # some packets hold two frames
             self._camera.received += 1
+            self._note_irregular()
         elif self.in_decode_order:
             pts_us = held.popleft()[0]
         elif pts_us is not None and (pts_us, True) in held:
@@ -74,11 +75,17 @@ class Numbering:
         self._lose(len(earlier))
         return earlier
 
+    def _note_irregular(self) -> None:
+        self._camera.regular = min(self._camera.regular, max(self._next - _MAX_HELD, 0))
+
     def _lose(self, count: int) -> None:
+        if count:
+            self._note_irregular()
         self._camera.skipped += count
         self._next += count if self._troubled else 0
 
     def damaged(self, pts_us: int | None) -> None:
+        self._note_irregular()
         self._camera.errors += 1
         self._camera.skipped += 1
         self._troubled = True

@@ -25,6 +25,7 @@ _TOTALS = {
     "errors": ("errors_total", "Damaged packets, and frames that the decoder patched up."),
     "reconnects": ("reconnects_total", "Reconnections of live cameras."),
 }
+_WORKER_STATES = ("waiting", "starting", "running")
 _PER_CAMERA = ("processed", "dropped", "errors", "reconnects")
 _RESOURCES = {
     "host_bytes": ("host_memory_bytes", "Memory of the process and its readers, without mapped files."),
@@ -51,7 +52,8 @@ _PER_SINK = {
 
 
 def exposition(health: Health, cameras: Mapping[str, CameraStats], engine: str) -> bytes:
-    lines = [*_pipeline(health, engine), *_cameras(cameras), *_regions(cameras), *_sinks(health), *_times(health), ""]
+    lines = [*_pipeline(health, engine), *_cameras(cameras), *_regions(cameras), *_sinks(health), *_times(health)]
+    lines += [*_cluster(health, cameras), ""]
     return "\n".join(lines).encode(errors="replace")
 
 
@@ -96,6 +98,19 @@ def _sinks(health: Health) -> Iterator[str]:
         yield from _family("sink_up", "1 unless it is failing.", [(x, int(not each.problem)) for x, each in sinks])
         for key, (name, meaning) in _PER_SINK.items():
             yield from _family(name, meaning, [(labels, getattr(each, key)) for labels, each in sinks])
+
+
+def _cluster(health: Health, cameras: Mapping[str, CameraStats]) -> Iterator[str]:
+    if not (health.workers or health.workers_lost):
+        return
+    states = Counter(worker.state for worker in health.workers)
+    yield from _family("workers", "Workers in each state.", [(_labels(state=x), states[x]) for x in _WORKER_STATES])
+    yield from _family("workers_lost_total", "Workers that died or fell silent.", [("", health.workers_lost)])
+    shares = [(_labels(worker=worker.name, node=worker.node), worker.cameras) for worker in health.workers]
+    yield from _family("worker_cameras", "Cameras on a worker.", shares)
+    moved = [(_labels(camera=name), stats) for name, stats in cameras.items() if stats.moves]
+    yield from _family("camera_moves_total", "Moves to another worker.", [(x, each.moves) for x, each in moved])
+    yield from _family("camera_gap_seconds_total", "Time that moves cost.", [(x, each.gap_s) for x, each in moved])
 
 
 def _times(health: Health) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from msgspec.json import encode
@@ -66,6 +67,7 @@ class Readings:
             "faults": list(map(without_urls, health.faults)),
             "warnings": list(map(without_urls, health.warnings)),
             "sinks": [_sink(*each) for each in health.sinks.items()],
+            "workers": list(map(asdict, health.workers)),
         }
 
     def cameras(self) -> bytes:
@@ -97,6 +99,9 @@ def _camera(name: str, stats: CameraStats) -> dict[str, Any]:
         "errors": stats.errors,
         "reconnects": stats.reconnects,
         "counts": stats.counts or {},
+        "worker": stats.worker,
+        "moves": stats.moves,
+        "gap_s": round(stats.gap_s, 3),
     }
 
 

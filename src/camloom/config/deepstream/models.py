@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camloom.config.crop_models import NO_MODEL, CropModel, blamed
+from camloom.config.crop_models import NO_MODEL, blamed
 from camloom.config.deepstream.nvinfer import Nvinfer
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import is_config
 from camloom.config.settings import convert
 from camloom.errors import ArgumentError
-
-_PLAIN = CropModel("", None, {})
 
 
 class Stage(NamedTuple):
@@ -38,10 +36,8 @@ def stage_of(values: Mapping[str, Any], report: Report) -> Stage:
 def crop_stages(crop_models: Any, report: Report) -> dict[str, Stage]:
     stages = {}
     for each in convert("crop_models", crop_models) or ():
-        fields = (key for key in each.__struct_fields__ if key not in ("name", "settings"))
-        options = {key: getattr(each, key) for key in fields if getattr(each, key) is not getattr(_PLAIN, key)}
         with blamed(each.name):
-            stages[each.name] = stage_of(options | each.settings, report)
+            stages[each.name] = stage_of(each.entry(), report)
     return stages
 
 

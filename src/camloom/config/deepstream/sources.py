@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from camloom.config.deepstream.group import Group
 from camloom.config.deepstream.syntax import read_table
-from camloom.video.intake import MAX_CAMERAS, check_count
+from camloom.video.intake import MAX_CAMERAS, MAX_CLUSTER_CAMERAS, check_count
 
 _V4L2, _URI, _MANY_URIS, _RTSP = 1, 2, 3, 4
 _TCP = 4  # GStreamer's bit for it; the lower two are UDP's
@@ -36,13 +36,13 @@ def cameras_of(groups: dict[str, Group], interval: int) -> dict[str, Any]:
         places, options = _places(group), _options(group, interval)
         for index, place in enumerate(places):
             cameras[f"{name}-{index}" if len(places) > 1 else name] = _camera(place, options)
-        check_count(len(cameras))
+        check_count(len(cameras), MAX_CLUSTER_CAMERAS)
     return cameras
 
 
 def _listed(listing: Group, shared: Group | None, own: Mapping[str, Group], interval: int) -> dict[str, Any]:
     uris = listing.texts("list")
-    check_count(len(uris))
+    check_count(len(uris), MAX_CLUSTER_CAMERAS)
     lists = listing.texts("sensor-name-list"), listing.texts("sensor-id-list"), [f"source{x}" for x in range(len(uris))]
     names = next(names for names in lists if len(set(filter(None, names))) == len(names) == len(uris))
     if listing.integer("use-nvmultiurisrcbin"):

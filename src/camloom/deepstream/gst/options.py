@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from camloom.config import Settings, model_and_settings, read_yaml
+from camloom.config import Settings, read_yaml
 from camloom.config.settings import check_key
 from camloom.errors import ArgumentError, quoted
+from camloom.pipeline.arguments import read_arguments
 
 log = logging.getLogger("camloom")
 # Those that mean something here. A new setting is refused until it is listed, and so is never ignored.
@@ -32,9 +31,7 @@ def choose(properties: Mapping[str, Any], options: str | None, config: str | Non
     values = {key: value for key, value in in_file.items() if key in _KEYS} | _parse(options or "") | dict(properties)
     if not (values.get("model") or values.get("nvinfer")):
         raise ArgumentError("the element has no model; set model=FILE, or config=FILE.yaml")
-    model, settings = model_and_settings(values.pop("model", None), values)
-    implied = settings.zones or settings.lines or settings.track_score or settings.track_memory
-    return model, replace(settings, track=True) if implied else settings
+    return read_arguments(values.pop("model", None), values.pop("head", None), None, values)[:2]
 
 
 def _parse(options: str) -> dict[str, Any]:

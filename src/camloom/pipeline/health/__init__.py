@@ -19,6 +19,15 @@ _STALL_S = 30.0
 
 
 @dataclass(frozen=True)
+class WorkerStats:
+    name: str
+    node: str
+    state: str  # waiting for room on a node, starting, or running
+    engine: str
+    cameras: int
+
+
+@dataclass(frozen=True)
 class Health:
     """One moment. `stages` are in the order in which a frame meets them."""
 
@@ -30,6 +39,8 @@ class Health:
     warnings: list[str]  # drift
     faults: list[str]  # hangs and stalls, which stop the frames
     sinks: dict[str, Delivery] = field(default_factory=dict)  # those with a buffer, by their stage's name
+    workers: list[WorkerStats] = field(default_factory=list)  # on Ray
+    workers_lost: int = 0
 
 
 class Monitor:

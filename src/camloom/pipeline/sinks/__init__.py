@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Protocol
 
 from msgspec import Raw
-from msgspec.structs import replace
 
 from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.delivery import Delivery
-from camloom.pipeline.sinks.events import EventWriter
+from camloom.pipeline.sinks.events import EventWriter, spelt_out
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mosaic import MosaicWriter
 from camloom.pipeline.sinks.mqtt import MqttSink
@@ -88,12 +87,19 @@ class Sinks:
             self._live = any(frame.camera.live for frame in decoded)
         for name, sink in self._sinks.items():
             start = Timer.start()
-            if spelled and name == "events":
-                sink.write([replace(frame, objects=text) for frame, text in zip(frames, spelled, strict=True)], decoded)
-            else:
-                sink.write(frames, decoded)
+            sink.write(spelt_out(frames, spelled) if name == "events" else frames, decoded)
             if timer := self._write_timers.get(name):
                 timer.stop(start, len(frames))
+
+    def relay(self, lines: bytes, frames: Sequence[Frame]) -> None:
+        """For events that were made elsewhere. Only functions need them as `frames` too."""
+        for name, sink in self._sinks.items():
+            if isinstance(sink, EventWriter):
+                start = Timer.start()
+                sink.write_lines(lines)
+                self._write_timers[name].stop(start, len(frames) or lines.count(b"\n"))
+            else:
+                sink.write(frames, ())
 
     def idle(self) -> None:
         """While no batch comes, in the thread that writes: completes the videos of cameras that have ended."""

@@ -52,9 +52,16 @@ class EventWriter:
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
         try:
+            self.write_lines(self._encoder.encode_lines(frames))
+        except NOT_JSON as error:
+            raise OutputError(
+                f"{self._subject}: a probe has put in what JSON cannot hold ({one_line(error)})"
+            ) from None
+
+    def write_lines(self, lines: bytes) -> None:
+        try:
             if self._descriptor is None:
                 self._descriptor = self._open(self._path) if self._path else os.dup(1)
-            lines = self._encoder.encode_lines(frames)
             while lines and self._rotation and self._path:
                 now = time.time()
                 if end := self._rotation.fitting(lines, self._size, self._written_s, now):
@@ -65,10 +72,6 @@ class EventWriter:
                     self.close()
                     self._descriptor = self._open(self._path)
             _write_lines(self._descriptor, lines)
-        except NOT_JSON as error:
-            raise OutputError(
-                f"{self._subject}: a probe has put in what JSON cannot hold ({one_line(error)})"
-            ) from None
         except BrokenPipeError:
             raise OutputError(f"{self._subject}: the program that read them closed the pipe") from None
         except OSError as error:
@@ -113,6 +116,13 @@ class EventWriter:
                 os.close(descriptor)
             except OSError as error:  # network file systems report a full disk only now
                 raise OutputError(f"{self._subject}: {one_line(error)}") from None
+
+
+def spelt_out(frames: Sequence[Frame], spelled: list[msgspec.Raw] | None) -> Sequence[Frame]:
+    """Copies for the encoder, with each frame's objects as the JSON that has been made of them, if any has."""
+    if not spelled:
+        return frames
+    return [msgspec.structs.replace(frame, objects=text) for frame, text in zip(frames, spelled, strict=True)]
 
 
 def new_encoder() -> msgspec.json.Encoder:

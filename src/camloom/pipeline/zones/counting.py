@@ -1,10 +1,11 @@
 """From the kernel's list of what happened to each frame's events and counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from camloom.config import Settings
 from camloom.errors import ArgumentError, quoted
 from camloom.heads.labels import Labels
 from camloom.pipeline.found import Found
@@ -41,7 +42,12 @@ class Zones:
             self._follow([], [], _NOTHING, np.zeros(0, np.int64))
 
     def new_camera(self, source: Source) -> CameraZones:
-        return CameraZones(source.zones, source.lines, self._class_ids(source), self._capacity)
+        state = CameraZones(source.zones, source.lines, self._class_ids(source), self._capacity)
+        for name, before in (source.resume.counts or {}).items():
+            if state.counts.get(name, {}).keys() == before.keys():
+                # Those who were inside have lost their tracks, and so will enter again.
+                state.counts[name] = before | ({"inside": 0, "left": before["entered"]} if "inside" in before else {})
+        return state
 
     def _class_ids(self, source: Source) -> list[list[int]]:
         kinds = [("zone", zone) for zone in source.zones] + [("line", line) for line in source.lines]
@@ -94,3 +100,17 @@ class Zones:
             counts[event.direction] += 1
         state.counts = state.counts | {name: counts}
         return event
+
+
+def check_regions(zones: Zones | None, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
+    """Raises for zones or lines that a pipeline cannot serve. One that has no tracker has no `zones`."""
+    if defaults and zones:
+        zones.check(Source("url", (), "", zones=defaults.zones, lines=defaults.lines))
+    for name, source in sources.items():
+        try:
+            if zones:
+                zones.check(source)
+            elif source.zones or source.lines:
+                raise ArgumentError("zones and lines count tracks, and this pipeline has none; set its track")
+        except ArgumentError as error:
+            raise ArgumentError(f'camera "{name}": {error}') from None

@@ -13,6 +13,7 @@ from camloom.video.messages import Down, Ended, Gap, Opened, Packet, Report, Sta
 from camloom.video.reader.demux import RecordingError, demux
 from camloom.video.reader.looping import play
 from camloom.video.reader.pictures import read_pictures
+from camloom.video.reader.resuming import skipping
 from camloom.video.reader.watch import Watch, silence
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 3.0
@@ -88,6 +89,8 @@ class CameraReader:
             reports = read_pictures(self._camera, source)
         else:
             reports = (play if source.looped else demux)(self._camera, source, watch)
+        if source.resume.skippable:
+            reports = skipping(reports, source.resume.skippable)
         watch.frame_due_s = time.monotonic() + self._patience_s
         skip, self._skip = self._skip, 0
         self._live = self._live and not skip

@@ -121,7 +121,8 @@ function describeEnlarged() {
   const { name, camera, state, problem, rateText } = enlarged.tile;
   const account = ["processed", "dropped", "skipped"].map((key) => `${count(camera[key])} ${key}`);
   const faults = [plural(camera.errors, "error"), plural(camera.reconnects, "reconnect")];
-  const facts = [state, problem, camera.video, rateText.textContent, ...account, ...faults];
+  const facts = [state, problem, camera.video, rateText.textContent, ...account, ...faults, camera.worker];
+  if (camera.moves) facts.push(`${plural(camera.moves, "move")}, ${count(camera.gap_s)} s of gaps`);
   write(closeup.querySelector("h2"), name);
   write(closeup.querySelector("p"), facts.filter(Boolean).join("  ·  "));
   showTallies(closeup.querySelector(".tallies"), camera.counts);

@@ -51,8 +51,14 @@ function showStatus(status) {
   const { processed, dropped } = status.totals;
   write(byId("run"), `Up ${duration(status.uptime_s)}  ·  ${plural(processed, "frame")}  ·  ${count(dropped)} dropped`);
   byId("sinks").replaceChildren(...status.sinks.map(describeSink));
+  byId("workers").replaceChildren(...status.workers.map(describeWorker));
   byId("engine").title = `${status.engine} (${status.reason})`;
   write(byId("engine"), byId("engine").title);
+}
+
+function describeWorker({ name, node, state, cameras }) {
+  const doing = state === "running" ? plural(cameras, "camera") : state;
+  return element("bdi", `${name}${node ? ` on ${node}` : ""}: ${doing}`, state === "running" ? "" : "warn");
 }
 
 const showCharts = () => showPanels(span === "whole" ? whole : recent, recent);

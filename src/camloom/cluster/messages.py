@@ -1,0 +1,55 @@
+"""What the driver asks of a worker in one call, and what it gets back. A camera is known by its token."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from camloom.heads.labels import Labels
+from camloom.pipeline.health import Health
+from camloom.pipeline.health.history import Sample
+from camloom.pipeline.stats import CameraStats
+from camloom.video.messages import Source
+
+
+class Started(NamedTuple):
+    engine: str
+    reason: str
+    classes: tuple[Labels, int | None]  # their names and their number
+    log: list[tuple[int, str]]
+
+
+@dataclass
+class Orders:
+    add: list[tuple[int, str, Source]] = field(default_factory=list)
+    remove: list[int] = field(default_factory=list)
+    snapshots: list[tuple[int, int]] = field(default_factory=list)  # with their widths
+    wants_events: bool = True
+    has_room: bool = True  # without it, the worker keeps its results and only says how it is
+    stop: bool = False
+
+
+class Progress(NamedTuple):
+    """How far a camera has come, as of the last of its events in this reply."""
+
+    frame: int
+    count: int  # type: ignore[assignment]  # of its frames in this reply
+    regular: int
+    next_id: int
+    counts: Any
+
+
+class Status(NamedTuple):
+    health: Health
+    sample: Sample  # the latest of its history
+    cameras: dict[int, tuple[CameraStats, float]]  # with each source's frames a second
+
+
+@dataclass
+class Reply:
+    events: bytes = b""  # JSON Lines
+    progress: dict[int, Progress] = field(default_factory=dict)
+    left: dict[int, CameraStats] = field(default_factory=dict)  # cameras whose last event has been given
+    snapshots: dict[int, tuple[bytes, Any, bytes]] = field(default_factory=dict)  # a JPEG, its placement, its event
+    log: list[tuple[int, str]] = field(default_factory=list)
+    status: Status | None = None  # once a second
+    ended: bool = False
+    error: str | None = None  # that ended it

@@ -1,0 +1,128 @@
+"""A camera as the driver knows it: its account over all the workers that it has been on, and where to go on."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from camloom.cluster.messages import Progress
+from camloom.pipeline import CameraStats
+from camloom.video.camera import Camera
+from camloom.video.messages import Resume, Source
+
+# A worker that dies may have given out ids that the driver has not heard of, though never this many.
+_ID_STEP = 1_000_000
+_UNSETTLED = 128  # frames, within which a worker may not yet have noticed that a stream is irregular
+_USUAL_PIXELS = 1280 * 720
+_SUMMED = ("received", "skipped", "dropped", "errors", "reconnects")
+
+
+@dataclass(eq=False, slots=True)
+class Roaming(Camera):
+    """`processed` counts the events that have reached the driver. The other counts are up to a second old."""
+
+    member: Any = None  # the worker that has it
+    bound_for: Any = None  # the one that will, once that has let it go
+    removed: bool = False
+    moves: int = 0
+    gap_s: float = 0.0
+    deaths: int = 0  # of its workers, since its last frame
+    pixels: int = _USUAL_PIXELS
+    queued: int = 0
+    counts: Any = None
+    next_frame: int = 0
+    next_id: int = 0
+    heard_s: float = 0.0  # when its last event came
+    silent_since_s: float | None = None  # it was running when it lost its worker
+    lost: int = 0  # frames that were on their way then
+    before: CameraStats | None = None  # its account when it came to this worker
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("finished", "failed")
+
+    @property
+    def load(self) -> float:
+        """In frames of 720p a second. Half of such a frame's cost is taken to be its decoding."""
+        fps = self.source_fps if self.live else 30.0
+        inferred = min(fps / (self.source.interval + 1), self.source.max_fps or fps)
+        return (inferred + fps * self.pixels / _USUAL_PIXELS) / 2
+
+    def stats(self) -> CameraStats:
+        worker, stats = self.member.name if self.member else None, CameraStats.of(self)
+        return replace(
+            stats, waiting=self.queued, counts=self.counts, worker=worker, moves=self.moves, gap_s=self.gap_s
+        )
+
+    def arrive(self, member: Any, now_s: float) -> Source:
+        """The source that takes it on from its last event."""
+        self.member, self.bound_for, self.before = member, None, CameraStats.of(self)
+        if not self.moves:
+            return self.source
+        if self.live and self.heard_s:  # beyond any number that a dead worker may have sent to a broker
+            self.next_frame += math.ceil((now_s - self.heard_s) * self.source_fps)
+        first_id = self.next_id = (self.next_id // _ID_STEP + 1 + (self.next_id % _ID_STEP > _ID_STEP // 2)) * _ID_STEP
+        skippable = 0 if self.live else max(min(self.regular, self.next_frame - _UNSETTLED), 0)
+        resume = Resume(self.next_frame, self.live, skippable, self.processed, first_id + 1, _whole(self.counts))
+        return msgspec.structs.replace(self.source, resume=resume)
+
+    def advance(self, progress: Progress, now_s: float) -> None:
+        if self.silent_since_s is not None:
+            gap_s, self.silent_since_s = now_s - self.silent_since_s, None
+            self.gap_s += gap_s
+            if self.live and self.before:
+                missed = max(round(gap_s * self.source_fps) - self.lost - progress.count, 0)
+                self.before = replace(
+                    self.before, received=self.before.received + missed, dropped=self.before.dropped + missed
+                )
+                self.received, self.dropped = self.received + missed, self.dropped + missed
+        self.received = max(self.received, self.processed + progress.count + self.skipped + self.dropped)
+        self.processed += progress.count
+        self.next_frame, self.next_id = progress.frame + 1, max(self.next_id, progress.next_id)
+        self.regular, self.counts, self.heard_s, self.deaths = progress.regular, progress.counts, now_s, 0
+        if self.state == "connecting":
+            self.state, self.problem = "running", None
+
+    def note(self, stats: CameraStats, source_fps: float | None = None) -> None:
+        """Its present worker's account. That it has ended counts only once its last event is here."""
+        before = self.before or stats
+        if stats.video:
+            self.live, self.video, self.total = stats.live, stats.video, stats.total
+            size = re.search(r"(\d+)x(\d+)", stats.video)
+            self.pixels = int(size[1]) * int(size[2]) if size else _USUAL_PIXELS
+            self.source_fps = min(source_fps or self.source_fps, 240)
+        if stats.state in ("running", "reconnecting"):
+            self.state, self.problem = stats.state, stats.problem
+        if self.live:
+            values = {key: getattr(before, key) + getattr(stats, key) for key in _SUMMED}
+        else:  # the worker counts from the file's start, and has skipped what was processed before
+            values = {key: getattr(stats, key) for key in _SUMMED} | {"skipped": stats.skipped - before.processed}
+        for key, value in values.items():
+            setattr(self, key, max(getattr(self, key), value))
+        self.received = max(self.received, self.processed + self.skipped + self.dropped)
+        self.queued = stats.waiting
+
+    def depart(self, why: str) -> None:
+        """A file's frames that were on their way will come again. A live camera's are lost."""
+        if self.state == "running" and self.heard_s and self.silent_since_s is None:
+            self.silent_since_s, self.lost = self.heard_s, 0
+        if self.live:
+            lost = CameraStats.of(self).in_flight
+            self.dropped, self.lost = self.dropped + lost, self.lost + lost
+        self.member, self.queued, self.moves = None, 0, self.moves + 1
+        self.state, self.problem = "connecting", why
+
+    def end(self, problem: str | None = None) -> None:
+        self.skipped += CameraStats.of(self).in_flight
+        self.member, self.queued = None, 0
+        self.state, self.problem = "failed" if problem else "finished", problem
+
+
+def _whole(counts: Any) -> dict[str, dict[str, int]]:
+    """Those that are still counts, whatever a probe has done to them."""
+    try:
+        return msgspec.convert(counts or {}, dict[str, dict[str, int]])
+    except msgspec.ValidationError:
+        return {}
