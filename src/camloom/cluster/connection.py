@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,12 +14,23 @@ from importlib import import_module
 from typing import Any
 from unittest import mock
 
+import psutil
+
 from camloom.errors import ArgumentError, ClusterError, one_line, quoted
 
 _ANSWER_S = 5.0
 _STORE_BYTES = 512 << 20  # Ray would take 30% of the memory; only the model and a moment's events go there
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])  # and an empty SETTINGS frame
-_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # at 0, Ray binds to 127.0.0.1 and looks for no other address
+_LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray binds to 127.0.0.1, and looks for no other address
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+_SWEEP = """import contextlib, sys, psutil
+agents = [psutil.Process(int(pid)) for pid in sys.argv[1:]]
+sys.stdin.read()
+for agent in agents:
+    with contextlib.suppress(psutil.Error):
+        agent.kill()"""
 
 
 def import_ray() -> Any:
@@ -46,11 +59,13 @@ def connected(address: str, show_prints: bool) -> Iterator[None]:
             undo.enter_context(on_loopback())
         undo.callback(ray.shutdown)
         try:
-            with _same_sigterm():
+            with _own_signals(hold=address == "local"):
                 ray.init(address, **options)
         except Exception as error:  # Ray raises all kinds, and mostly the built-in ones
             verb = "started" if address == "local" else f"joined at {quoted(address)}"
             raise ClusterError(f"Ray cannot be {verb}: {one_line(error)}") from error
+        if address == "local":
+            undo.enter_context(_sweeper())
         yield
 
 
@@ -63,9 +78,9 @@ def on_loopback() -> Iterator[None]:
     """
     constants, node = import_module("ray._private.ray_constants"), import_module("ray._private.node")
     with ExitStack() as undo:
-        for name in (_LOOPBACK, "RAY_USAGE_STATS_ENABLED"):
+        for name, value in _LOCAL.items():
             undo.callback(_restore, name, os.environ.get(name))
-            os.environ[name] = "0"
+            os.environ[name] = value
         try:
             undo.enter_context(mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False))
             undo.enter_context(mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None))
@@ -83,14 +98,45 @@ def _restore(name: str, value: str | None) -> None:
 
 
 @contextmanager
-def _same_sigterm() -> Iterator[None]:
-    """Ray's handler would exit in the middle of an event."""
-    before = signal.getsignal(signal.SIGTERM)
+def _own_signals(hold: bool) -> Iterator[None]:
+    """Ray's handler of SIGTERM would exit in the middle of an event.
+
+    With `hold`, a Ctrl-C waits for the block's end, since Ray cannot take down a cluster that is half started.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before, held = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}, []
+    if hold:
+        signal.signal(signal.SIGINT, lambda number, _: held.append(number))
     try:
         yield
     finally:
-        if before is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def _sweeper() -> Iterator[None]:
+    """If this process is killed, Ray's two agents would go on trying to report that for a minute."""
+    node = import_module("ray._private.worker").global_worker.node
+    children = psutil.Process(node.all_processes["raylet"][0].process.pid).children()
+    agents = []
+    for child in children:
+        with suppress(psutil.Error):
+            agents += [str(child.pid)] * any(
+                word.endswith(("Agent", "agent.py", "main.py")) for word in child.cmdline()[:3]
+            )
+    command = [sys.executable, "-c", _SWEEP, *agents]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/", start_new_session=True
+    ) as sweeper:
+        try:
+            yield
+        finally:
+            sweeper.kill()  # Ray's own shutdown follows
 
 
 def _found(address: str) -> tuple[str, int] | None:

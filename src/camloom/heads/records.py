@@ -42,7 +42,8 @@ class _Records(Head):
             decode_yolo([np.atleast_1d(array)[:0] for array in cls._arrays(sample)], cls.name)
         except ArgumentError:
             return cls.needs
-        return None if (cls._table(sample)[:, 5] % 1 == 0).all() else f"{cls.needs}, and these classes are fractions"
+        classes = cls._table(sample)[:, 5]
+        return None if (classes == np.floor(classes)).all() else f"{cls.needs}, and these classes are fractions"
 
     @classmethod
     def _has_corners(cls, sample: Sample) -> bool:

@@ -29,6 +29,8 @@ class Numbering:
     def hold(self, packet: Packet) -> None:
         """The decoder has taken a packet."""
         self._held.append((packet.pts_us, packet.key))
+        if (self.in_decode_order or packet.pts_us is None) and not packet.key:
+            self._camera.regular = 0  # after a gap, nothing would tell which frames an open GOP has lost
         if len(self._held) > _MAX_HELD:
             self._held.popleft()
             self._lose(1)
