@@ -1,9 +1,11 @@
 """A real Ray cluster of several nodes on this machine, bound to 127.0.0.1. The tests use it too."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -35,10 +37,12 @@ class Nodes:
 def head_node() -> Iterator[Nodes]:
     from ray.cluster_utils import Cluster
 
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
+        mock.patch.dict(os.environ, RAY_TMPDIR=folder),  # Ray notes the cluster's address there too
+    ):
         with on_loopback():
-            options = {"num_cpus": 1, "include_dashboard": False, "temp_dir": folder}
-            cluster = Cluster(initialize_head=True, head_node_args=options)
+            cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
         try:
             yield Nodes(cluster)
         finally:

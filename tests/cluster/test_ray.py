@@ -153,6 +153,20 @@ def test_live_cameras_outlast_a_node_and_a_silent_worker(nodes, tmp_path, monkey
     assert [frame.frame for frame in run.frames["g"]] == list(range(10))
 
 
+def test_no_video_replaces_an_input_and_one_that_cannot_be_written_ends_the_run(nodes, tmp_path):
+    (videos := tmp_path / "videos").mkdir()
+    a, b = (write_video(videos / name, 5) for name in ("a.mp4", "b.mp4"))
+    before, settings = a.read_bytes(), {"video": str(videos / "{camera}.mp4"), "overwrite": True}
+    with spot_pipeline(ray=nodes.address, cameras={"a": b, "b": a}, **settings) as pipeline:
+        pipeline.run()
+        assert a.read_bytes() == b.read_bytes() == before and len(list(videos.iterdir())) == 4
+        videos.rename(tmp_path / "moved")
+        pipeline.add_camera("c", tmp_path / "moved" / "a.mp4", loop=True)
+        with pytest.raises(CamloomError, match=r"^worker\d on \S+: the video cannot be written"):
+            pipeline.run()
+    assert pipeline.health().workers_lost == 0
+
+
 def test_a_workers_fault_at_the_start_is_one_line(nodes):
     with pytest.raises(CamloomError, match=r"^worker1 on \S+ cannot start: head yolox does not fit"):
         spot_pipeline(ray=nodes.address, workers=1, head="yolox")

@@ -15,12 +15,13 @@ from camloom.cluster.messages import Reply, Started
 from camloom.cluster.overview import Overview
 from camloom.cluster.roster import Roster
 from camloom.cluster.shipping import Parcel
-from camloom.errors import CamloomError, ClusterError
+from camloom.errors import CamloomError, ClusterError, OutputError
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")
 SILENCE_S = 8.0  # Ray takes up to a minute to give up on a node that has lost its power
 PLACING_S = 30.0  # for the first workers to get their resources
+FAREWELL_S = 20.0  # for a worker to complete its outputs
 _TURN_S, _LOOK_S = 0.05, 2.0
 _RETRIES_S = (0.0, 1.0, 5.0, 30.0)  # before a replacement, by the number of deaths in a row
 _STEADY_S = 60.0  # without a death, after which they no longer count as in a row
@@ -38,7 +39,8 @@ class Fleet:
         self.first: Started | None = None
         self.wanted = demand.workers
         self.is_started = self.wants_events = self.is_stopping = False
-        self.fault: BaseException | None = None
+        self.fault: BaseException | None = None  # that has ended this thread
+        self.failure: CamloomError | None = None  # for which the workers are being stopped
         self._is_ready = self._is_closed = False
         self._numbers = itertools.count(1)
         self._said: set[str] = set()  # of the notices with which every worker starts
@@ -56,6 +58,11 @@ class Fleet:
             if self.fault and not condition():
                 raise self.fault
             return result
+
+    @property
+    def deserted_s(self) -> float:
+        """For how long no node has had room for any worker."""
+        return min((member.silent_s * (member.state == "waiting") for member in self.members), default=0.0)
 
     def _run(self) -> None:
         try:
@@ -124,7 +131,11 @@ class Fleet:
             member.queued += 1
         member.status = reply.status or member.status
         self._roster.take(member, reply, now_s)
-        if reply.ended:
+        member.lingering_s *= not (reply.events or member.queued)
+        if reply.ended and reply.is_fatal:
+            self.is_stopping, self.failure = True, self.failure or OutputError(f"{member}: {reply.error}")
+            self._lose(member, None, None)
+        elif reply.ended:
             self._lose(member, None, reply.error)
         else:
             member.send(self.wants_events, self.is_stopping)
@@ -140,7 +151,9 @@ class Fleet:
                 log.warning("%s was lost: %s", member, why)
             return
         now_s, self._failed_starts = time.monotonic(), self._failed_starts + (member.state != "running")
-        self._deaths, self._died_s = self._deaths * (now_s - self._died_s < _STEADY_S) + 1, now_s
+        # Those that die together, as a node's do, count once.
+        self._deaths = self._deaths * (now_s - self._died_s < _STEADY_S) + (member.born_s >= self._died_s)
+        self._died_s = now_s
         is_hopeless = self._failed_starts >= len(_RETRIES_S) and all(x.state != "running" for x in self.members)
         if not self._is_ready or is_hopeless:
             raise (kind or ClusterError)(f"{member} cannot start: {why}")
@@ -151,8 +164,11 @@ class Fleet:
     def _tend(self, now_s: float, passed_s: float) -> None:
         for member in self.members.copy():
             member.silent_s += passed_s
+            member.lingering_s += passed_s * self.is_stopping
             if member.state == "running" and member.silent_s > SILENCE_S:
                 self._lose(member, None, f"it has not answered for {SILENCE_S:g} s")
+            elif member.lingering_s > FAREWELL_S:
+                self._lose(member, None, f"it has not finished within {FAREWELL_S:g} s")
             elif member.state != "running" and self.is_stopping:
                 self._lose(member, None, None)
             elif member.state == "waiting" and member.silent_s > PLACING_S and not self._is_ready:

@@ -1,5 +1,6 @@
 """One worker as the driver sees it: an actor with one call under way."""
 
+import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -19,7 +20,8 @@ class Member:
         self.cameras: dict[int, Roaming] = {}
         self.orders = Orders()  # for the next call
         self.status: Status | None = None
-        self.silent_s = 0.0
+        self.born_s, self.silent_s = time.monotonic(), 0.0
+        self.lingering_s = 0.0  # since it was told to stop, or gave its last event after that
         self.queued = 0  # replies that wait for the driver's reader
         self.actor = import_ray().remote(Worker).options(**demand.options()).remote()
         self.call = self.actor.hello.remote()

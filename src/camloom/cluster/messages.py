@@ -1,6 +1,7 @@
 """What the driver asks of a worker in one call, and what it gets back. A camera is known by its token."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from camloom.heads.labels import Labels
@@ -22,6 +23,7 @@ class Orders:
     add: list[tuple[int, str, Source]] = field(default_factory=list)
     remove: list[int] = field(default_factory=list)
     snapshots: list[tuple[int, int]] = field(default_factory=list)  # with their widths
+    spare: list[Path] = field(default_factory=list)  # the inputs of all workers, which no video may replace
     wants_events: bool = True
     has_room: bool = True  # without it, the worker keeps its results and only says how it is
     stop: bool = False
@@ -35,6 +37,7 @@ class Progress(NamedTuple):
     regular: int
     next_id: int
     counts: Any
+    live: bool = False  # a URL may turn out to be a recording
 
 
 class Status(NamedTuple):
@@ -53,3 +56,4 @@ class Reply:
     status: Status | None = None  # once a second
     ended: bool = False
     error: str | None = None  # that ended it
+    is_fatal: bool = False  # results cannot be written, which another worker would not mend

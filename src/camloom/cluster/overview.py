@@ -21,11 +21,12 @@ _NOTHING = Health(0, {}, Timer().read(), {}, {}, [], [])
 class Overview:
     def __init__(self) -> None:
         self.history, self.lost = History(), 0
-        self._retired = _NOTHING
+        self._retired, self._is_over = _NOTHING, False
         self._started_s = self._sampled_s = 0.0
 
     def retire(self, member: Member, is_last: bool) -> None:
         """Its sinks' problems stay only if the run is over, for the summary."""
+        self._is_over |= is_last
         if member.status:
             health = member.status.health
             resources = {key: value for key, value in health.resources.items() if key in _COUNTERS}
@@ -40,7 +41,7 @@ class Overview:
         healths = {member.name: member.status.health for member in members if member.status}
         merged = _merged([self._retired, *healths.values()])
         faults = [f"{name}: {text}" for name, health in healths.items() for text in health.faults]
-        if members and all(member.state != "running" for member in members):
+        if not self._is_over and all(member.state != "running" for member in members):
             faults.append("no worker is running")
         warnings = [f"{name}: {text}" for name, health in healths.items() for text in health.warnings]
         warnings += [

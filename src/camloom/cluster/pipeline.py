@@ -1,6 +1,7 @@
 """The pipeline that `Pipeline(ray=...)` gives: the same surface, with its cameras on Ray's workers."""
 
 import atexit
+import itertools
 import logging
 import os
 import time
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from msgspec import structs
@@ -16,12 +18,12 @@ from msgspec import structs
 from camloom.cluster.capacity import check_device, demand_for
 from camloom.cluster.connection import connected, import_ray
 from camloom.cluster.events import frames_of
-from camloom.cluster.fleet import Fleet
+from camloom.cluster.fleet import FAREWELL_S, Fleet
 from camloom.cluster.messages import Started
 from camloom.cluster.roster import Roster
 from camloom.cluster.shipping import Packer
 from camloom.config import Settings, named_sources
-from camloom.errors import ArgumentError, CamloomError
+from camloom.errors import ArgumentError, CamloomError, ClusterError
 from camloom.ops._core import checks
 from camloom.pipeline import CameraStats, Frame, Pipeline
 from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
@@ -38,7 +40,8 @@ from camloom.video.intake import MAX_CAMERAS, check_count
 from camloom.video.messages import Source
 
 log = logging.getLogger("camloom")
-_FAREWELL_S = 15.0  # for the workers to complete their outputs
+_DESERTED_S = 300.0  # for which files wait for a node; live cameras wait for good
+_UNSETTLED = 256  # removed cameras that the ledger may hold
 
 
 class Engines(NamedTuple):
@@ -63,6 +66,7 @@ class Cluster(Pipeline):
         self._sinks.protect(inputs_of(sources.values(), model, chosen))
         self.probes, self.user_code = [], self._sinks.user_code
         self._loop, self._ledger, self._roster = Timer(), Ledger(), Roster()
+        self._removals = itertools.count(1)
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
         self._stopping = self._closed = self._is_iterated = False
@@ -107,6 +111,12 @@ class Cluster(Pipeline):
         check_regions(self._zones, sources)
         with self._fleet.changed:
             check_count(len(self._roster.cameras) + len(sources), self._fleet.wanted * MAX_CAMERAS)
+            if self.settings.video and self.settings.overwrite:  # a disk may be shared, so every worker must know
+                inputs = [
+                    path for path in inputs_of(sources.values()) if path.suffix == Path(self.settings.video).suffix
+                ]
+                for member in self._fleet.members:
+                    member.orders.spare += inputs
             for name, source in sources.items():
                 if self._closed:
                     raise ArgumentError(f'camera "{name}" cannot be added, because the pipeline is closed')
@@ -116,6 +126,8 @@ class Cluster(Pipeline):
         with self._fleet.changed:
             self._ledger.note([self._roster.named(name)])
             self._roster.remove(name)
+            if next(self._removals) % _UNSETTLED == 0:
+                self._ledger.read(self._cameras())
 
     def _cameras(self) -> list[Camera]:
         with self._fleet.changed:
@@ -157,11 +169,20 @@ class Cluster(Pipeline):
                 )
                 if is_over and not fleet.events:
                     break
+                if fleet.deserted_s > _DESERTED_S and not (settings.keep_open or any(x.live for x in self._cameras())):
+                    raise ClusterError(f"no node has had room for a worker for {_DESERTED_S:g} s; see ray status")
             if self._relay(self._is_iterated):
                 return True
         if not self._closed:
+            self._raise_workers_failure()
             self._raise_failures()
         return False
+
+    def _raise_workers_failure(self) -> None:
+        with self._fleet.changed:
+            failure, self._fleet.failure = self._fleet.failure, None
+        if failure:
+            raise failure
 
     def _relay(self, keep: bool) -> bool:
         """Pass the next reply's events on, if one comes soon."""
@@ -178,12 +199,13 @@ class Cluster(Pipeline):
 
     def _dismiss(self) -> None:
         """Let the workers complete their videos and messages. What they have processed still reaches the outputs."""
-        fleet, deadline = self._fleet, time.monotonic() + _FAREWELL_S
+        fleet, deadline = self._fleet, time.monotonic() + FAREWELL_S
         with fleet.changed:
             fleet.is_stopping = True
         with suppress(CamloomError):  # the run has raised it already
             while (fleet.members or fleet.events) and not fleet.fault and time.monotonic() < deadline:
                 self._relay(keep=False)
+        self._raise_workers_failure()
 
 
 def _check(settings: Settings, sources: dict[str, Source]) -> None:

@@ -68,16 +68,20 @@ class Roaming(Camera):
         resume = Resume(self.next_frame, self.live, skippable, self.processed, first_id + 1, _whole(self.counts))
         return msgspec.structs.replace(self.source, resume=resume)
 
+    def close_gap(self, now_s: float, fresh: int = 0) -> None:
+        """What a live camera sent meanwhile counts as dropped, but for the `fresh` frames that end the gap."""
+        if self.silent_since_s is None:
+            return
+        gap_s, self.silent_since_s = now_s - self.silent_since_s, None
+        self.gap_s += gap_s
+        if self.live and (before := self.before):
+            missed = max(round(gap_s * self.source_fps) - self.lost - fresh, 0)
+            self.before = replace(before, received=before.received + missed, dropped=before.dropped + missed)
+            self.received, self.dropped = self.received + missed, self.dropped + missed
+
     def advance(self, progress: Progress, now_s: float) -> None:
-        if self.silent_since_s is not None:
-            gap_s, self.silent_since_s = now_s - self.silent_since_s, None
-            self.gap_s += gap_s
-            if self.live and self.before:
-                missed = max(round(gap_s * self.source_fps) - self.lost - progress.count, 0)
-                self.before = replace(
-                    self.before, received=self.before.received + missed, dropped=self.before.dropped + missed
-                )
-                self.received, self.dropped = self.received + missed, self.dropped + missed
+        self.live = progress.live
+        self.close_gap(now_s, progress.count)
         self.received = max(self.received, self.processed + progress.count + self.skipped + self.dropped)
         self.processed += progress.count
         self.next_frame, self.next_id = progress.frame + 1, max(self.next_id, progress.next_id)

@@ -15,13 +15,14 @@ from camloom.cluster.messages import Reply
 from camloom.cluster.roaming import Roaming
 from camloom.errors import ArgumentError, quoted
 from camloom.pipeline.pixels import Snapshot
-from camloom.video.intake import check_name
+from camloom.video.intake import MAX_CAMERAS, check_name
 from camloom.video.messages import Source
 
 _DEATHS = 3  # in a row without a frame, after which a file is taken to be what kills its workers
 # Of the mean load. A move costs a live camera a gap and its tracks, so only a worker's joining is worth a fine one.
 _JOINING, _DRIFT = 0.05, 0.25
 _EVEN_OUT_S = 30.0
+_DOUBT_S = 2.0  # of silence, after which a worker gets no more cameras
 
 
 class Roster:
@@ -76,6 +77,8 @@ class Roster:
         for token, reading in reply.status.cameras.items() if reply.status else ():
             if (camera := member.cameras[token]).live or not camera.bound_for:  # see below
                 camera.note(*reading)
+                if camera.state == "reconnecting":  # from here on, the outage is its own
+                    camera.close_gap(now_s)
         for token, stats in reply.left.items():
             camera = member.cameras.pop(token)
             if camera.bound_for and not camera.removed and not stats.problem:
@@ -87,8 +90,9 @@ class Roster:
                 self._end(camera, stats.problem)
 
     def evict(self, member: Member, why: str) -> None:
+        unsent = {token for token, _, _ in member.orders.add}
         for camera in member.cameras.values():
-            camera.deaths += 1
+            camera.deaths += camera.id not in unsent
             if camera.removed:
                 self._end(camera)
             elif not camera.live and camera.deaths >= _DEATHS:
@@ -121,18 +125,27 @@ class Roster:
             future.cancel()
 
     def tend(self, members: list[Member], now_s: float) -> None:
-        # One that has taken a removed camera's name waits for that one's last event.
-        if due := [camera for camera in self._homeless if self.unfinished.get(camera.name) is camera]:
-            running = [member for member in members if member.state == "running"]
-            for camera in (camera for camera in due if camera.bound_for in running):
-                self._house(camera, camera.bound_for, now_s)
-            loads = {camera: camera.load for camera in due if not camera.member}
-            for camera, member in balance.place(loads, shares(running)).items():
-                self._house(camera, member, now_s)
+        hosts = [x for x in members if x.state == "running" and x.silent_s < _DOUBT_S and len(x.cameras) < MAX_CAMERAS]
+        if hosts and self._homeless:
+            self._place(hosts, now_s)
         self._evened_s = self._evened_s or now_s
         if now_s - self._evened_s > _EVEN_OUT_S:
             self._evened_s = now_s
             self.even_out(members, after_joining=False)
+
+    def _place(self, hosts: list[Member], now_s: float) -> None:
+        # One that has taken a removed camera's name waits for that one's last event.
+        due = [camera for camera in self._homeless if self.unfinished.get(camera.name) is camera]
+        for camera in (camera for camera in due if camera.bound_for in hosts):
+            self._house(camera, camera.bound_for, now_s)
+        # A file that the next death would fail gets a worker without another such, so that the right one is blamed.
+        if suspects := [camera for camera in due if not camera.member and _is_suspect(camera)]:
+            clear = [member for member in hosts if not any(map(_is_suspect, member.cameras.values()))]
+            for camera, member in zip(suspects, clear, strict=False):
+                self._house(camera, member, now_s)
+        if loads := {camera: camera.load for camera in due if not (camera.member or _is_suspect(camera))}:
+            for camera, member in balance.place(loads, shares(hosts)).items():
+                self._house(camera, member, now_s)
 
     def _house(self, camera: Roaming, member: Member, now_s: float) -> None:
         del self._homeless[camera]
@@ -148,3 +161,7 @@ class Roster:
             if not camera.bound_for:
                 camera.member.orders.remove.append(camera.id)
             camera.bound_for = target
+
+
+def _is_suspect(camera: Roaming) -> bool:
+    return not camera.live and camera.deaths >= _DEATHS - 1

@@ -2,10 +2,11 @@
 
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from camloom.cluster.messages import Progress, Reply
-from camloom.errors import OutputError, one_line
+from camloom.errors import ArgumentError, OutputError, one_line
 from camloom.heads.labels import Labels
 from camloom.pipeline import CameraStats, Pipeline
 from camloom.pipeline.analysis import Batch
@@ -35,7 +36,14 @@ class Share(Pipeline):
 
     def take_on(self, token: int, name: str, source: Source) -> None:
         with self._changed:
-            self.cameras[token] = self._intake.add(name, source)
+            try:
+                self.cameras[token] = self._intake.add(name, source)
+            except ArgumentError as error:  # the next sweep reports it, unless the pipeline has just ended
+                self.cameras[token] = refused = Camera(token, name, source, source.live)
+                refused.state, refused.problem = "failed", str(error)
+
+    def spare(self, inputs: list[Path]) -> None:
+        self._sinks.protect(inputs)
 
     def let_go(self, token: int) -> None:
         with self._changed:
@@ -47,7 +55,7 @@ class Share(Pipeline):
         with self._changed:
             tokens = {camera: token for token, camera in self.cameras.items()}
             progress = {
-                tokens[camera]: Progress(frame, count, camera.regular, _next_id(camera), counts)
+                tokens[camera]: Progress(frame, count, camera.regular, _next_id(camera), counts, camera.live)
                 for camera, (frame, count, counts) in self._reached.items()
             }
             reply = Reply(b"".join(self._lines), progress, self._left)

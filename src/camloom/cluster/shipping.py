@@ -21,6 +21,7 @@ from camloom.heads import zoo
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
 from camloom.pipeline.recognition import is_known_head
+from camloom.pipeline.sinks.mqtt.address import with_absolute_files
 
 # These stay with the driver. A camera brings its own options.
 _DRIVERS = {"ray", "workers", "serve", "token", "duration", "out", "append", "sink", "keep_open"}
@@ -109,6 +110,8 @@ class Packer:
             values["layers"] = [Named(self._code.add_named(each, "the layers")) for each in values["layers"]]
         if values.get("video"):
             values["video"] = str(Path(values["video"]).absolute())
+        if values.get("mqtt"):
+            values["mqtt"] = with_absolute_files(values["mqtt"])
         return values
 
     def _model(self, source: Any) -> Any:

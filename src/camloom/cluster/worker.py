@@ -18,7 +18,7 @@ from camloom.cluster.messages import Orders, Reply, Started, Status
 from camloom.cluster.share import Share
 from camloom.cluster.shipping import Parcel
 from camloom.devices import limit_cpus
-from camloom.errors import ArgumentError, CamloomError, one_line
+from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
 from camloom.pipeline import CameraStats
 from camloom.pipeline.pixels import Snapshot
 from camloom.pipeline.sinks.events import new_encoder
@@ -46,6 +46,7 @@ class Worker:
     def __init__(self) -> None:
         self._log, self._ended = _Lines(), threading.Event()
         self._error: str | None = None
+        self._is_fatal = False
         self._snapshots: dict[int, Future[Snapshot]] = {}
         self._replied_s = self._reported_s = 0.0
         log.addHandler(self._log)
@@ -71,6 +72,7 @@ class Worker:
             with self._share:
                 self._share.run()
         except BaseException as error:
+            self._is_fatal = isinstance(error, OutputError)
             self._error = (
                 str(error) if isinstance(error, CamloomError) else f"{type(error).__name__}: {one_line(error)}"
             )
@@ -80,11 +82,13 @@ class Worker:
     def exchange(self, orders: Orders) -> Reply:
         share = self._share
         share.wants_events = orders.wants_events
-        with suppress(ArgumentError):  # the pipeline has just ended, which a reply is about to say
-            for token, name, source in orders.add:
-                share.take_on(token, name, source)
-        for token in orders.remove:
+        share.spare(orders.spare)
+        for token in orders.remove:  # first, to make room
             share.let_go(token)
+        for token, name, source in orders.add:
+            share.take_on(token, name, source)
+            if token in orders.remove:
+                share.let_go(token)
         for token, width in orders.snapshots:
             with suppress(ArgumentError, KeyError):
                 self._snapshots[token] = share.snapshot(share.cameras[token].name, width)
@@ -98,7 +102,7 @@ class Worker:
         for token in [token for token, future in self._snapshots.items() if future.done()]:
             if not (future := self._snapshots.pop(token)).cancelled():
                 reply.snapshots[token] = _packed(future.result())
-        reply.log, reply.ended, reply.error = self._log.take(), ended, self._error
+        reply.log, reply.ended, reply.error, reply.is_fatal = self._log.take(), ended, self._error, self._is_fatal
         return reply
 
     def _status(self) -> Status:

@@ -5,7 +5,7 @@ import secrets
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, unquote_to_bytes
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from camloom.errors import ArgumentError, one_line, quoted, suggest
 from camloom.pipeline.sinks.names import CAMERA
@@ -61,6 +61,13 @@ def parse(url: str) -> Address:
         client_id=options.get("client_id") or f"camloom{secrets.token_hex(8)}",
         tls=_tls(scheme == "mqtts", options),
     )
+
+
+def with_absolute_files(url: str) -> str:
+    """The same URL for a process in another folder."""
+    login, at, rest = url.rpartition("@")
+    pattern = f"([?&](?:{'|'.join(_FILES)})=)([^&]+)"
+    return login + at + re.sub(pattern, lambda match: match[1] + quote(str(Path(unquote(match[2])).absolute())), rest)
 
 
 def _topic(topic: str) -> str:

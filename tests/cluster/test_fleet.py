@@ -1,0 +1,130 @@
+"""The driver's decisions, with stand-ins for Ray's actors, and a real worker without Ray."""
+
+import time
+from unittest import mock
+
+import pytest
+
+from camloom.cluster import fleet as fleets
+from camloom.cluster import member as members
+from camloom.cluster.capacity import Demand
+from camloom.cluster.messages import Orders, Progress, Reply, Status
+from camloom.cluster.roster import Roster
+from camloom.cluster.shipping import Packer
+from camloom.cluster.worker import Worker
+from camloom.config import make_settings
+from camloom.pipeline import CameraStats
+from camloom.pipeline.sinks.mqtt.address import with_absolute_files
+from camloom.video import intake
+from camloom.video.messages import Source
+from camloom.video.sources import resolve
+from tests.live import wait_for
+from tests.media import spot_model, write_video
+
+FILE, URL = Source("video", (b"/a.mp4",), "a"), Source("url", (b"rtsp://127.0.0.1:1",), "a")
+
+
+@pytest.fixture
+def started(monkeypatch):
+    for module in (fleets, members):
+        monkeypatch.setattr(module, "import_ray", mock.MagicMock)
+
+    def start(workers, sources):
+        fleet = fleets.Fleet(None, Demand("GPU", 1, workers), False, roster := Roster())
+        for index, source in enumerate(sources):
+            roster.add(str(index), source)
+        fleet.is_started = True
+        revive(fleet)
+        return fleet, list(roster.cameras.values())
+
+    return start
+
+
+def revive(fleet):
+    """Any pause is over, every worker is warm, and each has been sent its cameras."""
+    fleet._tend(time.monotonic() + 31, 0)
+    for member in fleet.members:
+        member.state = "running"
+    fleet._tend(time.monotonic(), 0)
+    for member in fleet.members:
+        member.send(True, False)
+
+
+def test_a_node_with_many_workers_fails_no_file(started):
+    fleet, cameras = started(16, [FILE] * 1600)
+    for index, member in enumerate(fleet.members[:8]):
+        member.silent_s = fleets.SILENCE_S - 0.001 - 0.006 * index
+    for _ in range(12):
+        fleet._tend(time.monotonic(), 0.006)
+    assert fleet.overview.lost == 8 and all(camera.member in fleet.members for camera in cameras)
+    assert sorted(camera.moves for camera in cameras) == [0] * 800 + [1] * 800
+
+
+def test_only_the_file_that_kills_its_workers_fails(started):
+    fleet, cameras = started(1, [FILE] * 4)
+    for _ in range(8):
+        (member,) = fleet.members
+        if cameras[2].member:
+            fleet._lose(member, None, "its process ended")
+        else:
+            fleet._take(member, Reply(progress=dict.fromkeys(member.cameras, Progress(0, 1, 0, 0, None))), 1)
+        revive(fleet)
+    assert [camera.state for camera in cameras] == ["running", "running", "failed", "running"]
+
+
+def test_workers_that_die_together_are_replaced_at_once(started):
+    fleet, _ = started(4, [URL] * 8)
+    for member in fleet.members.copy():
+        fleet._lose(member, None, "its node was lost")
+    assert fleet.overview.health(fleet.members, {}, {}).faults == ["no worker is running"]
+    fleet._tend(time.monotonic(), 0)
+    fleet._tend(time.monotonic(), 7)
+    assert len(fleet.members) == 4 and fleet.deserted_s == 7
+
+
+def test_a_hung_worker_does_not_hold_up_the_stop(started):
+    fleet, _ = started(1, [URL])
+    fleet.is_stopping, turns = True, 0
+    while fleet.members and turns < 100:
+        fleet._answered(fleet.members[0], Reply(), 1)
+        fleet._tend(1, 1)
+        turns += 1
+    assert turns == fleets.FAREWELL_S + 1
+
+
+def test_a_recording_behind_a_url_resumes_as_a_file(started):
+    fleet, (camera,) = started(2, [URL])
+    fleet._take(camera.member, Reply(progress={0: Progress(99, 100, 0, 0, None, live=False)}), time.monotonic() - 2)
+    fleet._lose(camera.member, None, "its process ended")
+    fleet._tend(time.monotonic(), 0)
+    resume = camera.member.orders.add[0][2].resume
+    assert (resume.frame, resume.live) == (100, False)
+
+
+def test_a_cameras_own_outage_is_not_the_moves_gap(started):
+    fleet, (camera,) = started(2, [URL])
+    fleet._take(camera.member, Reply(progress={0: Progress(99, 100, 0, 0, None, live=True)}), 5)
+    fleet._lose(camera.member, None, "its process ended")
+    fleet._tend(6, 0)
+    down = CameraStats("reconnecting", "refused", True, "", None, 0, 0, 0, 0, 0, 0, 0)
+    fleet._take(camera.member, Reply(status=Status(None, {}, {0: (down, 25)})), 7)
+    fleet._take(camera.member, Reply(progress={0: Progress(200, 1, 0, 0, None, live=True)}), 3605)
+    assert (camera.gap_s, camera.dropped) == (2, 2 * camera.source_fps)
+
+
+def test_a_full_worker_makes_room_first_and_reports_what_it_refuses(tmp_path, monkeypatch):
+    monkeypatch.setattr("camloom.cluster.worker.log", mock.Mock())
+    monkeypatch.setattr(intake.check_count, "__defaults__", (1,))
+    (clip,), worker, left = resolve(write_video(tmp_path / "a.mp4", 3)), Worker(), {}
+    worker.start(Packer().pack(spot_model(), make_settings({"head": "yolov5", "device": "cpu"})), "w", None, True)
+    worker.exchange(Orders(add=[(0, "old", URL)]))
+    left |= worker.exchange(Orders(add=[(1, "new", clip), (2, "extra", clip)], remove=[0])).left
+    wait_for(lambda: left.update(worker.exchange(Orders()).left) or len(left) == 3)
+    wait_for(lambda: worker.exchange(Orders(stop=True)).ended)
+    assert (left[1].processed, left[2].state) == (3, "failed")
+
+
+def test_a_brokers_certificates_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = "mqtts://me:a&cafile=b@host/t?cafile=my%20ca.pem&qos=0&keyfile=/k"
+    assert with_absolute_files(url) == url.replace("=my", f"={tmp_path}/my")
