@@ -117,6 +117,35 @@ def test_a_plain_plan_without_a_gpu(command):
     )
 
 
+@pytest.mark.parametrize("verb", ["build", "check"])
+def test_a_model_is_read_once_and_named_by_its_file(command, monkeypatch, verb):
+    net, reads, read = Network(), [], Path.read_bytes
+    net.output("y", net.input("x", (2, 3)).softmax(0))
+    net.save("mixes.onnx")
+    monkeypatch.setattr(Path, "read_bytes", lambda path: reads.append(path.name) or read(path))
+    command(verb, "spot.onnx", "--device", "cpu", "--batch", "2")
+    assert reads.count("spot.onnx") == 1
+    assert 'model "mixes.onnx" cannot be made dynamic' in command(verb, "mixes.onnx", status=1)
+
+
+def test_a_plugin_node_says_what_its_layer_must_take(command):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18, "trt": 1]>
+        g (float[4,3] a) => (float[4,3] b) <float[3] w = {1, 2, 3}> {
+            b = trt.Gain_TRT<gain = 0.5, axes = [1], plugin_version = "1">(a, w) }""")
+    onnx.save(model, "gain.onnx")
+    assert "takes (x, *, weight: np.ndarray, gain: float, axes: tuple)" in command("inspect", "gain.onnx")
+    source = "import camloom, numpy as np\n@camloom.layer(name='Gain_TRT')\ndef f(x, *, weight: np.ndarray{}): return x"
+    Path("bare.py").write_text(source.format(""))
+    Path("whole.py").write_text(source.format(", gain: float, axes: tuple"))
+    assert "add gain: float, axes: tuple to its" in command("build", "gain.onnx", "--layers", "bare.py", status=1)
+    assert "batch 1 to 32" in command("build", "gain.onnx", "--layers", "whole.py", "--device", "cpu")
+
+
+def test_onnx_under_an_engines_name_gets_a_warning(command):
+    assert "is ONNX under an engine's name" in command("dynamic", "spot.onnx", "-o", "spot.loom")
+    assert "warning" not in command("dynamic", "spot.onnx")
+
+
 def test_checking_layers(command):
     np.save("x.npy", np.ones((2, 3)))
     options = ["--set", "gain=2", "--set", "axes=1,2", "--set", "on=false", "--batch", "4"]
@@ -154,6 +183,8 @@ def test_checking_layers(command):
         ("check mine.py:amplify --input 2,2 --set gain", "use NAME=VALUE"),
         ("check mine.py:amplify --input 2,2 --set gain=loud", "gain is 'loud'; it must be float"),
         ("check mine.py:amplify --input 2,2 --video a.mp4", "--video is for a model"),
+        ("check mine.py:mistaken --input 1,3,4,5", "give --set slope=SHAPE"),
+        ("check prelu.cu", "write its NumPy reference"),
         ("check spot.onnx --set a=1", "--set is for a layer"),
     ],
 )

@@ -52,6 +52,7 @@ def test_sound_layers_pass(name, device):
     assert f"{'cuda' if device == 'cuda' else 'cpu' if layer.cpu else 'reference'}: {everything}" in report.passed
     assert f"loaded engine ({'torch on cuda' if device == 'cuda' else 'onnxruntime on cpu'}" in str(report)
     assert ("the cuda version was NOT run" in str(report)) == (device == "cpu")
+    assert ("ok, but its cuda version is unchecked" in str(report).splitlines()[0]) == (device == "cpu")
     assert (f"expression: {everything}" in report.passed) == bool(layer.expression)
 
 
@@ -218,10 +219,30 @@ def test_a_kernel_that_does_not_compile_needs_no_gpu():
     assert_diagnosis(check(layer, X, slope=0.1, device="cpu", **SMALL), "error", "cuda", '"z" is undefined')
 
 
+@pytest.mark.parametrize("host", ['#include "NvInfer.h"', "#include <vector>", "int enqueue() { return 0; }"])
+def test_a_plugins_host_code_is_named_as_the_cause(host):
+    needs.module("cupy")
+    layer = camloom.layer(leaky.__wrapped__, name="whole", cuda=f"{host}\n{LEAKY}")
+    assert_diagnosis(check(layer, X, slope=0.1, device="cpu", **SMALL), "error", "cuda", "keep only its device code")
+
+
+def test_a_wrong_launch_needs_no_gpu():
+    def checked(**settings):
+        layer = camloom.layer(leaky.__wrapped__, name="launched", cuda=Kernel(LEAKY, **settings))
+        return check(layer, X, slope=0.1, device="cpu", **SMALL)
+
+    assert_diagnosis(checked(args=lambda x, out: (x, out)), "error", "cuda", "but args= gives 2")
+    assert_diagnosis(checked(grid=lambda x: x.size // 256), "error", "cuda", "grid= of", "is 0")
+    assert checked(args=lambda x, out, slope: (x.data.ptr, out.data.ptr, x.size, slope)).ok
+    with pytest.raises(CamloomError, match="a compiled library; give the kernel's source"):
+        camloom.layer(leaky.__wrapped__, cuda="libleaky.so")
+
+
 @pytest.mark.parametrize(
     ("examples", "options", "message"),
     [
         ((), {"slope": 1}, 'needs the array "x"'),
+        ((X.shape,), {"slope": 1}, "looks like a shape; give an array"),
         ((X[:0],), {"slope": 1}, "no array may be empty"),
         ((X,), {"slope": 1, "device": "cuda:99"}, "not available"),
         ((X,), {"slope": 1, "tolerence": 1}, "has no attribute 'tolerence'"),

@@ -126,3 +126,22 @@ def test_random_input_has_both_signs_and_an_engine_takes_no_choices():
     assert not check(net, device="cpu").ok
     with pytest.raises(CamloomError, match="to check another choice, give the model"):
         check(Engine.build(net, device="cpu"), precision="fp16")
+
+
+def test_an_input_may_hold_the_batch_on_another_axis():
+    late = camloom.layer(lambda x: x, name="late", cpu=lambda x: x * (np.arange(len(x)) < 4)[:, None])
+    for middle, kinds in ((abs, []), (late, ["node", "output"])):
+        net = Network()
+        net.output("y", middle(net.input("x", (4, 3, 2, 6)).mean(1).mean(1)) + net.input("state", (2, 4, 6)))
+        for examples in ((), (noise(7, 3, 2, 6), noise(2, 7, 6))):
+            report = check(net, *examples, device="cpu", batch=(1, 2, 5))
+            assert [finding.kind for finding in report.findings] == kinds, report
+    with pytest.raises(CamloomError, match=r'"state" is \[6\]; the model takes state float32\[2,batch,6\]'):
+        check(net, noise(1, 3, 2, 6), noise(6), device="cpu")
+
+
+def test_a_layer_that_raises_is_not_blamed_on_the_input_size():
+    net, broken = Network(), camloom.layer(lambda x: x, name="broken", cpu=lambda x: x[9])
+    net.output("y", broken(net.input("x", ("batch", 3, "height", "width"))))
+    with pytest.raises(CamloomError, match=r'^the cpu version of layer "broken" raised IndexError.*size of 8,8$'):
+        check(net, input_size=8, device="cpu")

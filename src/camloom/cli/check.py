@@ -46,6 +46,11 @@ def check(
         examples = [_array("--input", text, seed) for seed, text in enumerate(input or ())]
         if subject.endswith(".py") or (":" in subject and subject.rpartition(":")[2].isidentifier()):
             report = _check_layer(subject, examples, set or [], flags)
+        elif subject.endswith((".cu", ".cuh", ".so")):
+            raise ArgumentError(
+                f'"{subject}" has nothing to be compared with; write its NumPy reference under '
+                '@camloom.layer(cuda="KERNEL.cu"), and check that as FILE.py:LAYER'
+            )
         elif set:
             raise ArgumentError("--set is for a layer, which is named as FILE.py:LAYER")
         else:
@@ -84,6 +89,8 @@ def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dic
             weights[key] = _array(f"--set {key}", text, seed)
         else:
             attributes[key] = layer.parameters.from_text(key, text)
+    for name in (name for name in layer.parameters.weights if name not in weights):
+        raise ArgumentError(f'{layer} needs the weight "{name}"; give --set {name}=SHAPE, or --set {name}=FILE.npy')
     return check_layer(layer, examples, weights | attributes, **flags)
 
 

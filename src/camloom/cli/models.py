@@ -1,7 +1,7 @@
 """`camloom inspect`, `dynamic` and `build`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,9 @@ from camloom.cli import options
 from camloom.cli.options import option
 from camloom.devices import choose_device
 from camloom.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from camloom.graph.loading import Loaded
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 
@@ -65,7 +68,7 @@ def build(
     from camloom import Engine
     from camloom.cli.session import working
     from camloom.config.settings import Settings, convert
-    from camloom.graph import load_model
+    from camloom.graph.loading import Loaded
     from camloom.pipeline.recognition import working_size
 
     chosen = options.given(
@@ -80,30 +83,30 @@ def build(
     with working(layers):
         if plan and chosen["backend"] != "tensorrt":
             raise ArgumentError(f"--plan is TensorRT's, but --backend is {backend}; leave that out")
-        if not input_size and (size := working_size(load_model(model), Settings(), if_free=False)):
+        loaded = Loaded.of(model)
+        if not input_size and (size := working_size(loaded.model, Settings(), if_free=False)):
             chosen["input_size"] = size
         if plan and choose_device(device or "auto").gpu is None:
-            _write_unchecked_plan(model, path, chosen)
+            _write_unchecked_plan(loaded, path, chosen)
             return
-        with Engine.build(model, **chosen) as engine:
+        with Engine.build(loaded, **chosen) as engine:
             (engine.export_plan if plan else engine.save)(path)
             print(f"wrote {path}: {engine} ({engine.reason})")
 
 
-def _write_unchecked_plan(model: str, path: Path, chosen: dict[str, Any]) -> None:
+def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any]) -> None:
     """TensorRT-RTX builds without a GPU."""
     from camloom.engine import BatchProfile, plugins, tensorrt
     from camloom.engine.choice import Choices
     from camloom.engine.opening import prepared, require_layers
     from camloom.files import saving
-    from camloom.graph.loading import describe_source, load_model
 
     choices = Choices(
         BatchProfile.of(chosen.get("batch", (1, 8, 32))), "tensorrt", precision=chosen.get("precision", "auto")
     )
-    code, graph = plugins.read(chosen.get("plugins", ()), "tensorrt"), load_model(model)
-    require_layers(graph, choices)
-    graph = prepared(graph, describe_source(model), choices, chosen.get("input_size"), inline=True)
+    code = plugins.read(chosen.get("plugins", ()), "tensorrt")
+    require_layers(loaded.model, choices)
+    graph = prepared(loaded.model, loaded.subject, choices, chosen.get("input_size"), inline=True)
     with saving(path, "the plan") as partial:
         partial.write_bytes(tensorrt.build_plan(graph, choices.batch, choices.precision, code))
     print(f"wrote {path}: batch {choices.batch}; unchecked, since there is no GPU to run it on")

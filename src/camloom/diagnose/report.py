@@ -18,6 +18,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # among them, what could not be checked
+    caveat: str = ""  # what an "ok" must not be read without
 
     @property
     def ok(self) -> bool:
@@ -32,7 +33,8 @@ class Report:
         self.notes += other.notes
 
     def __repr__(self) -> str:
-        lines = [f"{self.subject}: {'ok' if self.ok else 'FAILED'}"]
+        passes = f"ok, but {self.caveat}" if self.caveat else "ok"
+        lines = [f"{self.subject}: {passes if self.ok else 'FAILED'}"]
         lines += [f"  wrong  {finding.where}: {finding.text}" for finding in self.findings]
         lines += [f"  ok     {text}" for text in self.passed]
         return "\n".join(lines + [f"  note   {text}" for text in self.notes])

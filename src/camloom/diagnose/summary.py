@@ -15,7 +15,7 @@ from camloom.graph.dynamic.stand_ins import UNPROVEN
 from camloom.graph.opsets import opset_of
 from camloom.graph.walk import tensors_in
 from camloom.layers import registry
-from camloom.layers.nodes import custom_nodes
+from camloom.layers.nodes import custom_nodes, signature_for
 
 Row = tuple[str, str]
 
@@ -50,12 +50,12 @@ def _graph(model: onnx.ModelProto, modules: dict[str, str]) -> Iterator[Row]:
     if sizes:
         kind = sizes.most_common(1)[0][0]
         yield "weights", f"{sizes.total():,}, mostly {'float32' if kind == 'float' else kind}"
-    for name in dict.fromkeys(node.op_type for node in custom_nodes(model)):
+    constants = {weight.name for weight in model.graph.initializer}
+    constants.update(name for node in model.graph.node if node.op_type == "Constant" for name in node.output)
+    for name, node in {node.op_type: node for node in custom_nodes(model)}.items():
         origin = f" (from {modules[name]})" if name in modules else ""
-        yield (
-            "layer",
-            f"{name}{origin}: {'registered' if name in registry.known() else 'not registered; pass --layers'}",
-        )
+        absent = f"not registered; pass --layers with a layer of this name that takes {signature_for(node, constants)}"
+        yield "layer", f"{name}{origin}: {'registered' if name in registry.known() else absent}"
     yield from (("unproven", entry.value) for entry in model.metadata_props if entry.key == UNPROVEN)
 
 

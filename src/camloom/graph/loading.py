@@ -1,7 +1,9 @@
 """Reading and writing an ONNX model, with a one-line reason for each way a file can fail to be one."""
 
+import logging
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,15 +14,33 @@ from camloom.errors import ArgumentError, ModelError, one_line
 from camloom.files import saving
 from camloom.graph.walk import tensors_in
 
+log = logging.getLogger("camloom")
+
 
 @runtime_checkable
 class Buildable(Protocol):
-    """A `Network`."""
+    """A `Network`, or a `Loaded`."""
 
     @property
     def layers(self) -> Mapping[str, Any]: ...
 
     def to_onnx(self) -> onnx.ModelProto: ...
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model that has been read, to be looked at and then handed on once. Errors still name where it came from."""
+
+    model: onnx.ModelProto
+    subject: str
+    layers: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, source: "ModelSource") -> "Loaded":
+        return cls(load_model(source), describe_source(source), layers_of(source))
+
+    def to_onnx(self) -> onnx.ModelProto:
+        return self.model
 
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | Buildable
@@ -30,6 +50,7 @@ _PROTOBUF_LIMIT_BYTES = 2**31 - 1
 # Protobuf writes fields in order, so every model opens with field 1, its IR version, a small number.
 _IR_VERSION_TAG = 0x08
 _NEWEST_PLAUSIBLE_IR_VERSION = 64
+_ENGINE_SUFFIXES = (".loom", ".plan", ".engine")
 _COPY_AGAIN = "download or export it again"
 
 
@@ -54,6 +75,8 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
 def save_model(model: onnx.ModelProto, path: Path) -> None:
     with saving(path, "the model") as partial:
         partial.write_bytes(model.SerializeToString())
+    if path.suffix.lower() in _ENGINE_SUFFIXES:
+        log.warning('"%s" is ONNX under an engine\'s name; for an engine, use Engine.build or camloom build', path)
 
 
 def layers_of(source: ModelSource | None) -> Mapping[str, Any]:
@@ -64,7 +87,7 @@ def layers_of(source: ModelSource | None) -> Mapping[str, Any]:
 def describe_source(source: ModelSource) -> str:
     """The words that open an error about this model."""
     if isinstance(source, Buildable):
-        return "the network"
+        return source.subject if isinstance(source, Loaded) else "the network"
     if isinstance(source, onnx.ModelProto):
         return f'model "{" ".join(source.graph.name.split())}"' if source.graph.name else "model"
     if not isinstance(source, str | os.PathLike):

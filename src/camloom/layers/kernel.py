@@ -49,6 +49,11 @@ class Launcher:
     def __init__(self, layer: str, kernel: Kernel, parameters: Parameters, outputs: Mapping[str, Any]) -> None:
         self.subject = f'the kernel of layer "{layer}"'
         self.source, self.options = kernel.source, tuple(kernel.options)
+        if str(self.source).endswith(".so"):
+            raise LayerError(
+                f"{self.subject} is {quoted(str(self.source))}, a compiled library; give the kernel's source, "
+                "or load a TensorRT plugin with Engine.build(..., plugins=[...])"
+            )
         if not isinstance(self.source, str) or self.source.endswith((".cu", ".cuh")):
             path = Path(self.source)
             self.source, self.options = (
@@ -114,15 +119,34 @@ class Launcher:
     def __call__(self, tensors: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         from camloom.layers.launch import launch
 
-        out = keywords["out"]
-        results = list(out) if isinstance(out, tuple) else [out]
-        if not any(result.size for result in results):
-            return
+        results = _listed(keywords["out"])
+        if any(result.size for result in results):
+            values, grid, block, shared = self._settle(tensors, keywords)
+            launch(self, tensors[0].dtype.name, values, results, grid, block, shared)
+
+    def rehearse(self, tensors: Sequence[Any], out: Any, attributes: Mapping[str, Any]) -> None:
+        """Raise what a launch would for its argument count and its grid. The arrays are NumPy's."""
+        try:
+            if any(result.size for result in _listed(out)):
+                self._settle(tensors, {**attributes, "out": out})
+        except LayerError as error:
+            if error.__cause__ is None:  # otherwise the user's function raised, perhaps for want of CuPy's arrays
+                raise
+
+    def _settle(
+        self, tensors: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], tuple[int, ...], tuple[int, ...], int]:
+        """The arguments, the grid, the block and the shared bytes."""
+        results, arguments = _listed(keywords["out"]), self.declaration.arguments
         given = {name: x(tensors, keywords) if isinstance(x, Function) else x for name, x in self._settings.items()}
         values = given.get("args", [getter([*tensors, *results], keywords) for getter in self._getters])
+        if not isinstance(values, list | tuple) or len(values) != len(arguments):
+            count = len(values) if isinstance(values, list | tuple) else quoted(values)
+            names = ", ".join(argument.name for argument in arguments)
+            raise LayerError(f"{self.subject} takes {len(arguments)} arguments ({names}), but args= gives {count}")
         block = self._dimensions("block", given["block"])
         grid = self._dimensions("grid", given.get("grid", -(-results[0].size // math.prod(block))))
-        launch(self, tensors[0].dtype.name, values, results, grid, block, int(given["shared"]))
+        return values, grid, block, int(given["shared"])
 
     def _dimensions(self, name: str, value: Any) -> tuple[int, ...]:
         sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -131,6 +155,10 @@ class Launcher:
                 f"{name}= of {self.subject} is {quoted(value)}; it must be 1 to 3 integers, each 1 or more"
             )
         return tuple(map(int, sizes))
+
+
+def _listed(out: Any) -> list[Any]:
+    return list(out) if isinstance(out, tuple) else [out]
 
 
 def _array(place: int, arrays: Sequence[Any], attributes: Mapping[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Compiling a user's kernel with NVRTC, and launching it with each argument in its declared type."""
 
 import math
+import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ typedef long int64_t; typedef unsigned long uint64_t;
 #define INFINITY __int_as_float(0x7f800000)
 #define FLT_MAX 3.402823466e+38f
 """
+_HOST_CODE = re.compile(r'considered a host function|cannot open source file "(Nv\w+\.h|\w+)"')  # or the C++ library's
 _STOOD_IN_FOR = ("stdint.h", "cstdint", "math.h", "cmath", "float.h", "cfloat", "stdio.h", "cstdio", "cuda_runtime.h")
 
 
@@ -58,7 +60,10 @@ def compile_kernel(kernel: Source, dtype: str, architecture: str) -> Compiled:
     except DeviceError as error:
         if generic and dtype == "float16":
             return compile_kernel(kernel, "float32", architecture)
-        raise LayerError(f"{kernel.subject} does not compile: {str(error).partition(': ')[2]}") from None
+        log = str(error).partition(": ")[2]
+        if _HOST_CODE.search(log):
+            log = f"keep only its device code, without the plugin's class, its launcher and their headers: {log}"
+        raise LayerError(f"{kernel.subject} does not compile: {log}") from None
 
 
 def _includes() -> list[str]:
@@ -84,7 +89,7 @@ def _function(kernel: Source, dtype: str) -> tuple[Any, str]:
 def launch(
     kernel: Source,
     dtype: str,
-    values: Any,
+    values: Sequence[Any],
     results: Sequence[Any],
     grid: tuple[int, ...],
     block: tuple[int, ...],
@@ -93,10 +98,6 @@ def launch(
     """On CuPy's current stream. Floats of another width than a pointer's go through a copy."""
     function, element = _function(kernel, dtype)
     _, generic, arguments = kernel.declaration
-    if not isinstance(values, list | tuple) or len(values) != len(arguments):
-        count = len(values) if isinstance(values, list | tuple) else quoted(values)
-        names = ", ".join(argument.name for argument in arguments)
-        raise LayerError(f"{kernel.subject} takes {len(arguments)} arguments ({names}), but args= gives {count}")
     passed = []
     for argument, value in zip(arguments, values, strict=True):
         wanted = element if argument.type == generic else DTYPES.get(argument.type)

@@ -1,6 +1,6 @@
 """Layers as ONNX nodes. The operator's name is the layer's; its inputs are the layer's inputs and then its weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,26 @@ def call_of(node: onnx.NodeProto) -> Call:
             f"{subject} has {len(node.input)} inputs and {len(node.output)} outputs, "
             f"but the layer takes {', '.join(tensors)} and gives {', '.join(layer.outputs)}"
         )
+    attributes = attributes_of(node)
     try:
-        return Call(layer, layer.parameters.settle(attributes_of(node), strict=False))
+        return Call(layer, layer.parameters.settle(attributes, strict=False))
     except LayerError as error:
-        raise LayerError(f"{subject}: {error}") from None
+        lacking = {name: x for name, x in attributes.items() if name not in layer.parameters.attributes}
+        advice = f"; add {', '.join(_declared(lacking))} to its reference's parameters" if lacking else ""
+        raise LayerError(f"{subject}: {error}{advice}") from None
+
+
+def signature_for(node: onnx.NodeProto, constants: Container[str]) -> str:
+    """The parameters of a reference that would serve this node. Constants at the end of its inputs are weights."""
+    count = max((index + 1 for index, name in enumerate(node.input) if name not in constants), default=1)
+    inputs = [f"x{index or ''}" for index in range(count)]
+    named = [f"weight{index or ''}: np.ndarray" for index in range(len(node.input) - count)]
+    named += _declared(attributes_of(node))
+    return f"({', '.join([*inputs, *['*'] * bool(named), *named])})"
+
+
+def _declared(attributes: Mapping[str, Any]) -> list[str]:
+    return [f"{name}: {type(value).__name__}" for name, value in attributes.items()]
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:

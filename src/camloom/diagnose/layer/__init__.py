@@ -11,7 +11,7 @@ from camloom.diagnose.layer.child import check_in_child
 from camloom.diagnose.layer.versions import check_cpu, check_engine, check_expression
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile
-from camloom.errors import ArgumentError, DeviceError, LayerError
+from camloom.errors import ArgumentError, DeviceError, LayerError, quoted
 from camloom.layers import Layer
 from camloom.layers.call import Call, borrowed
 from camloom.layers.kernel import Launcher
@@ -32,6 +32,10 @@ def check_layer(
 ) -> Report:
     """`examples` and `keywords` are those of a call of the layer."""
     arrays, given = layer.parameters.bind(examples, keywords)
+    if isinstance(arrays[0], tuple) and all(isinstance(size, int) for size in arrays[0]):
+        raise ArgumentError(
+            f"the example is {quoted(arrays[0])}, which looks like a shape; give an array, such as np.random.randn(...)"
+        )
     call = Call(layer, layer.parameters.settle(given))
     names = layer.parameters.tensors
     tensors = [np.array(deliver(borrowed(*each), "numpy", None), order="C") for each in zip(names, arrays, strict=True)]
@@ -58,6 +62,7 @@ def check_layer(
     elif layer.cuda:
         why = "the device is cpu" if device == "cpu" else place.reason
         report.notes.append(f"the cuda version was NOT run: {why}")
+        report.caveat = "its cuda version is unchecked; run this on a GPU"
         if isinstance(layer.cuda, Launcher):
             report.extend(_compiles(layer.cuda, cases))
     return report
@@ -65,6 +70,7 @@ def check_layer(
 
 def _compiles(kernel: Launcher, cases: Cases) -> Report:
     try:
+        kernel.rehearse(cases.all[0].tensors, cases.call.layer.packed(cases.all[0].answers[0]), cases.call.attributes)
         from camloom.layers.launch import compile_kernel
 
         compile_kernel(kernel, cases.all[0].tensors[0].dtype.name, _ANY_ARCHITECTURE)

@@ -10,7 +10,7 @@ import onnx
 from camloom.config import Settings, make_settings
 from camloom.diagnose.model.detections import Changes
 from camloom.diagnose.model.divergence import Feeds, Reference, describe, distance, first_divergence
-from camloom.diagnose.model.inputs import given_inputs, random_inputs, video_inputs
+from camloom.diagnose.model.inputs import batch_axes, given_inputs, random_inputs, video_inputs
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
@@ -19,7 +19,7 @@ from camloom.engine.opening import prepared, require_layers
 from camloom.errors import ArgumentError, ModelError, quoted
 from camloom.graph import load_model
 from camloom.graph.dynamic.runtime import RunFailure
-from camloom.graph.loading import describe_source, layers_of
+from camloom.graph.loading import Loaded, describe_source, layers_of
 from camloom.graph.precision import to_float32
 from camloom.heads import Head
 from camloom.heads.image_input import ImageInput, settle_input
@@ -90,13 +90,13 @@ def _open(model: Any, batch: Any, settings: Settings) -> tuple[Engine, onnx.Mode
         engine = load_engine(model, settings)
         return engine, engine.graph
     profile, size = BatchProfile.of((1, 8, 32) if batch is None else batch), settings.input_size
-    graph = load_model(model)
-    require_layers(graph, Choices(profile))
-    size = size or working_size(graph, settings, if_free=True)
-    engine = Engine.build(model, profile, *chosen, input_size=size, compile=settings.compile)
-    if len(custom_nodes(graph)) == len(custom_nodes(engine.graph)):
+    loaded = Loaded.of(model)
+    require_layers(loaded.model, Choices(profile))
+    size, layer_count = size or working_size(loaded.model, settings, if_free=True), len(custom_nodes(loaded.model))
+    engine = Engine.build(loaded, profile, *chosen, input_size=size, compile=settings.compile)
+    if layer_count == len(custom_nodes(engine.graph)):
         return engine, engine.graph
-    return engine, prepared(graph, describe_source(model), Choices(profile), size, inline=False)
+    return engine, prepared(load_model(model), loaded.subject, Choices(profile), size, inline=False)
 
 
 def _picture_input(graph: onnx.ModelProto) -> ImageInput | None:
@@ -126,12 +126,13 @@ def _reading(
 
 def _batches(engine: Engine, feeds: Feeds) -> Iterator[tuple[int, Feeds]]:
     """min, opt and max, and then more at max until each sample has been seen."""
-    batched = [spec.name for spec, flag in zip(engine.inputs, engine.batched, strict=True) if flag]
-    count, start = len(feeds[batched[0]]) if batched else 1, 0
+    axes = batch_axes(engine)
+    count, start = max((feeds[name].shape[axis] for name, axis in axes.items()), default=1), 0
     sizes = list(dict.fromkeys(engine.batch))
     while sizes or start < count:
         size = sizes.pop(0) if sizes else engine.batch.max
-        yield size, feeds | {name: feeds[name].take(range(start, start + size), 0, mode="wrap") for name in batched}
+        samples = range(start, start + size)
+        yield size, feeds | {name: feeds[name].take(samples, axis, mode="wrap") for name, axis in axes.items()}
         start += size
 
 

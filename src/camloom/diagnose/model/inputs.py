@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 import av
@@ -20,7 +19,17 @@ from camloom.ops.letterbox.batch import Recipe
 from camloom.video.sources import resolve
 
 Feeds = dict[str, Any]
+_RECIPE = ("color", "fit", "interpolation", "pad", "scale", "mean", "std")  # what ops.letterbox takes of one
 _FRAME_STEP = 10  # frames in a row are nearly the same
+
+
+def batch_axes(engine: Engine) -> dict[str, int]:
+    """Where each input holds the batch, if it does. A recurrent state, for one, holds it on axis 1."""
+    return {
+        spec.name: 0 if leads else spec.dim_names.index("batch")
+        for spec, leads in zip(engine.inputs, engine.batched, strict=True)
+        if leads or "batch" in spec.dim_names
+    }
 
 
 def given_inputs(engine: Engine, given: Any) -> Feeds:
@@ -32,6 +41,8 @@ def given_inputs(engine: Engine, given: Any) -> Feeds:
     arrays = {name: np.asarray(deliver(borrowed(name, feeds[name]), "numpy", None)) for name in names}
     if not all(array.size for array in arrays.values()):
         raise ArgumentError("the example is empty; give at least one sample")
+    for spec in (spec for spec in engine.inputs if arrays[spec.name].ndim != len(spec.shape)):
+        raise ArgumentError(f'the example for "{spec.name}" is {list(arrays[spec.name].shape)}; the model takes {spec}')
     return {x.name: arrays[x.name].astype(x.dtype) if x.dtype.kind == "f" else arrays[x.name] for x in engine.inputs}
 
 
@@ -69,5 +80,5 @@ def _frames(location: Any) -> Iterator[Any]:
 
 def _prepared(engine: Engine, frames: list[Any], image: ImageInput, recipe: Recipe) -> Feeds:
     spec = engine.inputs[0]
-    options = {"dtype": spec.dtype, "channels_last": image.channels_last, **asdict(recipe)}
+    options = {"dtype": spec.dtype, "channels_last": image.channels_last, **{x: getattr(recipe, x) for x in _RECIPE}}
     return {spec.name: ops.letterbox(frames, image.size, **options).images}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from camloom.errors import ModelError
+from camloom.errors import LayerError, ModelError
 from camloom.graph.dynamic.assemble import forget_shapes
 from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.dynamic.samples import Samples
@@ -43,6 +43,8 @@ def with_input_size(model: onnx.ModelProto, size: Any, subject: str) -> onnx.Mod
     try:
         results = _run(resized)
     except RunFailure as failure:
+        if isinstance(failure.__cause__, LayerError):  # another size is unlikely to mend that
+            raise LayerError(f"{failure}. Seen at an input size of {sides[0]},{sides[1]}") from failure.__cause__
         raise ModelError(
             f"{subject} ({failure}); try multiples of its stride, such as 32, or export it again at that size"
         ) from None
