@@ -1,13 +1,14 @@
-"""What a decoder does, and how FFmpeg's colour tags are read."""
+"""What a decoder does, and how a stream's tags are read."""
 
 from typing import Protocol
 
 from camloom.ops.letterbox.pictures import Picture
-from camloom.video.messages import Packet
+from camloom.video.messages import Opened, Packet
 
 Decoded = tuple[int | None, Picture]  # with its pts_us
 _MATRICES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
 _FULL_RANGE = 2
+_HDR = {16: "PQ", 18: "HLG"}
 
 
 class DamagedError(Exception):
@@ -31,3 +32,13 @@ def colour(pixel_format: str, colorspace: int, color_range: int) -> tuple[str, b
     """The matrix, and whether the range is full. Untagged video is BT.601, as FFmpeg and OpenCV take it."""
     full = color_range == _FULL_RANGE or pixel_format.startswith("yuvj")
     return _MATRICES.get(colorspace, "bt601"), full
+
+
+def caveats(stream: Opened) -> list[str]:
+    """Where its frames will differ from what a player shows."""
+    found = []
+    if curve := _HDR.get(stream.transfer):
+        found.append(f"is HDR ({curve}), which is not tone-mapped, so its colours are pale; record or convert to SDR")
+    if stream.turn and stream.turn.slanted:
+        found.append("is tagged with a slanted rotation, and is turned by the nearest right angle")
+    return found

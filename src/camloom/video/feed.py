@@ -220,7 +220,8 @@ class Feed:
         camera.fps = stream.fps and min(stream.fps / self._stride, camera.source.max_fps or stream.fps)
         wanted = stream.frames and -(-stream.frames // self._stride)
         camera.total = min(filter(None, (wanted, self._max_frames)), default=None)
-        camera.video = "pictures" if stream.file else f"{stream.codec} {stream.width}x{stream.height}"
+        width, height = stream.shown_size
+        camera.video = "pictures" if stream.file else f"{stream.codec} {width}x{height}"
 
     def close(self) -> None:
         """Count what will now never be decoded."""

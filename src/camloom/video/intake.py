@@ -93,18 +93,18 @@ class Intake:
 
     def _open_lane(self) -> None:
         try:
-            callbacks = self._software, self._ended, self._fault
+            callbacks = self._notice, self._ended, self._fault
             lane = Lane(self._inbox, self._gpu, self._pool, self._spares, self._max_frames, *callbacks)
         except OSError as error:
             raise SourceError(f"a reader process cannot be started: {one_line(error)}") from error
         self._lanes[lane] = set()
 
-    def _software(self, camera: Camera, reason: str) -> None:
+    def _notice(self, camera: Camera, notice: str) -> None:
         with self._lock:
-            if reason in self._noticed or len(self._noticed) >= _MAX_NOTICES:
+            if notice in self._noticed or len(self._noticed) >= _MAX_NOTICES:
                 return
-            self._noticed.add(reason)
-        log.warning('camera "%s", like any other of its kind, is decoded in software: %s', camera.name, reason)
+            self._noticed.add(notice)
+        log.warning('camera "%s", like any other of its kind, %s', camera.name, notice)
 
     def _ended(self, camera: Camera) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from camloom.video.camera import Camera, DecodedFrame
-from camloom.video.decoder import Decoder
+from camloom.video.decoder import Decoder, caveats
 from camloom.video.feed import JITTER_S, Feed
 from camloom.video.inbox import Inbox
 from camloom.video.link import Link, ReaderLostError
@@ -37,13 +37,13 @@ class Lane:
         pool: Any,
         spares: Spares,
         max_frames: int | None,
-        on_software: Callable[[Camera, str], None],
+        on_notice: Callable[[Camera, str], None],
         on_end: Callable[[Camera], None],
         on_fault: Callable[[BaseException], None],
     ) -> None:
         self._inbox, self._gpu, self._pool, self._max_frames = inbox, gpu, pool, max_frames
         self._spares = spares
-        self._on_software, self._on_end, self._on_fault = on_software, on_end, on_fault
+        self._on_notice, self._on_end, self._on_fault = on_notice, on_end, on_fault
         self._feeds: dict[int, Feed] = {}
         self._requests: deque[Callable[[], None]] = deque()
         self._commands: list[Command] = []
@@ -124,9 +124,14 @@ class Lane:
             self._on_end(camera)
 
     def _open_decoder(self, camera: Camera, stream: Opened) -> Decoder:
+        for caveat in caveats(stream):
+            self._on_notice(camera, caveat)
         if self._surfaces is None:
             return SoftwareDecoder(stream, keep_on_host)
-        return self._nvdec.open_decoder(stream, self._surfaces, partial(self._on_software, camera))
+        return self._nvdec.open_decoder(stream, self._surfaces, partial(self._note_software, camera))
+
+    def _note_software(self, camera: Camera, reason: str) -> None:
+        self._on_notice(camera, f"is decoded in software: {reason}")
 
     def _talk(self) -> None:
         now = time.monotonic()

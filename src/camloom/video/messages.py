@@ -63,6 +63,15 @@ class Source(msgspec.Struct, frozen=True):
         return f"Source({self.kind}, {self.name!r})"
 
 
+class Turn(msgspec.Struct, frozen=True):
+    """From a stored picture to the upright one, in this order."""
+
+    flip_x: bool = False
+    flip_y: bool = False
+    transpose: bool = False
+    slanted: bool = False  # the tag's angle is no right angle, and this is only the nearest
+
+
 class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
     camera: int
 
@@ -105,6 +114,18 @@ class Opened(Message):
     fps: float | None = None
     frames: int | None = None  # in the whole source, if that is known
     file: str | None = None  # a picture's name
+    turn: Turn | None = None
+    pixel_aspect: float = 1.0  # a stored pixel's width over its height
+    transfer: int = 2  # FFmpeg's number of the transfer curve
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        """With square pixels, and upright."""
+        width = self.stretched(self.width)
+        return (self.height, width) if self.turn and self.turn.transpose else (width, self.height)
+
+    def stretched(self, width: int) -> int:
+        return max(round(width * self.pixel_aspect), 1)
 
 
 class Packet(Message):
@@ -196,7 +217,7 @@ class Unpacker:
                 break
             try:
                 messages += self._decoder.decode(buffer[start + 4 : start + 4 + size])
-            except msgspec.MsgspecError as error:
+            except (msgspec.MsgspecError, RecursionError) as error:
                 raise ValueError(str(error)) from None
             start += 4 + size
         self._filled = filled - start

@@ -9,6 +9,7 @@ from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.video.decoder import DamagedError, Decoded, colour
 from camloom.video.messages import MAX_PIXELS, Opened, Packet, size_problem
 from camloom.video.padding import padded_packet
+from camloom.video.turning import turned
 
 # For each component its plane, its offset and its step in bytes; then the chroma's halvings across and down.
 _PLANAR = ((0, 0, 1), (1, 0, 1), (2, 0, 1))
@@ -75,21 +76,23 @@ class SoftwareDecoder:
             self._context.flush_buffers()
 
     def _picture(self, frame: av.VideoFrame) -> Decoded:
-        if size_problem(frame.width, frame.height):
+        stream = self._stream
+        width = frame.width if stream.pixel_aspect == 1 else stream.stretched(frame.width)
+        if size_problem(width, frame.height):
             raise DamagedError
         self.concealed += frame.is_corrupt
         pts_us, name = frame.pts, frame.format.name
-        space = self._stream.colorspace if frame.colorspace == 2 else frame.colorspace
-        matrix, full_range = colour(name, space, frame.color_range or self._stream.color_range)
-        if name not in _LAYOUTS or frame.planes[0].line_size < 0:
-            if name.startswith(("yuv", "p0")):  # only the depth or the chroma's size changes; the levels stay
+        space = stream.colorspace if frame.colorspace == 2 else frame.colorspace
+        matrix, full_range = colour(name, space, frame.color_range or stream.color_range)
+        if name not in _LAYOUTS or frame.planes[0].line_size < 0 or width != frame.width:
+            if name.startswith(("yuv", "p0")):  # only the depth or a size changes; the levels stay
                 name = "yuv420p" if "420" in name else "yuv444p"
                 frame = self._reformatter.reformat(
-                    frame, format=name, src_color_range=1 + full_range, dst_color_range=1 + full_range
+                    frame, width, format=name, src_color_range=1 + full_range, dst_color_range=1 + full_range, threads=1
                 )
             else:
                 name = "bgr24" if name == "rgb24" else "rgb24"
-                frame = self._reformatter.reformat(frame, format=name)
+                frame = self._reformatter.reformat(frame, width, format=name, threads=1)
         if name in ("rgb24", "bgr24"):
             matrix, full_range = "rgb", True
         (first, second, third), shifts = _LAYOUTS[name]
@@ -105,4 +108,5 @@ class SoftwareDecoder:
             full_range,
         )
         planes = [addresses[plane] + offset for plane, offset, _ in (first, second, third)]
-        return pts_us, Picture(planes, pixel_format, owner)
+        picture = Picture(planes, pixel_format, owner)
+        return pts_us, turned(picture, stream.turn) if stream.turn else picture

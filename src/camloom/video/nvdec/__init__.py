@@ -23,8 +23,14 @@ def open_decoder(stream: Opened, surfaces: Surfaces, notice: Callable[[str], Non
         reason = "NVDEC does not take pictures"
     elif stream.codec not in driver.CODECS:
         reason = f"its codec is {stream.codec}, and NVDEC is used for H.264 and H.265"
-    elif stream.pixel_format not in _SAMPLE_BYTES or stream.width % 2 or stream.height % 2:
-        reason = f"its frames are {stream.width}x{stream.height} {stream.pixel_format}, and NVDEC is used for 4:2:0"
+    elif stream.pixel_format not in _SAMPLE_BYTES:
+        reason = f"its frames are {stream.pixel_format}, and NVDEC is used for 4:2:0 of 8 or 10 bits"
+    elif stream.width % 2 or stream.height % 2:
+        reason = f"its frames are {stream.width}x{stream.height}, and NVDEC is used for even sizes"
+    elif stream.turn:
+        reason = "it is tagged as rotated or mirrored, and NVDEC is used for upright video"
+    elif stream.pixel_aspect != 1:
+        reason = "it is anamorphic, and NVDEC is used for square pixels"
     else:
         try:
             return Nvdec(stream, surfaces, notice)

@@ -26,9 +26,9 @@ from camloom.video.messages import (
     Report,
     Source,
 )
-from camloom.video.reader.formats import describe, stream_at
+from camloom.video.reader.formats import describe, stream_at, video_stream
 from camloom.video.reader.opening import open_source
-from camloom.video.reader.truncation import missing_bytes
+from camloom.video.reader.truncation import lacks_index, missing_bytes
 from camloom.video.reader.watch import Watch, silence
 
 _RECORDINGS = ("mov", "matroska", "avi")
@@ -42,7 +42,8 @@ class RecordingError(SourceError):
 def demux(camera: int, source: Source, watch: Watch | None = None) -> Generator[Report, None, None]:
     """Ends when the source does, and raises SourceError if it ended badly."""
     watch, location = watch or Watch(), source.locations[0]
-    cut = source.kind == "video" and missing_bytes(Path(os.fsdecode(location)))
+    path = Path(os.fsdecode(location))
+    cut = source.kind == "video" and missing_bytes(path)
     try:
         with open_source(source, watch) as container:
             indexed = container.format.name.startswith(_RECORDINGS)
@@ -58,8 +59,10 @@ def demux(camera: int, source: Source, watch: Watch | None = None) -> Generator[
     except RecordingError:
         raise
     except (av.FFmpegError, SourceError) as error:
+        unreadable = source.kind == "video" and isinstance(error, av.FFmpegError)
+        if unreadable and lacks_index(path):
+            raise SourceError("it is cut short, and has no index (moov box); record or copy it again") from None
         if not cut:
-            unreadable = source.kind == "video" and isinstance(error, av.FFmpegError)
             raise SourceError(
                 f"it is damaged or not a video ({one_line(error)})" if unreadable else one_line(error)
             ) from None
@@ -88,7 +91,7 @@ def _recording(camera: int, container: InputContainer) -> Iterator[Report]:
     except (av.FFmpegError, SourceError) as error:
         advice = "its server may not allow seeking; download it first"
         raise RecordingError(f"the recording cannot be read ({one_line(error)}); {advice}") from None
-    stream: Any = container.streams.best("video")
+    stream = video_stream(container)
     whole_s = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
     promised_s = float(stream.duration * stream.time_base) if stream.duration else whole_s
     if promised_s - last_s > 1 + 2 / (stream.average_rate or 1):
@@ -96,16 +99,12 @@ def _recording(camera: int, container: InputContainer) -> Iterator[Report]:
 
 
 def _reports(camera: int, container: InputContainer, read: _Read, live: bool, rewind: bool = False) -> Iterator[Report]:
-    stream: Any = container.streams.best("video")
-    if stream is None:
-        raise SourceError("it has no video stream")
-    if stream.codec_context is None:
-        raise SourceError("its video codec is one that FFmpeg cannot decode")
+    stream = video_stream(container)
     described = describe(camera, container, stream, live)
     opened = None
     while True:
         packets = _packets(read(stream), container, stream, described)
-        opened, count = yield from _sorted_out(packets, described, opened)
+        opened, count = yield from _sorted_out(packets, stream, described, opened)
         if not opened:
             raise SourceError("it has no frame that can be decoded")
         if not (rewind and count):
@@ -115,7 +114,7 @@ def _reports(camera: int, container: InputContainer, read: _Read, live: bool, re
 
 
 def _sorted_out(
-    packets: Iterator[Packet], described: Opened, opened: Opened | None
+    packets: Iterator[Packet], stream: Any, described: Opened, opened: Opened | None
 ) -> Generator[Report, None, tuple[Opened | None, int]]:
     """Each packet as what it is to a decoder. Returns the last stream, and how many packets can be shown."""
     camera, live = described.camera, described.live
@@ -123,7 +122,7 @@ def _sorted_out(
     for packet in packets:
         current = opened
         if packet.data and (packet.key or keyed):
-            current = stream_at(packet, described, opened)
+            current = stream_at(packet, stream, described, opened)
             packet.data = packet.data if current else b""
         keyed = bool(packet.data) if packet.key else keyed
         if keyed and orphans:

@@ -1,10 +1,12 @@
 """Whether a video file was cut short. FFmpeg mostly ends such a file quietly, but containers state their size."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 _TS_PACKETS = ((0, 188), (4, 192))  # the sync byte's place, and the size; the second is M2TS
 _ASF_HEADER, _ASF_PROPERTIES = bytes.fromhex("3026b2758e66cf11"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_MP4_OPENINGS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MAX_PARTS = 1_000_000
 
 
@@ -15,7 +17,7 @@ def missing_bytes(path: Path) -> int:
     size = path.stat().st_size
     with path.open("rb") as file:
         head = file.read(4096)
-        if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
+        if head[4:8] in _MP4_OPENINGS:
             promised = _mp4_end(file, size)
         elif head[:4] == b"RIFF":
             promised = _avi_end(file, size)
@@ -29,6 +31,17 @@ def missing_bytes(path: Path) -> int:
             packet = next((step for at, step in _TS_PACKETS if head[at::step][:3] == b"GGG"), 1)
             promised = size + -size % packet
     return max(promised - size, 0)
+
+
+def lacks_index(path: Path) -> bool:
+    """Whether it is an MP4 with data and no `moov`, which a recorder writes last."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        if file.read(8)[4:] not in _MP4_OPENINGS:
+            return False
+        kinds = {kind for kind, _ in _mp4_boxes(file, path.stat().st_size) if kind in (b"mdat", b"moov")}
+    return kinds == {b"mdat"}
 
 
 def _asf_end(head: bytes) -> int:
@@ -49,17 +62,27 @@ def _flv_end(file: BinaryIO, size: int, header_size: int) -> int:
 
 
 def _mp4_end(file: BinaryIO, size: int) -> int:
+    promised = 0
+    for kind, end in _mp4_boxes(file, size):
+        promised = end + 8 * (kind == b"moof")  # a fragment's data follows in a box of its own
+    return promised
+
+
+def _mp4_boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
+    """Each box's kind and end."""
     end = 0
     for _ in range(_MAX_PARTS):
         file.seek(min(end, size))
         header = file.read(16)
-        length = int.from_bytes(header[:4], "big")
+        length, kind = int.from_bytes(header[:4], "big"), header[4:8]
         length = int.from_bytes(header[8:], "big") if length == 1 else length
+        if length < 8 and kind == b"mdat":  # its size is filled in last, and until then it runs to the end
+            length = max(size - end, 8)
         # Phones append data of their own, which is no box and promises nothing.
-        if length < 8 or (end + length > size and header[4:8] not in (b"mdat", b"moov", b"moof")):
+        if length < 8 or (end + length > size and kind not in (b"mdat", b"moov", b"moof")):
             break
         end += length
-    return end
+        yield kind, end
 
 
 def _avi_end(file: BinaryIO, size: int) -> int:
