@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from camloom.errors import ArgumentError, DeviceError, one_line
+from camloom.installing import extra_advice
 
-INSTALL_CUDA = "install camloom's cuda extra: pip install '.[cuda]'"
 _cpu_limit: int | None = None
 
 
@@ -25,8 +25,10 @@ def cuda_problem(gpu: int) -> str | None:
     """Why this CUDA device cannot be used, or None if it can."""
     try:
         import cupy
-    except ImportError:
-        return f"CuPy is not installed; {INSTALL_CUDA}"
+    except Exception as error:  # a build for another NumPy or CUDA can raise anything
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return f"CuPy is not installed; {extra_advice('cuda')}"
+        return f"CuPy cannot be imported ({one_line(error, 120)}); see camloom doctor"
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:

@@ -49,5 +49,5 @@ def test_a_line_counts_tracks_only():
 
 def test_without_supervision(monkeypatch):
     monkeypatch.setitem(sys.modules, "supervision", None)
-    with pytest.raises(CamloomError, match="pip install supervision"):
+    with pytest.raises(CamloomError, match=r"pip install .*supervision"):
         to_supervision(frame())

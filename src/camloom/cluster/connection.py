@@ -17,6 +17,7 @@ from unittest import mock
 import psutil
 
 from camloom.errors import ArgumentError, ClusterError, one_line, quoted
+from camloom.installing import extra_advice
 
 _ANSWER_S = 5.0
 _STORE_BYTES = 512 << 20  # Ray would take 30% of the memory; only the model and a moment's events go there
@@ -37,7 +38,7 @@ def import_ray() -> Any:
     try:
         return import_module("ray")
     except ImportError:
-        raise ClusterError('ray needs the package Ray; run: pip install "camloom[ray]"') from None
+        raise ClusterError(f"ray needs the package Ray; {extra_advice('ray')}") from None
 
 
 @contextmanager

@@ -6,10 +6,11 @@ from importlib.util import find_spec
 
 import msgspec
 
-from camloom.devices import INSTALL_CUDA, Device, choose_device
+from camloom.devices import Device, choose_device
 from camloom.engine.backend import Backend
 from camloom.engine.profile import BatchProfile
 from camloom.errors import ArgumentError, quoted, suggest
+from camloom.installing import extra_advice, install_command
 from camloom.ops._core import checks
 
 BACKENDS = {"onnxruntime": "OnnxRuntime", "torch": "Torch", "tensorrt": "TensorRT"}
@@ -50,9 +51,10 @@ def has_tensorrt() -> bool:
 def problem(name: str, device: Device) -> str | None:
     """Why a back end cannot be had on a device, or None."""
     if name == "tensorrt" and not has_tensorrt():
-        return "tensorrt is not installed; install camloom's tensorrt extra: pip install '.[tensorrt]'"
+        return f"tensorrt is not installed; {extra_advice('tensorrt')}"
     if name != "tensorrt" and find_spec(name) is None:
-        return f"{name} is not installed; {'pip install torch' if device.gpu is None else INSTALL_CUDA}"
+        advice = extra_advice("torch" if device.gpu is None else "cuda") if name == "torch" else install_command(name)
+        return f"{name} is not installed; {advice}"
     return import_module(f"camloom.engine.{name}").problem(device.gpu)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from camloom.errors import ArgumentError, one_line
+from camloom.installing import install_command
 
 
 def to_supervision(frame: Any) -> Any:
@@ -13,7 +14,8 @@ def to_supervision(frame: Any) -> Any:
     try:
         supervision = import_module("supervision")
     except ImportError as error:
-        raise ArgumentError(f"supervision cannot be imported ({one_line(error)}); pip install supervision") from None
+        advice = install_command("supervision")
+        raise ArgumentError(f"supervision cannot be imported ({one_line(error)}); {advice}") from None
     objects = frame.objects
     ids = [-1 if found.track_id is None else found.track_id for found in objects]
     return supervision.Detections(

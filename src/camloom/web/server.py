@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from camloom.errors import ArgumentError
+from camloom.installing import extra_advice
 from camloom.web.listening import choose_token, listen
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Server:
         try:
             import_module("aiohttp.web")
         except ImportError:
-            raise ArgumentError('serve needs the package aiohttp; run: pip install "camloom[serve]"') from None
+            raise ArgumentError(f"serve needs the package aiohttp; {extra_advice('serve')}") from None
         self._token = choose_token(token)
         self._listener = listen(serve, self._token is not None)
         self.address = self._listener.url

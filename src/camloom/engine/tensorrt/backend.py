@@ -21,6 +21,7 @@ from camloom.engine.tensorrt.runner import Runner
 from camloom.errors import DeviceError, LayerError, ModelError, one_line
 from camloom.graph import outputs_of
 from camloom.graph.pieces import Chain
+from camloom.installing import extra_advice
 from camloom.layers import registry
 from camloom.ops._core.arrays import Tensor, borrow
 from camloom.ops._core.transport import deliver
@@ -41,7 +42,7 @@ def problem(index: int | None) -> str | None:
         name, capability = gpu.describe(index)
         served = [int(x[2:]) for x in found.trt.ComputeCapability.__members__ if x.startswith("SM")]
         if capability not in served and capability < max(served):  # it may compile for a newer one as it loads
-            return f"{found} does not run on the {name}; {library.INSTALL}"
+            return f"{found} does not run on the {name}; {extra_advice('tensorrt')}"
     return None
 
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from camloom.errors import CamloomError, DeviceError, ModelError, one_line
+from camloom.installing import extra_advice
 
 log = logging.getLogger("camloom.tensorrt")
-INSTALL = "install camloom's tensorrt extra: pip install '.[tensorrt]'"
 _OLDEST = 10
 _LOADING = threading.Lock()
 
@@ -109,4 +109,4 @@ def _load() -> Library:
             return Library(import_module(name), name == "tensorrt_rtx")
         except (ImportError, OSError) as error:
             raise DeviceError(f"{name} cannot be imported: {one_line(error)}; install it again") from None
-    raise DeviceError(f"tensorrt is not installed; {INSTALL}")
+    raise DeviceError(f"tensorrt is not installed; {extra_advice('tensorrt')}")

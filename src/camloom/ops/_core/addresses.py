@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.devices import INSTALL_CUDA
 from camloom.errors import ArgumentError, DeviceError, one_line, quoted
+from camloom.installing import extra_advice
 from camloom.ops._core import checks
 
 _MAX_ADDRESS = 2**63 - 1
@@ -60,7 +60,7 @@ def _on_gpu(address: int, shape: tuple[int, ...], dtype: Any, strides: tuple[int
             return cupy.empty(shape, dtype)
         found = cupy.cuda.runtime.pointerGetAttributes(address)
     except ImportError:
-        raise DeviceError(f"device is {device}, but CuPy is not installed; {INSTALL_CUDA}") from None
+        raise DeviceError(f"device is {device}, but CuPy is not installed; {extra_advice('cuda')}") from None
     except RuntimeError as error:
         raise DeviceError(f"address {address:#x} cannot be used on {device}: {one_line(error)}") from None
     if not (found.type and found.devicePointer):

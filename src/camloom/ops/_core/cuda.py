@@ -15,15 +15,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from camloom.devices import INSTALL_CUDA
 from camloom.errors import DeviceError, one_line
 from camloom.files import cache_dir, written_whole
+from camloom.installing import extra_advice
 from camloom.ops._core.calls import collecting
 
 try:
     from cupy.cuda import Device, driver, nvrtc, runtime
 except ImportError as missing:
-    raise DeviceError(f"the array is on a GPU, but CuPy is not installed; {INSTALL_CUDA}") from missing
+    raise DeviceError(f"the array is on a GPU, but CuPy is not installed; {extra_advice('cuda')}") from missing
 
 SUFFIX = {"float32": "f32", "float16": "f16", "uint8": "u8"}
 PACK = {"float32": 4, "float16": 8}  # elements in 16 bytes

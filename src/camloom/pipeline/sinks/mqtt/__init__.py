@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from camloom.errors import OutputError, one_line
+from camloom.installing import extra_advice
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.events import NOT_JSON, new_encoder
@@ -33,7 +34,7 @@ class MqttSink:
         try:
             from camloom.pipeline.sinks.mqtt.connection import Connection
         except ImportError:
-            raise OutputError("mqtt needs paho-mqtt 2.1 or later; pip install 'camloom[mqtt]'") from None
+            raise OutputError(f"mqtt needs paho-mqtt 2.1 or later; {extra_advice('mqtt')}") from None
         self._connection = Connection
         self._title = f"the MQTT broker at {self._address}"
         self._outbox, self._encoder = Outbox(self._title), new_encoder()
