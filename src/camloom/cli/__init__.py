@@ -9,13 +9,14 @@ from camloom import CamloomError, __version__
 from camloom.cli.check import check
 from camloom.cli.deepstream import import_deepstream
 from camloom.cli.demo import demo
+from camloom.cli.doctor import doctor
 from camloom.cli.models import build, dynamic, inspect
 from camloom.cli.run import run
 from camloom.cli.trials import bench, soak
 from camloom.errors import without_secrets
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
-for command in (demo, run, soak, bench, inspect, dynamic, build, check, import_deepstream):
+for command in (demo, run, soak, bench, inspect, dynamic, build, check, import_deepstream, doctor):
     app.command()(command)
 
 

@@ -38,7 +38,7 @@ def import_ray() -> Any:
     try:
         return import_module("ray")
     except ImportError:
-        raise ClusterError(f"ray needs the package Ray; {extra_advice('ray')}") from None
+        raise ClusterError(f"ray needs the package Ray, on Python 3.11 or later; {extra_advice('ray')}") from None
 
 
 @contextmanager
