@@ -4,12 +4,18 @@ import difflib
 import re
 from collections.abc import Iterable
 
+_SECRET = r"password|passwd|pwd|secret|token"
+_SECRET_IN_URL = re.compile(rf"(?i)((?:{_SECRET}|pass|pw|auth|key|sig|signature)=)[^\s\"']+")
+_SECRET_ANYWHERE = re.compile(
+    rf"(?i)((?:{_SECRET}|(?<![a-z])(?:pass|pw|auth)|(?:api|access|model|pass|private|secret)[-_]?key)=)[^\s\"']+"
+)
+
 
 class CamloomError(Exception):
     """The root of every error that camloom raises on purpose."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_secrets(message))
+        super().__init__(without_secrets(" ".join(message.splitlines())))
 
 
 class ArgumentError(CamloomError, ValueError):
@@ -67,12 +73,21 @@ def unknown_key(key: object, known: Iterable[str]) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Text in which a camera's URL may have landed by mistake, with its password masked."""
-    text = re.sub(r"(:/{1,2}[^\s:/]{0,256}:)\S+@", r"\1***@", text)
-    return re.sub(r"(?i)((?:pass(?:word|wd)?|pw|pwd|token|key|secret|auth)=)[^\s\"']+", r"\1***", text)
+    """Text in which a camera's URL may have landed by mistake, with its password masked.
+
+    Outside a URL, a name has to be a credential's beyond doubt, so that monkey=1 and key=value stay.
+    """
+    text = re.sub(r"(:/{1,2}[^\s:/]{0,256}:)(\S+)", _without_password, text)
+    text = re.sub(r"(?::/|[?&])\S+", lambda url: _SECRET_IN_URL.sub(r"\1***", url[0]), text)
+    return _SECRET_ANYWHERE.sub(r"\1***", text)
+
+
+def _without_password(match: re.Match[str]) -> str:
+    password, _, address = match[2].rpartition("@")
+    return f"{match[1]}***@{address}" if password else match[0]
 
 
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value for a message. It is masked before it is shortened, which could hide that it is a URL."""
-    text = without_secrets(re.sub(r"\s*\n\s*", " ", repr(value)))
+    text = without_secrets(" ".join(line.strip() for line in repr(value).splitlines()))
     return text if len(text) <= limit else text[: limit - 3] + "..."
