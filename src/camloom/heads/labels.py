@@ -3,11 +3,17 @@
 import ast
 import logging
 import math
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
 
 from camloom.errors import ArgumentError, quoted, suggest
-from camloom.files import MAX_TEXT_BYTES, read_text
+from camloom.files import MAX_TEXT_BYTES, YAML_SUFFIXES, read_text
 
 log = logging.getLogger("camloom")
 COCO = (
@@ -18,6 +24,15 @@ COCO = (
     "potted plant,bed,dining table,toilet,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,"
     "refrigerator,book,clock,vase,scissors,teddy bear,hair drier,toothbrush"
 )
+_ID = "[0-9]{1,5}"
+_MAX_NAME_LENGTH = 256  # in YAML, whose aliases could multiply one
+_NUMBERED = re.compile(rf"({_ID})( ?[:,] *|\. +|[ \t]+)(\D.*)")
+_OTHER_FILES = {  # by how they begin
+    r"\{\\rtf": "is rich text; save it as plain text",
+    r"(?i:<!doctype|<html|<\?xml)": "is a web page or XML; download the raw file, with one class name a line",
+    "version https://git-lfs": 'is a Git LFS pointer; run "git lfs pull" in its repository',
+    r"item ?\{": "is a TensorFlow label map; write one class name a line",
+}
 
 
 class Labels(dict[int, str]):
@@ -30,7 +45,8 @@ class Labels(dict[int, str]):
 
     def ids_of(self, label: str, class_count: int | None, subject: str) -> list[int]:
         """The classes that have this label, or else the one that has it as its id. "#7" is an id among digits too."""
-        ids, number = [class_id for class_id, name in self.items() if name == label], label.removeprefix("#")
+        spellings, number = (label, unicodedata.normalize("NFC", label)), label.removeprefix("#")
+        ids = [class_id for class_id, name in self.items() if name in spellings]
         if not ids and number.isdecimal() and len(number) < 10 and int(number) < (class_count or math.inf):
             ids = [int(number)]
         if not ids:
@@ -51,17 +67,85 @@ class Labels(dict[int, str]):
         return labels
 
 
+def is_structured(path: Path) -> bool:
+    return path.suffix.lower() in (".json", *YAML_SUFFIXES)
+
+
 def read_lines(path: Path) -> list[str]:
-    """As they are, since a space may be a symbol of an alphabet."""
-    if not (text := read_text(path, "the label file")).strip():
-        raise ArgumentError(f'the label file "{path}" is empty; write one class name a line')
-    return text.rstrip("\n").split("\n")
+    """As they are, since a space may be a symbol of an alphabet. YAML and JSON give a line for each class."""
+    subject = f'the label file "{path}"'
+    if not (bare := (text := read_text(path, "the label file")).strip()):
+        raise ArgumentError(f"{subject} is empty; write one class name a line")
+    for start, problem in _OTHER_FILES.items():
+        if re.match(start, bare):
+            raise ArgumentError(f"{subject} {problem}")
+    is_literal = bare[-1] in "]}" and re.match(r"""[\[{]\s*(["']\w|[0-9]+: )""", bare)
+    if not (is_structured(path) or is_literal or re.search(r"(?m)^names:", bare)):
+        return text.rstrip("\n").split("\n")
+    is_json = path.suffix.lower() == ".json"
+    try:  # BaseLoader leaves every scalar text, so that a label called no keeps its spelling
+        names = _listed(msgspec.json.decode(text) if is_json else yaml.load(text, yaml.BaseLoader))
+    except (OverflowError, RecursionError, ValueError, msgspec.DecodeError, yaml.YAMLError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = f"is not valid {'JSON' if is_json else 'YAML'}" + (f" in line {mark.line + 1}" if mark else "")
+        raise ArgumentError(f"{subject} {problem}; mend it, or write one class name a line in a .txt file") from None
+    if not any(names):
+        raise ArgumentError(f'{subject} holds no class names; give a list of them, or map ids to them: {{"0": "car"}}')
+    return names
+
+
+def _listed(value: Any) -> list[str]:
+    """From a list, a map between ids and names, or Ultralytics' or Hugging Face's file around one. Else none."""
+    for key in ("names", "id2label"):
+        if isinstance(value, dict) and isinstance(value.get(key), dict | list):
+            value = value[key]
+    if isinstance(value, dict):
+        pairs = list(value.items())
+        if not all(map(_is_id, value)):
+            pairs = [(number, name) for name, number in pairs]
+        if not all(_is_id(number) for number, _ in pairs):
+            return []
+        by_id = {int(number): name for number, name in pairs}
+        value = _in_order(by_id) if len(by_id) == len(pairs) else []
+    if not isinstance(value, list) or not all(type(name) in (str, int) for name in value):
+        return []
+    names = list(map(str, value))
+    return [] if any(len(name) > _MAX_NAME_LENGTH or re.search(r"[\n\ud800-\udfff]", name) for name in names) else names
+
+
+def _is_id(value: Any) -> bool:
+    return type(value) in (str, int) and bool(re.fullmatch(_ID, str(value)))
+
+
+def _in_order(by_id: Mapping[int, str]) -> list[str]:
+    return [by_id.get(class_id, "") for class_id in range(max(by_id, default=-1) + 1)]
 
 
 def names_of(lines: list[str]) -> list[str]:
-    """One name a line, or all on one line with ";" between them. Blank lines at the end are left out."""
-    text = "\n".join(lines).rstrip()
-    return [name.strip() for name in (text.split("\n") if "\n" in text else text.removesuffix(";").split(";"))]
+    """One name a line, after its id or not, or all on one line. Comments, and blank lines at the end, are left out."""
+    text = "\n".join(line for line in lines if not re.match(r"# +\S", line))
+    text = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text).replace("\xa0", " ")).rstrip()
+    between = "\n" if "\n" in text else ";" if ";" in text else ","
+    names = [name.strip() for name in (text.removesuffix(between) or text).split(between)]
+    return [_bare(name) for name in _without_ids(names) or names]
+
+
+def _without_ids(lines: list[str]) -> list[str] | None:
+    """None unless the lines count up from 0 or 1. With just a space, "1 euro" and "2 euro" are names."""
+    lines = list(filter(None, lines))
+    rows = [_NUMBERED.fullmatch(line) for line in lines[bool(lines) and lines[0].lower().startswith("id,") :]]
+    ids, names = [int(row[1]) for row in rows if row], [row[3].strip() for row in rows if row]
+    if len(rows) < 2 or not all(rows) or ids[0] > 1 or ids != sorted(set(ids)):
+        return None
+    if any(row and row[2] == " " for row in rows) and (ids[0] or len(set(names)) < len(names)):
+        return None
+    return _in_order(dict(zip(ids, names, strict=True)))
+
+
+def _bare(name: str) -> str:
+    """Without what a list in a program has around it. A name may be that mark itself."""
+    name = name.rstrip(",;").rstrip() or name
+    return name[1:-1] if len(name) > 2 and name[0] + name[-1] in ('""', "''") else name
 
 
 def names_in(metadata: Mapping[str, str]) -> list[str]:
