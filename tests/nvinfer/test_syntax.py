@@ -37,6 +37,11 @@ def test_the_rules_that_configparser_lacks(tmp_path):
         ("offsets=1;2", "has 2 values"),
         ("infer-dims=3;640", "channels;height;width"),
         ("labelfile-path=C:\\models\\labels.txt", "backslash is an escape"),
+        ("onnx-file=models\\net.onnx", "has a control character"),
+        ("onnx-file=C:/models/a.onnx", "is a Windows path"),
+        ('onnx-file="a.onnx"', "line 5: onnx-file is in quotes"),
+        ("onnx-file=a.onnx # note", "line 5: onnx-file has a comment"),
+        ("offsets=1,5;2;3", "with a point in decimals"),
         ("[class-attrs-all]\ntopk=-1", "line 6: topk"),
         ("num-detected-classes=2\n[class-attrs-2]", "an id below 2"),
         ("[class-attrs-person]", "names no class"),
@@ -62,6 +67,12 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "a.txt").write_text("# café\n[property]\nonnx-file=é.onnx  \ninterval=3\n", encoding)
     model, found = model_and_settings(tmp_path / "a.txt", {})
     assert (model, found.interval) == (str(tmp_path / "é.onnx"), 3)
+
+
+def test_pasted_lines_and_an_ultralytics_label_file(tmp_path):
+    (tmp_path / "data.yaml").write_text("names: {0: a, 2: b}")
+    found = files.settings(tmp_path, "\ufeffnet-scale-factor=0.5\xa0\nlabelfile-path=data.yaml")
+    assert (found.scale, found.labels) == (0.5, str(tmp_path / "data.yaml"))
 
 
 def test_paths_start_behind_a_link_and_are_not_expanded(tmp_path):

@@ -6,7 +6,8 @@ from typing import Any
 
 from camloom.config.deepstream.app import GROUPS, read_app
 from camloom.config.deepstream.report import Report
-from camloom.config.yaml_file import parse, read_yaml
+from camloom.config.yaml_file import read_yaml
+from camloom.config.yaml_syntax import parse
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES
 from camloom.video.intake import check_count
 

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from camloom.config.settings import Settings, convert
+from camloom.config.slips import path_problem
 from camloom.errors import ArgumentError, unknown_key
 from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count, check_name
 from camloom.video.messages import Source
@@ -40,11 +41,12 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
         check_count(len(found), MAX_CLUSTER_CAMERAS)
     named: dict[str, Source] = {}
     wanted = {name for name, _ in found}
+    numbers = dict.fromkeys(wanted, 1)
     for name, source in found:
-        unique, number = name, 1
-        while unique in named or (number > 1 and unique in wanted):
-            number += 1
-            unique = f"{name}-{number}"
+        unique = name
+        while unique in named or (unique != name and unique in wanted):
+            numbers[name] += 1
+            unique = f"{name}-{numbers[name]}"
         named[unique] = _with_defaults(source, defaults) if defaults else source
     return named
 
@@ -55,6 +57,8 @@ def _sources(which: str, entry: Any, base: Path | None) -> list[Source]:
     # Its value is not shown: it may hold a password.
     if isinstance(origin, bool) or not isinstance(origin, str | int | os.PathLike | Source):
         raise ArgumentError(f"{which} has no source; write cameras as NAME: SOURCE lines, or as a list of sources")
+    if isinstance(origin, str) and (problem := path_problem(origin, base or Path())):
+        raise ArgumentError(f"the source of {which} {problem}")
     sources = [origin] if isinstance(origin, Source) else resolve(origin, base)
     if own.get("loop") and not any(source.kind == "video" for source in sources):
         raise ArgumentError(f"{which} has loop set, but only a video file can loop; leave loop out")

@@ -12,6 +12,7 @@ from camloom.config import filters
 from camloom.errors import ArgumentError, CamloomError, quoted, suggest, unknown_key
 
 MAX_CROP_MODELS = 32
+MAX_CLASSES = 1 << 16
 NO_MODEL = "it names no model; give an ONNX or .loom file as its model"
 EVERY_S, VOTES = 0.5, 15
 # The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
@@ -21,7 +22,7 @@ OWN = ("nvinfer", *_DECODING, "blank", "batch", "input_size", *RECIPE)
 INHERITED = ("backend", "precision", "compile", "trust")
 OPTIONS = {
     "of": Annotated[str, "another crop model's name"],
-    "classes": Annotated[tuple[str, ...], Meta(min_length=1), "a label or class id, or a list of them"],
+    "classes": Any,
     "min_size": filters.OPTIONS["min_size"],
     "max_size": filters.OPTIONS["max_size"],
     "margin": Annotated[float, Meta(ge=0, le=2), "a fraction of the box, from 0 to 2"],
@@ -56,8 +57,7 @@ def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[Cr
     if isinstance(value, tuple) and all(isinstance(item, CropModel) for item in value):
         return value
     entries = value if isinstance(value, Mapping) else _from_flags(value)
-    if len(entries) > MAX_CROP_MODELS:
-        raise ArgumentError(f"there are {len(entries)} crop models; the limit is {MAX_CROP_MODELS}")
+    check_model_count(len(entries))
     waiting = []
     for name, entry in entries.items():
         if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
@@ -78,6 +78,11 @@ def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[Cr
         ordered |= {each.name: each for each in ready}
         waiting = [each for each in waiting if each.name not in ordered]
     return tuple(ordered.values())
+
+
+def check_model_count(count: int) -> None:
+    if count > MAX_CROP_MODELS:
+        raise ArgumentError(f"there are {count} crop models; the limit is {MAX_CROP_MODELS}")
 
 
 @contextmanager

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import Any
 
+from camloom.config.classes import read_classes
 from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.video.messages import MAX_SIDE
 from camloom.video.regions import Region
@@ -69,10 +71,11 @@ def _region(key: str, name: str, entry: Any) -> Region:
             raise ArgumentError(unknown_key(field, _KEYS))
     points = _outline(key, _points(key, fields.get("points")))
     classes, anchor, margin = (fields.get(field) for field in _KEYS[1:])
-    return Region(name, points, _classes(classes), _anchor(anchor), _margin(margin))
+    classes = () if classes is None else read_classes(classes, MAX_CLASSES)
+    return Region(name, points, classes, _anchor(anchor), _margin(margin))
 
 
-def _points(key: str, value: Any) -> list[Point]:
+def _points(key: str, value: Any) -> tuple[Point, ...]:
     advice = f'write x,y pairs, such as "{_EXAMPLES[key]}"'
     too_many = ArgumentError(f"it has over {MAX_POINTS} points, the limit; use a simpler shape")
     items = _listed(value)
@@ -95,7 +98,7 @@ def _points(key: str, value: Any) -> list[Point]:
         raise too_many
     if len(numbers) % 2:
         raise ArgumentError(f"its points have {len(numbers)} numbers, an odd count; {advice}")
-    return list(zip(numbers[::2], numbers[1::2], strict=True))
+    return tuple(zip(numbers[::2], numbers[1::2], strict=True))
 
 
 def _listed(value: Any) -> Any:
@@ -127,7 +130,10 @@ def _coordinate(value: Any, advice: str) -> float:
     return number
 
 
-def _outline(key: str, given: list[Point]) -> tuple[Point, ...]:
+@lru_cache(2 * MAX_REGIONS)  # through YAML's aliases, many cameras have the same
+def _outline(key: str, given: tuple[Point, ...]) -> tuple[Point, ...]:
+    if len(given) >= 4 and {x for x, _ in given} <= {0, 1} and any(y > 1 for _, y in given):
+        raise ArgumentError('its points look like fractions with decimal commas; write "0.1,0.5 0.9,0.5"')
     points = [point for at, point in enumerate(given) if not at or point != given[at - 1]]
     if key == "zones" and len(points) > 1 and points[0] == points[-1]:
         points.pop()
@@ -149,21 +155,6 @@ def _outline(key: str, given: list[Point]) -> tuple[Point, ...]:
 
 def _turn(a: Point, b: Point, c: Point) -> float:
     return round((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]), 12)
-
-
-def _classes(value: Any) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    items = _listed(value)
-    items = items.split(",", MAX_CLASSES) if isinstance(items, str) else items
-    items = sorted(items, key=str) if isinstance(items, set | frozenset) else items
-    items = items if isinstance(items, list | tuple) else [items]
-    if not 0 < len(items) <= MAX_CLASSES:
-        raise ArgumentError(f"classes has {len(items)} entries; list 1 to {MAX_CLASSES}, or leave it out for all")
-    for item in map(_listed, items):
-        if not (0 <= item < 2**31 if type(item) is int else isinstance(item, str) and 0 < len(item.strip()) <= 256):
-            raise ArgumentError(f"a class is {_shown(item)}; use a label, or a class id")
-    return tuple(dict.fromkeys(str(item).strip() for item in items))
 
 
 def _anchor(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, get_type_hints
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from camloom.config import crop_models, filters
+from camloom.config.classes import read_classes
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError, quoted, unknown_key
 
@@ -132,14 +133,17 @@ def convert(key: str, value: Any) -> Any:
         return filters.read_filters(value, convert)
     if key in ("zones", "lines"):
         return read_regions(key, value)
+    if key == "classes":
+        return read_classes(value, crop_models.MAX_CLASSES)
     try:
         if key in ("head", "probe", "sink"):
             return _functions(key, value)
         return msgspec.convert(_spelled_out(key, value), kind, strict=False)
     except (msgspec.ValidationError, AttributeError, OverflowError, TypeError, ValueError):
-        raise ArgumentError(
-            f"{key} is {'wrong' if key in _SECRETS else quoted(value)}; use {kind.__metadata__[-1]}"
-        ) from None
+        shown = "wrong" if key in _SECRETS else quoted(value)
+        has_comma = key not in _PAIRS and re.fullmatch(r"'[0-9]+,[0-9]+ ?\w*'", shown)
+        hint = ", with a point in decimals and no comma" if has_comma else ""
+        raise ArgumentError(f"{key} is {shown}; use {kind.__metadata__[-1]}{hint}") from None
 
 
 def _functions(key: str, value: Any) -> Any:
@@ -156,9 +160,6 @@ def _spelled_out(key: str, value: Any) -> Any:
         return {old.strip(): new.strip() for old, new in pairs}
     if key == "remap":
         return {str(old): new for old, new in value.items()}
-    if key == "classes":
-        names = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
-        return [str(name).strip() for name in names]
     if key == "layers":
         return [_spelled_out("out", item) for item in (value if isinstance(value, list | tuple) else [value])]
     if isinstance(value, os.PathLike):

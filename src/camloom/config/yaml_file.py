@@ -1,6 +1,5 @@
 """Settings from a YAML file."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +13,9 @@ from camloom.config.cameras import named_sources
 from camloom.config.crop_models import CropModel
 from camloom.config.environment import expand, variables
 from camloom.config.settings import check_key, convert
+from camloom.config.slips import path_problem
+from camloom.config.yaml_syntax import MERGE, check_quotes, new_key, parse, plain
 from camloom.errors import ArgumentError, CamloomError, quoted
-from camloom.files import read_text
 from camloom.heads.zoo import KNOWN
 from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count
 
@@ -28,7 +28,7 @@ _DEPTHS = {
     "camera": 5,
     "cameras": 6,
 }  # the other settings' is 1
-_MAX_VALUES = 300_000
+_LISTS = ("cameras", "labels", "layers", "probe", "sink")
 _MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still named
 
 
@@ -38,7 +38,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key_node, node in root.value:
         with file.at(key_node):
-            key = _new_key(key_node, values)
+            key = new_key(key_node, values)
             check_key(key)
             values[key] = file.cameras(node) if key == "cameras" else file.setting(key, node)
     return values
@@ -61,6 +61,9 @@ class _File:
             raise self._placed from None
 
     def setting(self, key: str, node: yaml.Node) -> Any:
+        is_bare = isinstance(node, yaml.ScalarNode) and not node.style
+        if key in _LISTS and is_bare and node.start_mark.line != node.end_mark.line:
+            raise ArgumentError(f'{key} has several lines, which YAML joins into one; begin each with "- "')
         return self._discreetly(key, node, _DEPTHS.get(key, 1), lambda value: _setting(key, value, self._folder))
 
     def cameras(self, node: yaml.Node) -> Any:
@@ -69,13 +72,15 @@ class _File:
         check_count(len(node.value), MAX_CLUSTER_CAMERAS)
         if any(map(_is_long, node.value)):
             raise ArgumentError(f"a camera has over {_MAX_CAMERA_KEYS} entries; give it one source, and its options")
-        value = _plain(node, _DEPTHS["cameras"], self._fill)
+        value = plain(node, _DEPTHS["cameras"], self._fill)
         try:
             return named_sources(value, self._folder)
         except CamloomError as error:
             failure = error
         for entry in node.value:  # to find the one at fault
-            self._check_camera(*(entry if isinstance(node, yaml.MappingNode) else (None, entry)))
+            name, camera = entry if isinstance(node, yaml.MappingNode) else (None, entry)
+            if not (name and name.tag == MERGE):
+                self._check_camera(name, camera)
         raise failure
 
     def _check_camera(self, name: yaml.Node | None, node: yaml.Node) -> None:
@@ -86,16 +91,15 @@ class _File:
             self._discreetly(f"camera {quoted(name.value)}" if name else "a camera", node, _DEPTHS["camera"], read)
 
     def _fill(self, node: yaml.Node) -> str | None:
-        if "${" not in node.value:
-            return node.value
         if node not in self._filled:
             with self.at(node):
-                self._filled[node] = expand(node.value)
+                check_quotes(node)
+                self._filled[node] = expand(node.value) if "${" in node.value else node.value
         return self._filled[node]
 
     def _discreetly(self, subject: str, node: yaml.Node, depth: int, read: Callable[[Any], Any]) -> Any:
         """`read` the node's value. Of an error that a variable has a part in, only the advice is kept."""
-        value = _plain(node, depth, self._fill)
+        value = plain(node, depth, self._fill)
         try:
             return read(value)
         except CamloomError as error:
@@ -107,7 +111,7 @@ class _File:
             return scalar.value
 
         try:
-            read(_plain(node, depth, as_written))
+            read(plain(node, depth, as_written))
         except CamloomError as error:
             if str(error) == str(failure):
                 raise failure from None
@@ -117,56 +121,6 @@ class _File:
         if not found or any(";" in os.environ.get(name, "") for name in names):
             advice = "check that value"
         raise type(failure)(f"{subject} is wrong with the value of {', '.join(names):.200}; {advice}")
-
-
-def parse(path: Path) -> yaml.MappingNode:
-    text = read_text(path, "the config file")
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except yaml.YAMLError as error:
-        # PyYAML's own message quotes the line, which may hold a password.
-        mark = getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or "it holds a control character"
-        advice = "indent with spaces, not tabs" if "\\t" in problem else "check the indents, and quote the value"
-        raise ArgumentError(f'"{path}"{where} is not valid YAML: {problem:.100}; {advice}') from None
-    except RecursionError:
-        raise ArgumentError(f'"{path}" is nested too deeply; settings are KEY: VALUE lines') from None
-    if not isinstance(root, yaml.MappingNode):
-        raise ArgumentError(f'"{path}" holds no settings; write KEY: VALUE lines, such as model: yolox-nano')
-    return root
-
-
-def _new_key(node: yaml.Node, seen: dict[str, Any]) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise ArgumentError("a key is a list or a mapping; use plain names")
-    if node.value in seen:
-        raise ArgumentError(f"the key {quoted(node.value)} is given twice; keep one")
-    return node.value
-
-
-def _plain(node: yaml.Node, depth: int, text: Callable[[yaml.Node], str | None]) -> Any:
-    """Scalars stay text, so that a camera called 007 or a label called no keeps its spelling.
-
-    No setting nests beyond `depth`. Stopping there, and counting, keeps aliases from multiplying.
-    """
-    count = itertools.count(1)
-
-    def read(node: yaml.Node, depth: int) -> Any:
-        if next(count) > _MAX_VALUES:
-            raise ArgumentError(f"a setting has over {_MAX_VALUES:,} values with its aliases filled in; use fewer")
-        if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else text(node)
-        if not depth:
-            return {}
-        if isinstance(node, yaml.SequenceNode):
-            return [read(item, depth - 1) for item in node.value]
-        mapping: dict[str, Any] = {}
-        for key, item in node.value:
-            mapping[_new_key(key, mapping)] = read(item, depth - 1)
-        return mapping
-
-    return read(node, depth)
 
 
 def _is_long(item: yaml.Node | tuple[yaml.Node, yaml.Node]) -> bool:
@@ -207,4 +161,6 @@ def _function(text: str, folder: Path) -> str:
 
 
 def _path(text: str, folder: Path) -> str:
+    if problem := path_problem(text := text.rstrip("\n"), folder):
+        raise ArgumentError(f"the path {problem}")
     return str(folder / os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises at "~name" of no user

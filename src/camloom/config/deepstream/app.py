@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from camloom.config.crop_models import check_model_count
 from camloom.config.deepstream.group import Entry, Group
 from camloom.config.deepstream.models import Stage, crop_stages, spell_out, stage_of
 from camloom.config.deepstream.nvinfer import Nvinfer
@@ -86,10 +87,11 @@ def _models(path: Path, groups: dict[str, Group], first: Stage, report: Report) 
         tracker.warn(None, "becomes camloom's own tracker; --track-score and --track-memory tune it")
         tracker.ignore_all("its keys are NVIDIA's tracker's")
     crops = crop_stages(given.pop("crop_models", None), report)
-    for name in [name for name in groups if name.startswith("secondary-gie")]:
-        if secondary := _enabled(groups, name):
-            own = crops.get(name, Stage(None, {}))
-            crops[name] = Stage(_nvinfer(secondary, own.config, report), own.given)
+    secondaries = [gie for name in list(groups) if name.startswith("secondary-gie") and (gie := _enabled(groups, name))]
+    check_model_count(len(secondaries))
+    for gie in secondaries:
+        own = crops.get(gie.name, Stage(None, {}))
+        crops[gie.name] = Stage(_nvinfer(gie, own.config, report), own.given)
     return spell_out(Stage(config, given), crops)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from camloom.config.deepstream.report import Report
+from camloom.config.slips import is_in_quotes, path_problem
 from camloom.errors import ArgumentError, quoted
 
 _Value = TypeVar("_Value")
@@ -45,6 +46,8 @@ class Group:
             return read(entry)
         except ValueError:
             hint = ", and put the comment on a line of its own" if "#" in entry.text else ""
+            if re.search("[0-9],[0-9]", entry.text) and "decimal" in form:
+                hint = f", with a point in decimals and no comma{hint}"
             raise self.refusal(key, f"is {quoted(entry.text)}; use {form}{hint}") from None
 
     def _words(self, key: str, read: Callable[[Entry], _Value]) -> _Value | None:
@@ -55,7 +58,12 @@ class Group:
             raise self.refusal(key, "has a lone \\, but a backslash is an escape here; write / or \\\\") from None
 
     def text(self, key: str) -> str | None:
-        return self._words(key, _unescaped) or None
+        text = self._words(key, _unescaped)
+        if text and is_in_quotes(text.strip()):
+            raise self.refusal(key, "is in quotes, which DeepStream takes as part of the value; remove them")
+        if text and self.entries[key].escaped and re.search(r"\s#(?![0-9])", self.entries[key].text):
+            raise self.refusal(key, "has a comment, which DeepStream takes as part of the value; give it its own line")
+        return text or None
 
     def texts(self, key: str) -> list[str]:
         return self._words(key, _items) or []
@@ -65,6 +73,8 @@ class Group:
         if not (text := self.text(key)):
             return None
         folder = self.entries[key].file.resolve().parent
+        if problem := path_problem(text, folder):
+            raise self.refusal(key, problem)
         return folder / (text if os.path.lexists(folder / text) else text.rstrip())
 
     def integer(self, key: str, default: int = 0, low: int = 0, high: int = _MOST) -> int:
@@ -161,7 +171,7 @@ def _integer(text: str, low: int, high: int) -> int:
 
 def _number(text: str, low: float, high: float) -> float:
     value = math.nan
-    if text.isascii() and "_" not in text:
+    if (text := text.strip()).isascii() and "_" not in text:
         with suppress(ValueError):
             value = float(text)
     if not low <= value <= high:

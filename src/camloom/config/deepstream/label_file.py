@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from camloom.config.deepstream.group import Group
-from camloom.heads.labels import names_of, read_lines
+from camloom.heads.labels import is_structured, names_of, read_lines
 
 KEY = "labelfile-path"
 
@@ -19,6 +19,8 @@ def labels_of(keys: Group, gives: str | None) -> tuple[list[Any], int]:
     if not os.path.isfile(path) or gives == "text":  # noqa: PTH113 - a run says that it is missing; an import goes on
         return [str(path)], 0
     lines = read_lines(path)
+    if is_structured(path):
+        return [str(path)], len(lines)
     rows = [[name.strip() for name in line.strip().removesuffix(";").split(";")] for line in lines if line.strip()]
     if len(rows) == 1:
         lists = rows

@@ -61,4 +61,4 @@ def _mqtt(sink: Group, given: Mapping[str, Any]) -> str | None:
     if sink.text("msg-broker-config"):
         sink.warn("msg-broker-config", "is not read; put a user, a password or TLS into the URL of --mqtt")
     sink.warn(None, "publishes camloom's events, which do not follow nvmsgconv's schema")
-    return f"mqtt://{host}:{port}/{quote(topic)}"
+    return f"mqtt://{host}:{port}/{quote(topic, errors='surrogateescape')}"

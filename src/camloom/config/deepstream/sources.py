@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from camloom.config.deepstream.group import Group
 from camloom.config.deepstream.syntax import read_table
+from camloom.config.slips import path_problem
 from camloom.video.intake import MAX_CAMERAS, MAX_CLUSTER_CAMERAS, check_count
 
 _V4L2, _URI, _MANY_URIS, _RTSP = 1, 2, 3, 4
@@ -81,8 +82,12 @@ def _numbered(uri: str, index: int) -> str:
 
 
 def _place(group: Group, key: str, uri: str) -> str:
-    if (uri := uri.strip()).startswith("file://"):
-        return str(group.entries[key].file.resolve().parent / unquote(uri.removeprefix("file://")))
+    uri, folder = uri.strip(), group.entries[key].file.resolve().parent
+    path = unquote(uri.removeprefix("file://")) if uri.startswith("file://") else None
+    if problem := path_problem(path or uri, folder):
+        raise group.refusal(key, problem)
+    if path is not None:
+        return str(folder / path)
     if match := re.fullmatch("usb:([0-9]{1,3})", uri):
         return f"/dev/video{match[1]}"
     if "://" not in uri:

@@ -11,7 +11,7 @@ import yaml
 
 from camloom.config.deepstream.group import Entry, Group
 from camloom.config.deepstream.report import Report
-from camloom.config.yaml_file import parse
+from camloom.config.yaml_syntax import MAX_CHARACTERS, MAX_VALUES, parse
 from camloom.errors import ArgumentError
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES, read_text
 
@@ -35,7 +35,7 @@ def _key_file(path: Path, report: Report) -> dict[str, Group]:
     groups: dict[str, Group] = {}
     group = None
     for number, line in enumerate(read_text(path, "the config file").split("\n"), 1):
-        line = line.lstrip()
+        line = line.lstrip("\ufeff").lstrip()  # files that were joined have a BOM in the middle
         key, equals, value = line.partition("=")
         if not line or line.startswith("#"):
             continue
@@ -61,6 +61,7 @@ def _problem(line: str, key: str, group: Group | None) -> str | None:
 
 def _yaml(path: Path, report: Report) -> dict[str, Group]:
     groups: dict[str, Group] = {}
+    keys = characters = 0
     for title, body in parse(path).value[: _MAX_GROUPS + 1]:
         line = title.start_mark.line + 1
         name = _name(_scalar(path, title, "a group's name"), line)
@@ -70,6 +71,9 @@ def _yaml(path: Path, report: Report) -> dict[str, Group]:
         for key, value in body.value if isinstance(body, yaml.MappingNode) else ():
             word = _name(_scalar(path, key, "a key"), key.start_mark.line + 1)
             group.entries[word] = Entry(_scalar(path, value, word), path, key.start_mark.line + 1, escaped=False)
+            keys, characters = keys + 1, characters + len(value.value)
+        if keys > MAX_VALUES or characters > MAX_CHARACTERS:
+            raise ArgumentError(f'"{path}" is too large with its aliases filled in; is it the right file?')
     return groups
 
 
