@@ -21,6 +21,7 @@ from camloom.devices import cuda_problem
 from camloom.engine.file import read_file
 from tests import needs
 from tests.engines import BUILDS, COMPILED, build
+from tests.fuzz import is_read, mutants
 from tests.layers.samples import flat, leaky, noise
 
 RAMP = np.arange(-10, 6, dtype=np.float32).reshape(1, 1, 4, 4)
@@ -162,6 +163,7 @@ def outside(members):
         (lambda m: {"manifest.json": None}, False, "another kind of zip file"),
         (lambda m: {"model.onnx": bytes(50 << 20)}, True, "is oversized: 'model.onnx' unpacks to 52,428,800 bytes"),
         (lambda m: {"manifest.json": b" " * (2 << 20) + m["manifest.json"]}, True, "is oversized: 'manifest.json'"),
+        (lambda m: {f"code/a/{x}": bytes(1 << 20) for x in range(8)}, True, "is oversized: its .* bytes unpack to"),
         (lambda m: {"manifest.json": b'{"a":' + b"[" * 100_000}, True, "is damaged"),
         (lambda m: manifest(m, choices={"batch": [1, 8, 10**9]}), True, "is damaged or was altered .*batch is"),
         (lambda m: manifest(m, choices={"backend": "os"}), True, "is damaged or was altered .*backend is 'os'"),
@@ -176,7 +178,7 @@ def test_a_bad_file_is_refused_by_name(members, change, summed, message, tmp_pat
 
 
 def test_files_that_are_no_engine(tmp_path):
-    doubled().save(tmp_path / "onnx.loom")
+    (tmp_path / "onnx.loom").write_bytes(doubled().to_onnx().SerializeToString())
     (tmp_path / "empty.loom").touch()
     with (tmp_path / "huge.loom").open("wb") as file:
         file.truncate(9 << 30)
@@ -200,6 +202,13 @@ def test_any_cut_or_changed_byte_is_refused_or_harmless(data, tmp_path):
         assert "a.loom" in str(error) and "\n" not in str(error)
     else:
         assert byte and contents == read_file(FIXTURE)
+
+
+def test_a_changed_manifest_or_name_is_read_or_refused(members, tmp_path):
+    changes = [{"manifest.json": x.encode()} for x in mutants(json.dumps(json.loads(members["manifest.json"])), 100)]
+    changes += [{name[:300] or "a": b"1"} for name in mutants("code/torch/a.so", 50)]
+    outcomes = {is_read(read_file, zipped(tmp_path / "a.loom", members, change, summed=True)) for change in changes}
+    assert outcomes == {True, False}
 
 
 class Trap:

@@ -121,6 +121,8 @@ def _read(archive: zipfile.ZipFile, size: int, trust: bool) -> Contents:
         raise _Refusal(f"is oversized: it may hold {_MAX_MEMBERS} parts and {_MAX_BYTES >> 30} GiB")
     for info in archive.infolist():
         _check_size(info, size)
+    if (total := sum(x.file_size for x in archive.infolist())) > _MAX_EXPANSION * size + (4 << 20):
+        raise _Refusal(f"is oversized: its {size:,} bytes unpack to {total:,}; {_AGAIN}")
     for name in (name for name in (GRAPH, CHECKSUMS) if name not in names):
         raise _Refusal(f"was altered: {name} is missing; {_AGAIN}")
     sums = {line[66:]: line[:64] for line in _member(archive, CHECKSUMS).decode().splitlines()}
