@@ -18,7 +18,6 @@ from camloom.diagnose import doctor
 from camloom.diagnose.doctor import MISSING, OK, PROBLEM, Row
 from camloom.engine import choice
 from camloom.isolation import Failure, isolated
-from camloom.video.nvdec import driver
 from tests import needs
 
 
@@ -101,7 +100,6 @@ def machine(monkeypatch):
             return libraries.get(name) or real(name, *arguments, **options)
 
         monkeypatch.setattr(ctypes, "CDLL", load)
-        monkeypatch.setattr(driver, "load", driver.load.__wrapped__)
         for name, module in packages.items():
             monkeypatch.setitem(
                 sys.modules, name, module and SimpleNamespace(__spec__=ModuleSpec(name, None), **module)
@@ -110,9 +108,18 @@ def machine(monkeypatch):
     return make
 
 
+@pytest.fixture
+def decoding(monkeypatch):
+    """The decoding library is loaded anew, and a stand-in is not kept."""
+    needs.module("cupy")
+    from camloom.video.nvdec import driver
+
+    monkeypatch.setattr(driver, "load", driver.load.__wrapped__)
+
+
 def test_a_driver_and_its_cards(machine):
     machine(cards=[(b"NVIDIA T4", 7, 5), (b"NVIDIA H100", 9, 0)])
-    assert doctor.driver() == Row(OK, "580.1, for CUDA 13.0") and doctor.nvdec().state == OK
+    assert doctor.driver() == Row(OK, "580.1, for CUDA 13.0")
     text = "cuda:0 NVIDIA T4, compute capability 7.5\ncuda:1 NVIDIA H100, compute capability 9.0"
     assert doctor.cards() == Row(OK, text)
 
@@ -126,7 +133,7 @@ def test_an_old_driver_and_an_old_card(machine):
 def test_a_card_without_the_extra_is_told_of_it(machine):
     machine(start=100, cupy=None, torch=None)
     assert doctor.cards()[:2] == (PROBLEM, "CUDA does not start (error 100)")
-    assert "cuda extra" in doctor.nvrtc().advice and "cuda extra" in doctor.pytorch().advice
+    assert all("cuda extra" in check().advice for check in (doctor.nvrtc, doctor.pytorch, doctor.nvdec))
 
 
 def test_without_a_driver_one_row_says_so(machine):
@@ -138,7 +145,7 @@ def test_without_a_driver_one_row_says_so(machine):
     ("given", "advice"),
     [("compute,utility", "CAPABILITIES=compute,utility,video"), ("all", "libnvcuvid package"), (None, "package")],
 )
-def test_no_decoding_library(machine, monkeypatch, given, advice):
+def test_no_decoding_library(decoding, machine, monkeypatch, given, advice):
     machine(lacking=["libnvcuvid.so.1"])
     monkeypatch.setattr(os, "environ", {"NVIDIA_DRIVER_CAPABILITIES": given} if given else {})
     assert doctor.nvdec().state == MISSING and doctor.nvdec().advice.endswith(advice)
@@ -158,7 +165,7 @@ def test_cupy_without_nvrtc(monkeypatch):
     def lost():
         raise RuntimeError("libnvrtc.so.13 is not found")
 
-    monkeypatch.setattr(pytest.importorskip("cupy").cuda.nvrtc, "getVersion", lost)
+    monkeypatch.setattr(needs.module("cupy").cuda.nvrtc, "getVersion", lost)
     assert doctor.nvrtc().state == MISSING and "nvidia-cuda-nvrtc==13.*" in doctor.nvrtc().advice
 
 
@@ -181,7 +188,7 @@ def test_triton_needs_a_compiler_and_pythons_headers(machine, monkeypatch, tmp_p
         ({"torch": "x", "onnxruntime": "y"}, [], "onnxruntime on cpu, decoding in software\nnot torch"),
     ],
 )
-def test_what_auto_would_choose(machine, monkeypatch, problems, lacking, start):
+def test_what_auto_would_choose(decoding, machine, monkeypatch, problems, lacking, start):
     machine(lacking=lacking)
     monkeypatch.setattr(choice, "choose_device", lambda name: Device(0, "a GPU is present"))
     monkeypatch.setattr(choice, "problem", lambda name, device: problems.get(name) if device.gpu == 0 else None)

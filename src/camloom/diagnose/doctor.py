@@ -197,6 +197,8 @@ def triton() -> Row | None:
 def nvdec() -> Row | None:
     if not _libcuda():
         return None
+    if not _is_present("cupy"):
+        return Row(MISSING, "no CuPy to hold its frames", extra_advice("cuda"))
     from camloom.video.nvdec.driver import load
 
     try:
