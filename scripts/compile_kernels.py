@@ -1,14 +1,46 @@
-"""Compile every CUDA kernel with NVRTC for the oldest and the benchmarked architecture. Needs CuPy, but no GPU."""
+"""Compile every GPU kernel for the oldest and the benchmarked architecture. Needs CuPy and Triton, but no GPU."""
 
 from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
 
 import camloom
+from camloom.engine.fusion import operators, weights
 from camloom.ops._core.cuda import compile_source, read_source
 
 ARCHITECTURES = ("75", "90")
+FUSING = (80, 90)
+
+
+def compile_fusion(architecture: int) -> None:
+    """One launch down each branch of the kernels, for a card that a stand-in for the driver describes."""
+    answers = {"device": architecture, "stream": 0, "target": GPUTarget("cuda", architecture, 32)}
+    driver = SimpleNamespace(**{f"get_current_{name}": lambda *_, x=x: x for name, x in answers.items()})
+    triton.runtime.driver.set_active(driver)
+
+    def picture(channels: int, side: int = 8) -> torch.Tensor:
+        return torch.empty(2, side, side, channels, dtype=torch.float16, device="meta").permute(0, 3, 1, 2)
+
+    bias, wide, narrow = weights.bias(torch.empty(80)), [3, 3, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 1, 1]
+    weight, by_channel = torch.empty(256, 512, dtype=torch.float16), weights.depthwise(torch.empty(16, 1, 3, 3))
+    for sources, shortcut, zooms, window, ending in (
+        ([picture(3)], None, [1], wide, (16, "silu", 0.0, False)),
+        ([picture(24)], picture(80), [1], wide, (80, "relu", 0.0, False)),
+        ([picture(16, 4), picture(24)], picture(16), [2, 1], narrow, (16, "leaky_relu", 0.1, True)),
+        ([picture(64)], None, [1], narrow, (64, "hardswish", 0.0, False)),
+    ):
+        operators.convolution(sources, weight, bias, shortcut, zooms, window, *ending)
+    operators.convolution([picture(16)], by_channel, bias, None, [1], wide, 16, "relu6", 0.0, False)
+    operators.max_pool(picture(16), wide)
+    print(f"the fused convolutions, sm_{architecture}")
 
 
 def main() -> None:
+    for capability in FUSING:
+        compile_fusion(capability)
     sources = sorted(Path(camloom.__file__).resolve().parent.rglob("*.cu"))
     if not sources:
         raise SystemExit("no .cu file was found in the package")

@@ -7,6 +7,8 @@ from camloom.devices import cuda_problem
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+if cuda_problem(0):  # before anything imports Triton
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_runtest_setup(item):

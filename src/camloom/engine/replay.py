@@ -5,6 +5,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from types import CodeType
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ class Replayer:
         self._sequels: dict[tuple[int, Sequel], tuple[torch.cuda.CUDAGraph, Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._forward: Forward = module.forward
-        self._traced = module.forward.__code__ if plan.compile else None
+        self._traced: CodeType | None = None
         self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
         with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32(), ExitStack() as compiler:
             self.inputs = [
@@ -40,7 +41,7 @@ class Replayer:
             ]
             if plan.compile:
                 compiler.enter_context(inductor(device, plan.code, self.code))
-            if not (plan.compile and self._compile(plan.batch.opt)):
+            if not (plan.compile and self._compile(module, plan.batch.opt, half)):
                 self._sizes = _planned(self._sizes, set(), lambda size: self._forward(*self._arguments(size)))
             for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
                 self._capture(size)
@@ -51,16 +52,18 @@ class Replayer:
         # Detached, or Dynamo would guard on the buffer behind each view.
         return [x[:size].detach() if batched else x for x, batched in zip(self.inputs, self._batched, strict=True)]
 
-    def _compile(self, usual_size: int) -> bool:
+    def _compile(self, module: torch.fx.GraphModule, usual_size: int, half: bool) -> bool:
         # Dynamo compiles a size of 1 apart from all others. Running it as 2 halves the time to start.
         sizes = [size for size in self._sizes if size > 1] or [1]
         arguments = self._arguments(first := max(usual_size, sizes[0]))
         log.info("compiling the model; only the first start on a machine takes long")
+        module, refusal = _fused(module, self.inputs) if half else (module, None)
+        self._traced = module.forward.__code__
         try:
             for argument, batched in zip(arguments, self._batched, strict=True):
                 if batched and len(sizes) > 1:
                     torch._dynamo.maybe_mark_dynamic(argument, 0)
-            compiled = torch.compile(self._forward, fullgraph=True)
+            compiled = torch.compile(module.forward, fullgraph=True)
             with _cudnn(benchmark=True):  # timing its kernels takes seconds, so only these sizes get that
                 compiled(*arguments)
                 compiled(*self._arguments(sizes[-1]))
@@ -70,6 +73,8 @@ class Replayer:
         except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
             self.notices.append(f"torch.compile failed, so the model runs more slowly without it: {one_line(error)}")
             return False
+        if refusal:
+            self.notices.append(f"the convolutions cannot be fused, so the model runs more slowly: {refusal}")
         self._forward, self._sizes = compiled, sizes
         return True
 
@@ -157,6 +162,20 @@ class Replayer:
         self._graphs.clear()
         if self._traced:
             torch._dynamo.eval_frame.remove_from_cache(self._traced)  # its cache would keep the weights alive
+
+
+def _fused(module: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> tuple[torch.fx.GraphModule, str | None]:
+    """The module with fused convolutions, or else as it is, perhaps with the reason."""
+    if torch.cuda.get_device_capability() < (8, 0):  # Triton has no tensor cores there
+        return module, None
+    try:
+        from camloom.engine.fusion import fused
+
+        return fused(module, inputs), None
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton's compiler raises all kinds
+        return module, one_line(error)
 
 
 def _planned(sizes: list[int], done: set[int], run: Callable[[int], Any]) -> list[int]:

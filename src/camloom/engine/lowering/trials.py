@@ -60,15 +60,19 @@ class Trials:
                 needed.add(node)
                 pending += node.all_input_nodes
         for node in filter(needed.__contains__, self._g.graph.nodes):
-            args, kwargs = fx.node.map_arg((node.args, dict(node.kwargs)), known.__getitem__)
-            kwargs = {key: "meta" if key == "device" else value for key, value in kwargs.items()}
-            if not isinstance(node.target, str):
-                known[node] = node.target(*args, **kwargs)
-            elif node.op == "get_attr":
-                known[node] = self._g.buffers[node.target].to("meta")
-            else:
-                known[node] = getattr(args[0], node.target)(*args[1:], **kwargs)
+            known[node] = on_meta(node, known, self._g.buffers)
         return known[wanted]
+
+
+def on_meta(node: fx.Node, known: dict[fx.Node, Any], buffers: dict[str, torch.Tensor]) -> Any:
+    """A node's value from those of its inputs, with meta tensors for all tensors."""
+    args, kwargs = fx.node.map_arg((node.args, dict(node.kwargs)), known.__getitem__)
+    kwargs = {key: "meta" if key == "device" else value for key, value in kwargs.items()}
+    if not isinstance(node.target, str):
+        return node.target(*args, **kwargs)
+    if node.op == "get_attr":
+        return buffers[node.target].to("meta")
+    return getattr(args[0], node.target)(*args[1:], **kwargs)
 
 
 def _as_number(condition: bool) -> int:

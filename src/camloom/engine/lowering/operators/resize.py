@@ -53,7 +53,7 @@ def resize(g: Builder, node: Node) -> Value:
     if mode != "nearest" and not x.dtype.is_floating_point:
         raise Refusal(f"mode={mode} on integers")
     fitted = g.emit(_keep_aspect, steps, policy == "not_larger") if sizes and policy != "stretch" else steps
-    return g.call(_resize, x, fitted, mode, transform, rounding, cubic, antialias)
+    return g.call(resample, x, fitted, mode, transform, rounding, cubic, antialias)
 
 
 def _keep_aspect(steps: list[_Step], smallest: bool) -> list[_Step]:
@@ -77,7 +77,7 @@ def _fraction(scale: float) -> tuple[int, int]:
     return (simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)).as_integer_ratio()
 
 
-def _resize(
+def resample(
     x: torch.Tensor,
     steps: list[_Step],
     mode: str,
