@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from camloom import CamloomError
+from camloom.video.reader.demux import demux
+from camloom.video.sources import resolve
 from tests.media import assert_shows, picture, spot_pipeline, write_video
 from tests.needs import DEVICES
 from tests.tiles import PLAIN, colour_classifier, grid_pipeline, painted
@@ -221,7 +223,9 @@ def test_interlaced_video_gives_one_frame_for_two_fields(device, tmp_path, caplo
         for frame, _ in frames:
             assert_shows(frame, frame.frame, (192, 128))
             assert frame.pts_s == (None if name == "fields.h264" else pytest.approx(frame.frame / 25)), name
-    assert "decoded in software" not in caplog.text
+    assert ("in software: it is interlaced" in caplog.text) == (device == "cuda")
+    assert all(next(demux(0, *resolve(path))).interlaced for path in paths)
+    assert not next(demux(0, *resolve(clip(tmp_path / "progressive.mp4")))).interlaced
 
 
 @on_devices

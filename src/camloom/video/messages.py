@@ -117,6 +117,7 @@ class Opened(Message):
     turn: Turn | None = None
     pixel_aspect: float = 1.0  # a stored pixel's width over its height
     transfer: int = 2  # FFmpeg's number of the transfer curve
+    interlaced: bool = False
 
     @property
     def shown_size(self) -> tuple[int, int]:

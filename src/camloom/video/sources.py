@@ -89,7 +89,9 @@ def _url_name(rest: str) -> str:
 
 def _shown(text: str) -> str:
     """A source for a message. A mistyped URL counts as a path, and may still hold a password."""
-    return printable(without_secrets(re.sub(r":[^@]+@(?:.*@)?", ":***@", text)))
+    login, _, place = text.rpartition("@")
+    user, _, password = login.partition(":")
+    return printable(without_secrets(f"{user}:***@{place}" if password else text))
 
 
 def printable(name: str) -> str:

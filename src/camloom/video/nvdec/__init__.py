@@ -27,6 +27,8 @@ def open_decoder(stream: Opened, surfaces: Surfaces, notice: Callable[[str], Non
         reason = f"its frames are {stream.pixel_format}, and NVDEC is used for 4:2:0 of 8 or 10 bits"
     elif stream.width % 2 or stream.height % 2:
         reason = f"its frames are {stream.width}x{stream.height}, and NVDEC is used for even sizes"
+    elif stream.interlaced:  # a packet of two fields, marked as a picture's end, gives a wrong frame
+        reason = "it is interlaced, and NVDEC is used for progressive video"
     elif stream.turn:
         reason = "it is tagged as rotated or mirrored, and NVDEC is used for upright video"
     elif stream.pixel_aspect != 1:

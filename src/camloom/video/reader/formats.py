@@ -81,9 +81,10 @@ def _measure(stream: Any, described: Opened, headers: bytes, keyframe: bytes) ->
         headers = annexb.parameter_sets(described.codec, keyframe)
     context: Any = av.CodecContext.create(described.codec, "r")
     context.thread_count, context.options = 1, {"max_pixels": str(2 * MAX_PIXELS), "flags2": "+showall"}
-    frames = []
+    frames, interlaced = [], False
     try:
         frames = context.decode(padded_packet(headers + keyframe)) or context.decode(None)
+        interlaced = described.codec == "h264" and all(x.interlaced_frame for x in frames)  # a lone field gives none
     except av.FFmpegError:
         _within_limits(described)
     if not (context.width and _pixel_format(context)):
@@ -102,6 +103,7 @@ def _measure(stream: Any, described: Opened, headers: bytes, keyframe: bytes) ->
         turn=described.turn or (frame_turn(frames[0]) if frames else None),
         pixel_aspect=described.pixel_aspect if container_has_aspect else _pixel_aspect(context.sample_aspect_ratio),
         transfer=described.transfer if context.color_trc == _UNSPECIFIED else context.color_trc,
+        interlaced=interlaced,
     )
     return _within_limits(measured)
 
