@@ -56,7 +56,8 @@ def _street_truth() -> dict[int, Boxes]:
 
 
 def measure(name: str, device: str, **settings: Any) -> dict[str, tuple[float, float]]:
-    cameras = {"coco": DATA / "coco" / "images", "street": DATA / "video" / "street.avi"}
+    street = {"source": DATA / "video" / "street.avi", "interval": STREET_STEP[name] - 1}
+    cameras = {"coco": DATA / "coco" / "images", "street": street}
     with Pipeline(DETECTORS[name].path, cameras=cameras, device=device, score=0.3, **settings) as pipeline:
         frames = list(pipeline)
     truth = _street_truth()
@@ -64,7 +65,7 @@ def measure(name: str, device: str, **settings: Any) -> dict[str, tuple[float, f
     street = [
         ([(0, x.box) for x in frame.objects if x.class_id == 0], truth[frame.frame])
         for frame in frames
-        if frame.camera == "street" and frame.frame % STREET_STEP[name] == 0
+        if frame.camera == "street"
     ]
     return {"coco": precision_recall(pictures), "street": precision_recall(street)}
 

@@ -14,6 +14,12 @@ from camloom.devices import cpu_count
 
 DATA = Path(os.environ.get("CAMLOOM_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 CLIP = DATA / "video" / "street_720p.mp4"
+VIDEOS = {  # an encoder, the height, and bits a second
+    "720p-h264": (None, 720, 2_000_000),
+    "1080p-h264": ("libx264", 1080, 4_000_000),
+    "720p-hevc": ("libx265", 720, 1_000_000),
+    "1080p-hevc": ("libx265", 1080, 2_000_000),
+}
 
 
 class Detector(NamedTuple):
@@ -62,4 +68,20 @@ def repeated(clip: Path, times: int, target: Path) -> Path:
                         packet.pts, packet.dts = packet.pts + turn * video.duration, packet.dts + turn * video.duration
                         packet.stream = stream
                         output.mux(packet)
+    return target
+
+
+def encoded(video: str, folder: Path) -> Path:
+    """The clip as one of `VIDEOS`, with its keyframe every second and no B-frames, as cameras send it."""
+    codec, height, bits = VIDEOS[video]
+    if codec is None:
+        return CLIP
+    options = {"preset": "veryfast", "x264-params": "keyint=30:scenecut=0:bframes=0"}
+    options["x265-params"] = f"{options['x264-params']}:open-gop=0:log-level=error"
+    with av.open(str(CLIP)) as source, av.open(str(target := folder / f"{video}.mp4"), "w") as output:
+        stream = output.add_stream(codec, 30, options, width=height * 16 // 9, height=height, bit_rate=bits)
+        for frame in source.decode(video=0):
+            frame.pict_type = av.video.frame.PictureType.NONE
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
     return target

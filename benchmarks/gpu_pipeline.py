@@ -1,12 +1,17 @@
-"""Sixty 720p cameras on one GPU, every frame inferred and written, beside the two limits and the usual way."""
+"""Sixty cameras on one GPU, every frame inferred, tracked and written, beside the two limits and the usual way."""
 
 import argparse
 import json
 import resource
+import statistics
 import sys
 import tempfile
+import threading
 import time
+import urllib.request
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,7 +21,7 @@ import cupy
 import numpy as np
 
 from benchmarks import plain
-from benchmarks.common import CLIP, DETECTORS, Detector, hardware, repeated, steady_rate
+from benchmarks.common import CLIP, DETECTORS, VIDEOS, Detector, encoded, hardware, host_loop_ms, repeated, steady_rate
 from camloom import Engine, Pipeline
 from camloom.video import nvdec
 from camloom.video.reader.demux import demux
@@ -27,9 +32,9 @@ CAMERAS = 60
 MIB = 1 << 20
 
 
-def nvdec_rate() -> float:
+def nvdec_rate(clip: Path) -> float:
     """NVDEC alone: packets in memory, and no one looks at the frames. The best of three ways to drive it."""
-    stream, *packets = demux(0, resolve(CLIP)[0])
+    stream, *packets = demux(0, resolve(clip)[0])
     nvdec.prepare()
     rates = []
     for decode, threads in ((_with_pynvvideocodec, 6), (_with_camloom, 3), (_with_camloom, 6)):
@@ -40,13 +45,14 @@ def nvdec_rate() -> float:
     return max(rates)
 
 
-def _with_pynvvideocodec(_: Any, packets: list[Any], cameras: int) -> list[float]:
+def _with_pynvvideocodec(video: Any, packets: list[Any], cameras: int) -> list[float]:
     import PyNvVideoCodec as nvc
 
     cupy.cuda.Device(0).use()
     stream, data, times = cupy.cuda.Stream(non_blocking=True), nvc.PacketData(), []
     where = {"cudacontext": cupy.cuda.driver.ctxGetCurrent(), "cudastream": stream.ptr, "usedevicememory": True}
-    decoders = [nvc.CreateDecoder(gpuid=0, codec=nvc.cudaVideoCodec.H264, **where) for _ in range(cameras)]
+    codec = getattr(nvc.cudaVideoCodec, video.codec.upper())
+    decoders = [nvc.CreateDecoder(gpuid=0, codec=codec, **where) for _ in range(cameras)]
     for packet in packets:
         data.bsl_data, data.bsl = np.frombuffer(packet.data, np.uint8).ctypes.data, len(packet.data)
         for decoder in decoders:
@@ -103,24 +109,57 @@ def gpu_used() -> int:
     return total - free
 
 
-def measure(detector: Detector, folder: Path, repeats: int, **settings: Any) -> dict[str, float]:
-    clip, events = repeated(CLIP, repeats, folder / "clip.mp4"), folder / "events.jsonl"
-    start = time.perf_counter()
-    with Pipeline(detector.path, detector.head, device="cuda", out=events, overwrite=True, **settings) as pipeline:
-        figures = {"start, s": time.perf_counter() - start}
-        idle = gpu_used()
-        for index in range(CAMERAS):
-            pipeline.add_camera(f"camera{index}", clip)
-        times = [frame.time for frame in islice(pipeline, 300 * repeats * CAMERAS)]
-        figures["GPU memory without cameras, MiB"] = idle / MIB
-        figures["GPU memory a camera, MiB"] = (gpu_used() - idle) / CAMERAS / MIB
+@contextmanager
+def scraped(address: str) -> Iterator[None]:
+    """Once a second, which is fifteen times as often as Prometheus usually does."""
+    done, opener = threading.Event(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape() -> None:
+        while not done.wait(1):
+            with opener.open(f"{address.rstrip('/')}/metrics") as reply:
+                reply.read()
+
+    with ThreadPoolExecutor(1) as pool:
+        scraping = pool.submit(scrape)
+        try:
+            yield
+        finally:
+            done.set()
+        scraping.result()
+
+
+def turn(pipeline: Pipeline, clip: Path, frames: int) -> tuple[float, float]:
+    """Frames a second, and the GPU's memory in use halfway."""
+    names = [f"camera{index}" for index in range(CAMERAS)]
+    for name in names:
+        pipeline.add_camera(name, clip)
+    with scraped(pipeline.address):
+        times = [frame.time for frame in islice(pipeline, frames * CAMERAS // 2)]
+        used = gpu_used()
         times += [frame.time for frame in pipeline]
-        figures["peak host memory, MiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        figures["camloom, frames/s"] = steady_rate(times)
-        figures["network alone, frames/s"] = network_rate(pipeline.engine)
-    with events.open("rb") as file:
-        np.testing.assert_equal(sum(1 for _ in file), 600 * repeats * CAMERAS)
-    return figures
+    np.testing.assert_equal(len(times), frames * CAMERAS)
+    for name in names:
+        pipeline.remove_camera(name)
+    return steady_rate(times), used
+
+
+def measure(detector: Detector, clips: dict[str, Path], folder: Path, repeats: int, turns: int) -> dict[str, float]:
+    """The median rate for each kind of video. Memory is that of the first turn."""
+    rates, start = {}, time.perf_counter()
+    settings = {"device": "cuda", "track": True, "serve": 0, "out": folder / "events.jsonl"}
+    with Pipeline(detector.path, detector.head, **settings) as pipeline:
+        show("start, s", time.perf_counter() - start)
+        show("GPU memory without cameras, MiB", (idle := gpu_used()) / MIB)
+        for video, clip in clips.items():
+            long = repeated(clip, repeats, folder / "clip.mp4")
+            results = [turn(pipeline, long, 600 * repeats) for _ in range(turns)]
+            if not rates:
+                show("GPU memory a camera, MiB", (results[0][1] - idle) / CAMERAS / MIB)
+                show("peak host memory, MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+            rates[video] = statistics.median(rate for rate, _ in results)
+            print(f"  {video}: turns of", *(round(rate) for rate, _ in results), f"(host loop {host_loop_ms():.1f} ms)")
+        show("network alone, frames/s", network_rate(pipeline.engine))
+    return rates
 
 
 def show(name: str, value: float) -> None:
@@ -131,17 +170,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
     parser.add_argument("--repeats", type=int, default=3, help="how many times each camera plays the clip")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--videos", nargs="+", default=["720p-h264"], choices=VIDEOS)
     arguments = parser.parse_args()
     detector = DETECTORS[arguments.model]
     print(f"{arguments.model} on {hardware(gpu=True)}")
-    with tempfile.TemporaryDirectory() as folder:
-        figures = measure(detector, Path(folder), arguments.repeats)
-        for name, value in figures.items():
-            show(name, value)
-        show("NVDEC alone, frames/s", decoding := nvdec_rate())
-        limit = min(decoding, figures["network alone, frames/s"])
-        show("share of the lower limit, %", 100 * figures["camloom, frames/s"] / limit)
-        show("the usual way, frames/s", usual_rate(detector, Path(folder) / "usual.jsonl"))
+    with tempfile.TemporaryDirectory() as name:
+        clips = {video: encoded(video, Path(name)) for video in arguments.videos}
+        for video, rate in measure(detector, clips, Path(name), arguments.repeats, arguments.turns).items():
+            show(f"{video}: camloom, frames/s", rate)
+            show("NVDEC alone, frames/s", decoding := nvdec_rate(clips[video]))
+            show("share of that, %", 100 * rate / decoding)
+        show("the usual way, frames/s", usual_rate(detector, Path(name) / "usual.jsonl"))
 
 
 if __name__ == "__main__":
