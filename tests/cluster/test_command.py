@@ -55,7 +55,8 @@ def test_the_whole_cluster_shows_and_stays_on_loopback_and_stops(tmp_path):
     with Broker(tmp_path) as broker, Subscriber(broker) as subscriber:
         flags = "--workers", "2", "--serve", "0", "--out", "e.jsonl", "--mqtt", f"{broker.url}/t?client_id=me"
         with started(tmp_path, *flags, "--video", "{camera}.mkv") as (process, children):
-            wait_for(lambda: "dashboard is at" in (tmp_path / "log").read_text())
+            # In a new checkout, each worker first compiles Numba's kernels.
+            wait_for(lambda: "dashboard is at" in (tmp_path / "log").read_text(), (tmp_path / "log").read_text, 180)
             url = re.search(r"http://\S+", (tmp_path / "log").read_text())[0].rstrip("/")
 
             def get(route):
