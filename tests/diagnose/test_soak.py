@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
+from camloom import CamloomError
 from camloom.diagnose.report import Report
 from camloom.diagnose.simulation import footage_of
 from camloom.diagnose.soak import verdict
@@ -158,6 +159,11 @@ def test_footage_shows_the_users_video_in_order(device, name, options, tmp_path)
     for frame in frames if name != "old.avi" else frames[::32]:  # which is encoded again, less exactly
         assert_shows(frame, frame.frame)
     assert footage.resized().size == (640, 480)
+
+
+def test_a_rate_of_zero_is_not_taken_for_none():
+    with pytest.raises(CamloomError, match="fps is 0"):
+        Trial(None, {}, 0)
 
 
 KEPT = collections.defaultdict(list)

@@ -39,7 +39,8 @@ class Trial:
         ]
         self._numbers = itertools.count(1)
         self._values = {"out": os.devnull} | values | {"duration": None, "max_frames": None, "loop": None}
-        self.footage: Footage = footage_of(self.sources.values(), fps and checks.number("fps", fps, 0.1, 1000))
+        fps = None if fps is None else checks.number("fps", fps, 0.1, 1000)
+        self.footage: Footage = footage_of(self.sources.values(), fps)
         if self.sources and not any(source.kind == "video" for source in self.sources.values()):
             log.info("there is no video file among the sources, so the simulated cameras show the demo's street")
 

@@ -9,7 +9,7 @@ import onnx
 
 from camloom.config import Settings, make_settings
 from camloom.diagnose.model.detections import Changes
-from camloom.diagnose.model.divergence import Feeds, Reference, describe, distance, first_divergence
+from camloom.diagnose.model.divergence import Reference, describe, distance, first_divergence
 from camloom.diagnose.model.inputs import batch_axes, given_inputs, random_inputs, video_inputs
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile, Engine
@@ -18,7 +18,7 @@ from camloom.engine.file import is_engine_file
 from camloom.engine.opening import prepared, require_layers
 from camloom.errors import ArgumentError, ModelError, quoted
 from camloom.graph import load_model
-from camloom.graph.dynamic.runtime import RunFailure
+from camloom.graph.dynamic.runtime import Feeds, RunFailure
 from camloom.graph.loading import Loaded, describe_source, layers_of
 from camloom.graph.precision import to_float32
 from camloom.heads import Head

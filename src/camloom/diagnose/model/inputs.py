@@ -2,15 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import av
 import numpy as np
 
 from camloom import ops
+from camloom.diagnose.frames import rgb_frames
 from camloom.engine import Engine
-from camloom.errors import ArgumentError, SourceError, one_line, quoted
+from camloom.errors import ArgumentError, SourceError, quoted
+from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.samples import Samples
 from camloom.heads.image_input import ImageInput
 from camloom.layers.call import borrowed
@@ -18,7 +19,6 @@ from camloom.ops._core.transport import deliver
 from camloom.ops.letterbox.batch import Recipe
 from camloom.video.sources import resolve
 
-Feeds = dict[str, Any]
 _RECIPE = ("color", "fit", "interpolation", "pad", "scale", "mean", "std")  # what ops.letterbox takes of one
 _FRAME_STEP = 10  # frames in a row are nearly the same
 
@@ -62,20 +62,14 @@ def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageIn
     if any(each.live for each in sources):
         raise ArgumentError(f"{subject} is a live source; give a file, a picture or a folder")
     try:
-        frames = (frame for each in sources for location in each.locations for frame in _frames(location))
+        frames = (frame for each in sources for frame in rgb_frames(each, _FRAME_STEP))
         # One at a time, since only the network's input is kept.
         samples = [_prepared(engine, [frame], *picture) for frame in itertools.islice(frames, count)]
-    except (av.FFmpegError, IndexError) as error:
-        raise SourceError(f"{subject} cannot be read: {one_line(error)}") from None
+    except SourceError as error:
+        raise SourceError(f"{subject} cannot be read: {error}") from None
     if not samples:
         raise SourceError(f"{subject} has no frames")
     return {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
-
-
-def _frames(location: Any) -> Iterator[Any]:
-    with open(location, "rb") as file, av.open(file, "r") as container:  # noqa: PTH123 - it may be bytes
-        for frame in itertools.islice(container.decode(video=0), 0, None, _FRAME_STEP):
-            yield frame.to_ndarray(format="rgb24")
 
 
 def _prepared(engine: Engine, frames: list[Any], image: ImageInput, recipe: Recipe) -> Feeds:

@@ -12,6 +12,7 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from camloom.demo import Scene
+from camloom.diagnose.frames import rgb_frames
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
 from camloom.video.messages import Opened, Packet, Source
@@ -84,8 +85,7 @@ def footage_of(sources: Iterable[Source], fps: float | None) -> Footage:
     video = next((source for source in sources if source.kind == "video"), None)
     if video is None:
         scene = Scene(0)
-        frames = (av.VideoFrame.from_ndarray(scene.render(index), "rgb24") for index in range(_MOST_ENCODED))
-        return _encoded(frames, fps or scene.fps)
+        return _from_rgb(map(scene.render, range(_MOST_ENCODED)), fps or scene.fps)
     try:
         return _from_file(Source("video", video.locations, video.name), fps)
     except (SourceError, av.FFmpegError) as error:
@@ -108,10 +108,13 @@ def _from_file(video: Source, fps: float | None) -> Footage:
     if not (stream and packets):
         raise SourceError("it has no frame")
     rate = fps or min(max(stream.fps or 25, 0.1), 1000)
-    if stream.codec in _ENCODERS and not stream.decode_times:
+    if stream.codec in _ENCODERS and not (stream.decode_times or stream.turn):  # MPEG-TS has no tag for a turn
         return Footage(stream.codec, (stream.width, stream.height), rate, packets)
-    with open(video.locations[0], "rb") as file, av.open(file, "r") as container:  # noqa: PTH123 - it is bytes
-        return _encoded(islice(container.decode(video=0), _MOST_ENCODED), rate)
+    return _from_rgb(islice(rgb_frames(video), _MOST_ENCODED), rate)
+
+
+def _from_rgb(pictures: Iterable[Any], fps: float) -> Footage:
+    return _encoded((av.VideoFrame.from_ndarray(rgb, "rgb24") for rgb in pictures), fps)
 
 
 def _encoded(frames: Iterable[Any], fps: float, codec: str = "h264", size: tuple[int, int] | None = None) -> Footage:

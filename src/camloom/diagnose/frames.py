@@ -1,0 +1,48 @@
+"""A file's frames as a pipeline would see them, read and decoded in this process."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from itertools import chain, islice
+from typing import Any
+
+from PIL import Image
+
+from camloom.ops.letterbox.pictures import Picture
+from camloom.pipeline.pixels import to_rgb
+from camloom.video.decoder import DamagedError
+from camloom.video.messages import Opened, Packet, Report, Source
+from camloom.video.reader.demux import demux
+from camloom.video.reader.pictures import read_pictures
+from camloom.video.software import SoftwareDecoder, keep_on_host
+
+_MOST_REORDERED = 64
+
+
+def rgb_frames(source: Source, step: int = 1) -> Iterator[Any]:
+    """Every picture, or every `step`th frame of a video, as uint8 [height, width, 3]. Raises SourceError."""
+    is_video = source.kind == "video"
+    with closing(demux(0, source) if is_video else _pictures(source)) as reports:
+        for picture in islice(_decoded(reports), 0, None, step if is_video else 1):
+            yield to_rgb(picture, None, picture.format.width, picture.format.height)[0]
+
+
+def _pictures(source: Source) -> Generator[Report, None, None]:
+    limit = Image.MAX_IMAGE_PIXELS  # which the reader lifts, as it usually has a process to itself
+    try:
+        yield from read_pictures(0, source)
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def _decoded(reports: Iterator[Report]) -> Iterator[Picture]:
+    decoder, hidden = None, deque[int | None](maxlen=_MOST_REORDERED)
+    for report in chain(reports, [None]):
+        if decoder and isinstance(report, Opened | Packet | None):
+            decoder.send(packet := report if isinstance(report, Packet) else None)
+            if packet and packet.hidden:
+                hidden.append(packet.pts_us)
+            with suppress(DamagedError):
+                yield from (picture for pts_us, picture in decoder.receive() if pts_us not in hidden)
+        if isinstance(report, Opened):
+            decoder = SoftwareDecoder(report, keep_on_host)
