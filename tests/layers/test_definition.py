@@ -134,7 +134,7 @@ def test_a_wrong_call_is_explained(options, keywords, message):
 
 def test_sizes_compute_like_integers_and_refuse_to_branch():
     def rule(n):
-        return (2 * n + 3) // 4 - n % 3 + (10 - n) * -n + 100 // n
+        return (2 * n + 3) // 4 - n % 3 + (10 - n) * -n + 100 // n + 32 % n
 
     assert [evaluate(rule(Size("n")), lambda x, n=n: n if x == Size("n") else x) for n in range(1, 9)] == [
         rule(n) for n in range(1, 9)

@@ -48,7 +48,8 @@ def reshape(x: Any, *, shape: tuple[int, ...]) -> Any:
 
 
 def _window(kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair) -> list[tuple[int, int]]:
-    given = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding, "dilation": dilation}
+    stride = kernel_size if stride is None else stride
+    given = {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
     return [pair(name, value, int(name != "padding")) for name, value in given.items()]
 
 

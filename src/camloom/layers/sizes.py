@@ -39,6 +39,9 @@ class Size:
     def __mod__(self, other: "Dim") -> "Dim":
         return self - self // other * other
 
+    def __rmod__(self, other: int) -> "Dim":
+        return other - other // self * self
+
     def __neg__(self) -> "Dim":
         return 0 - self
 

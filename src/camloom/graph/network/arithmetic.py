@@ -106,7 +106,7 @@ class Arithmetic:
             if item is None:
                 value = value.op("Unsqueeze", [axis])
             elif isinstance(item, slice) and item != slice(None):
-                step = item.step or 1
+                step = 1 if item.step is None else item.step
                 ends = (0, _END) if step > 0 else (_END, -_END)
                 start, stop = (end if x is None else x for x, end in zip((item.start, item.stop), ends, strict=True))
                 value = value.op("Slice", [start], [stop], [axis], [step])

@@ -47,7 +47,8 @@ class Value(Arithmetic):
         dilation: Pair = 1,
         ceil_mode: bool = False,
     ) -> "Value":
-        kernel, window = checks.pair("kernel_size", kernel_size, 1), _window(stride or kernel_size, padding, dilation)
+        kernel = checks.pair("kernel_size", kernel_size, 1)
+        window = _window(kernel if stride is None else stride, padding, dilation)
         if any(pad > size // 2 for pad, size in zip(window["pads"], kernel, strict=False)):
             raise ModelError(f"padding is {padding}; it must be at most half of kernel_size, which is {kernel_size}")
         if ceil_mode:
@@ -63,7 +64,7 @@ class Value(Arithmetic):
 
     def avg_pool2d(self, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> "Value":
         """Padding counts as zeros."""
-        window = _window(stride or kernel_size, padding, 1)
+        window = _window(kernel_size if stride is None else stride, padding, 1)
         window.update(dilations=None, count_include_pad=1)
         return self.op("AveragePool", kernel_shape=checks.pair("kernel_size", kernel_size, 1), **window)
 
@@ -149,7 +150,8 @@ class Value(Arithmetic):
             kept.add(0)
         written = [0 if axis in kept else -1 if isinstance(size, Size) else size for axis, size in enumerate(new)]
         for axis in set(range(len(new))) - kept:
-            checks.integer("a size of the new shape", written[axis], -1)
+            if checks.integer("a size of the new shape", written[axis], -1) == 0:  # to ONNX, the old size
+                raise ModelError(f"{self} cannot be reshaped to a size of 0; to keep that size, give x.shape[{axis}]")
         whole: Dim = math.prod(size for axis, size in enumerate(old) if axis not in kept)
         known = math.prod(size for size in written if size > 0)
         misfit = isinstance(whole, int) and (whole % known if -1 in written else whole != known)
