@@ -32,9 +32,12 @@ class Report:
         self.passed += other.passed
         self.notes += other.notes
 
+    def rows(self) -> list[tuple[str, str]]:
+        """Each line, after its label: wrong, ok or note."""
+        wrong = [("wrong", f"{finding.where}: {finding.text}") for finding in self.findings]
+        return wrong + [("ok", text) for text in self.passed] + [("note", text) for text in self.notes]
+
     def __repr__(self) -> str:
         passes = f"ok, but {self.caveat}" if self.caveat else "ok"
-        lines = [f"{self.subject}: {passes if self.ok else 'FAILED'}"]
-        lines += [f"  wrong  {finding.where}: {finding.text}" for finding in self.findings]
-        lines += [f"  ok     {text}" for text in self.passed]
-        return "\n".join(lines + [f"  note   {text}" for text in self.notes])
+        lines = [f"  {label:7}{text}" for label, text in self.rows()]
+        return "\n".join([f"{self.subject}: {passes if self.ok else 'FAILED'}", *lines])

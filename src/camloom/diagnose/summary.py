@@ -13,7 +13,7 @@ from camloom.errors import ModelError
 from camloom.graph import exported_batch, inputs_of, load_model, make_dynamic, outputs_of
 from camloom.graph.dynamic.stand_ins import UNPROVEN
 from camloom.graph.opsets import opset_of
-from camloom.graph.walk import tensors_in
+from camloom.graph.walk import constants_of, tensors_in
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes, signature_for
 
@@ -50,8 +50,7 @@ def _graph(model: onnx.ModelProto, modules: dict[str, str]) -> Iterator[Row]:
     if sizes:
         kind = sizes.most_common(1)[0][0]
         yield "weights", f"{sizes.total():,}, mostly {'float32' if kind == 'float' else kind}"
-    constants = {weight.name for weight in model.graph.initializer}
-    constants.update(name for node in model.graph.node if node.op_type == "Constant" for name in node.output)
+    constants = constants_of(model.graph)
     for name, node in {node.op_type: node for node in custom_nodes(model)}.items():
         origin = f" (from {modules[name]})" if name in modules else ""
         absent = f"not registered; pass --layers with a layer of this name that takes {signature_for(node, constants)}"

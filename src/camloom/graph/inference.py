@@ -93,6 +93,10 @@ def shape_of(name: str, kind: onnx.TypeProto | None) -> Shape | None:
     )
 
 
+def declared(name: str, dtype: Any, shape: Shape | None = None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_value_info(name, make_type(dtype, shape))
+
+
 def make_type(dtype: Any, shape: Shape | None) -> onnx.TypeProto:
     sizes = None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes)

@@ -1,5 +1,6 @@
 """Reading and writing an ONNX model, with a one-line reason for each way a file can fail to be one."""
 
+import copy
 import logging
 import os
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 from camloom.errors import ArgumentError, ModelError, one_line
 from camloom.files import saving
 from camloom.graph.walk import tensors_in
+from camloom.layers.nodes import STANDARD_DOMAINS
 
 log = logging.getLogger("camloom")
 
@@ -60,9 +62,7 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     if isinstance(source, Buildable):
         return source.to_onnx()
     if isinstance(source, onnx.ModelProto):
-        model = onnx.ModelProto()
-        model.CopyFrom(source)
-        folder = None
+        model, folder = copy.deepcopy(source), None
     else:
         model = _parse(_read(Path(source), subject), subject)
         folder = Path(source).parent
@@ -137,14 +137,9 @@ def _check_whole(model: onnx.ModelProto, subject: str) -> None:
     """A cut between two fields still parses. The operator sets come after the graph, so any such cut loses them."""
     if not model.graph.output:
         raise ModelError(f"{subject} is cut short or incomplete: it has no graph with outputs; {_COPY_AGAIN}")
-    declared = {_domain(entry.domain) for entry in model.opset_import}
-    used = {_domain(node.domain) for node in model.graph.node}
-    if not declared or ("" in used and "" not in declared):
+    declared = any(entry.domain in STANDARD_DOMAINS for entry in model.opset_import)
+    if not model.opset_import or (not declared and any(node.domain in STANDARD_DOMAINS for node in model.graph.node)):
         raise ModelError(f"{subject} is cut short or incomplete: it names no ONNX operator set; {_COPY_AGAIN}")
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def _load_external_data(model: onnx.ModelProto, folder: Path | None, subject: str) -> None:

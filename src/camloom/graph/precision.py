@@ -6,6 +6,7 @@ so it takes float32, as do positions, angles and whatever can overflow. An opera
 the types that it had, which is always right.
 """
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx import numpy_helper
 
 from camloom.graph.inference import infer_types
 from camloom.graph.positions import MOVES, before_products, precise_values
-from camloom.graph.walk import SHAPE_ONLY, bodies_of, in_running_order, needed_for, reads_of
+from camloom.graph.walk import SHAPE_ONLY, bodies_of, in_running_order, needed_for, reads_of, set_nodes
 from camloom.layers.nodes import is_custom
 
 HALF, FULL = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
@@ -42,8 +43,7 @@ _OPERANDS = {
 
 def to_float32(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which all that was float16 is float32, the inputs and outputs included."""
-    result = onnx.ModelProto()
-    result.CopyFrom(model)
+    result = copy.deepcopy(model)
     _widen(result.graph)
     for function in result.functions:
         _widen_nodes(function.node)
@@ -86,13 +86,12 @@ def _widen_layer_results(model: onnx.ModelProto) -> None:
             if name in types and types[name].tensor_type.elem_type == HALF:
                 node.output[index] = f"{name}/float16"
                 graph.node.append(onnx.helper.make_node("Cast", [node.output[index]], [name], to=FULL))
-    _replace_nodes(graph, in_running_order(graph.node))
+    set_nodes(graph, in_running_order(graph.node))
 
 
 def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that computes in float16 where that is safe. Inputs, outputs, layers and bodies keep their types."""
-    result = onnx.ModelProto()
-    result.CopyFrom(model)
+    result = copy.deepcopy(model)
     graph, values = result.graph, _Values(result)
     nodes = in_running_order(graph.node)
     precise = precise_values(nodes)
@@ -100,7 +99,7 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in nodes:
         values.add(node, node.output[0] in inner, node.output[0] in precise)
     outputs = [values.get(value.name) for value in graph.output]
-    _replace_nodes(graph, needed_for(outputs, values.nodes))
+    set_nodes(graph, needed_for(outputs, values.nodes))
     used = {name for node in graph.node for name in (*reads_of(node), *node.output)}.union(outputs)
     for entries in (graph.initializer, graph.value_info):
         for index in reversed([index for index, entry in enumerate(entries) if entry.name not in used]):
@@ -197,12 +196,6 @@ def _fits(tensor: onnx.TensorProto) -> bool:
     largest = float(np.abs(array[np.isfinite(array)]).max(initial=0))
     # A constant that is tiny throughout is an epsilon, and would stop guarding its division if it became zero.
     return largest == 0 or _SMALLEST_NORMAL <= largest <= _LARGEST
-
-
-def _replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> None:
-    copies = onnx.GraphProto(node=nodes).node
-    del graph.node[:]
-    graph.node.extend(copies)
 
 
 def is_stored_in_half(model: onnx.ModelProto) -> bool:

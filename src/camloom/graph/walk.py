@@ -28,6 +28,11 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from tensors_in(body)
 
 
+def constants_of(graph: onnx.GraphProto) -> set[str]:
+    names = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
+    return names.union(weight.name for weight in graph.initializer)
+
+
 def reads_of(node: onnx.NodeProto) -> list[str]:
     """The node's inputs, then the values that its bodies take from the graph around them."""
     names = list(node.input)
@@ -81,6 +86,13 @@ def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
                 if not lacking[index]:
                     heapq.heappush(ready, index)
     return ordered
+
+
+def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    """They may be the graph's own."""
+    copies = onnx.GraphProto(node=nodes).node
+    del graph.node[:]
+    graph.node.extend(copies)
 
 
 def part_of(

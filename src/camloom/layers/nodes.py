@@ -11,6 +11,7 @@ from camloom.layers import registry
 from camloom.layers.call import Call
 
 DOMAIN = "camloom"
+STANDARD_DOMAINS = ("", "ai.onnx")
 # ONNX has dropped these, or never had them, but ONNX Runtime runs them.
 _LEGACY = (
     "Affine",
@@ -27,7 +28,7 @@ _FOR_TENSORRT = ("plugin_version", "plugin_namespace")
 
 def is_custom(node: onnx.NodeProto) -> bool:
     """Whether no runtime knows its operator."""
-    if node.domain in ("", "ai.onnx"):
+    if node.domain in STANDARD_DOMAINS:
         return not onnx.defs.has(node.op_type) and (node.op_type not in _LEGACY or node.op_type in registry.known())
     return not node.domain.startswith(("ai.onnx.", "com.microsoft"))
 

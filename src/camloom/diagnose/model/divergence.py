@@ -12,7 +12,7 @@ from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
 from camloom.graph.dynamic.pins import jumps
 from camloom.graph.dynamic.runtime import Feeds, Session
-from camloom.graph.inference import Types, dtype_of, infer_types, shape_of
+from camloom.graph.inference import Types, declared, dtype_of, infer_types, shape_of
 from camloom.graph.walk import computed_from, in_running_order, part_of, reads_of, writes_of
 from camloom.layers import registry
 
@@ -65,8 +65,7 @@ class Reference:
     def run_node(self, node: onnx.NodeProto, values: Feeds, feeds: Feeds) -> Feeds:
         """One node on the given values, with whatever else it needs made from the model's inputs."""
         values = _widened({name: values[name] for name in reads_of(node) if name in values})
-        kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in values.items()}
-        inputs = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
+        inputs = [declared(name, x.dtype) for name, x in values.items()]
         nodes = [each for each in self.model.graph.node if values.keys().isdisjoint(each.output)]
         part = part_of(self.model, writes_of(node), nodes, [*self.model.graph.input, *inputs])
         return self._session(part).run(_widened(feeds) | values)

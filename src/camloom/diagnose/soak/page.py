@@ -35,9 +35,7 @@ def page(report: Report, samples: Sequence[Sample], warm_s: float) -> str:
         "Longest pause of the garbage collector, ms": {"pause": ("gc_pause_max", 1000)},
         "The machine": {"cores in use": ("cores", 1), "slowing by waits for a core": ("contention", 1)},
     }
-    rows = [("wrong", f"{finding.where}: {finding.text}") for finding in report.findings]
-    rows += [("ok", text) for text in report.passed] + [("note", text) for text in report.notes]
-    table = "".join(f'<tr><td class="{kind}">{kind}</td><td>{escape(text)}</td></tr>' for kind, text in rows)
+    table = "".join(f'<tr><td class="{kind}">{kind}</td><td>{escape(text)}</td></tr>' for kind, text in report.rows())
     kind, verdict = ("ok", "Passed") if report.ok else ("wrong", "Failed")
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>camloom soak: {verdict}</title>'

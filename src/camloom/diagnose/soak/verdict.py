@@ -1,6 +1,6 @@
 """From a soak's samples to what passed and what failed. A trend must last, so that one busy spell fails nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from camloom.diagnose.report import Finding, Report
@@ -29,7 +29,8 @@ def trend(samples: Sequence[Sample], key: str, count: int) -> list[float]:
 
 def judge_resources(report: Report, samples: Sequence[Sample], holdings: Sequence[Holdings]) -> None:
     span_s = samples[-1]["uptime_s"] - samples[0]["uptime_s"]
-    leaks = [text for each in holdings for text in _kept(report, each, span_s)]
+    leaks = [leak for each in holdings for leak in _leaks(each, span_s)]
+    report.findings += leaks
     for key, limit in LIMITS.items():
         if not (tenths := trend(samples, key, 10)):
             continue
@@ -51,21 +52,19 @@ def judge_resources(report: Report, samples: Sequence[Sample], holdings: Sequenc
         report.passed.append("your functions keep nothing that grows")
 
 
-def _kept(report: Report, holdings: Holdings, span_s: float) -> list[str]:
+def _leaks(holdings: Holdings, span_s: float) -> Iterator[Finding]:
     if len(times := list(holdings.checkpoints)) < 3:
-        return []
+        return
     goals = [times[0] + third * (times[-1] - times[0]) / 3 for third in range(4)]
     nearest = sorted({min((abs(time - goal), time) for time in times)[1] for goal in goals})
-    found, thirds = [], [holdings.checkpoints[time] for time in nearest]
+    thirds = [holdings.checkpoints[time] for time in nearest]
     for name, last in thirds[-1].items():
         sizes = [checkpoint[name].bytes if name in checkpoint else 0 for checkpoint in thirds]
         if all(after - before > _HELD_BYTES + before / 100 for before, after in pairwise(sizes)):
             items = f", now {last.length:,} items" if last.length is not None else ""
             daily = (sizes[-1] - sizes[0]) / MIB * _DAY_S / span_s
             text = f'it leaks: "{name}" keeps growing{items}, by about {daily:,.0f} MiB a day; give it a bound'
-            report.findings.append(Finding("leak", title(holdings.stage), text))
-            found.append(text)
-    return found
+            yield Finding("leak", title(holdings.stage), text)
 
 
 def _slower(samples: Sequence[Sample]) -> list[Drift]:

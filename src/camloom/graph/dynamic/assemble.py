@@ -1,5 +1,6 @@
 """Putting the rewritten nodes together as a model, and naming the batch on its inputs and outputs."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.step import Step
 from camloom.graph.dynamic.tiled import is_tiled
 from camloom.graph.dynamic.trace import Trace
-from camloom.graph.walk import bodies_of, needed_for, reads_of
+from camloom.graph.walk import bodies_of, needed_for, reads_of, set_nodes
 
 BATCH = "batch"
 
@@ -108,11 +109,9 @@ def _fold_sizes(
 def _with_nodes(
     source: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], constants: Sequence[onnx.TensorProto]
 ) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(source)
+    model = copy.deepcopy(source)
     graph = model.graph
-    del graph.node[:]
-    graph.node.extend(nodes)
+    set_nodes(graph, nodes)
     graph.initializer.extend(constants)
     used = {name for node in nodes for name in reads_of(node)} | {value.name for value in graph.output}
     for index in reversed(range(len(graph.initializer))):

@@ -18,7 +18,7 @@ from camloom.graph.dynamic.trace import Trace
 from camloom.graph.functions import inlined
 from camloom.graph.loading import ModelSource, describe_source, layers_of, load_model
 from camloom.graph.signature import exported_batch, inputs_of
-from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of
+from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of, set_nodes
 from camloom.layers import registry
 
 
@@ -120,9 +120,7 @@ def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     """One flat list of nodes in running order, all of which the outputs need."""
     model = inlined(model)
     outputs = [value.name for value in model.graph.output]
-    ordered = onnx.GraphProto(node=needed_for(outputs, in_running_order(model.graph.node)))
-    del model.graph.node[:]
-    model.graph.node.extend(ordered.node)
+    set_nodes(model.graph, needed_for(outputs, in_running_order(model.graph.node)))
     for node in model.graph.node:
         for body in bodies_of(node):
             forget_shapes(body)

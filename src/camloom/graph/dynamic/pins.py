@@ -13,6 +13,7 @@ import onnx
 from camloom.graph.dynamic.layout import Layouts
 from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.trace import Trace
+from camloom.graph.inference import declared
 from camloom.layers.nodes import is_custom
 
 _ORDERING = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual", "TopK"}
@@ -39,8 +40,7 @@ def cut_at_pins(model: onnx.ModelProto, values: Feeds) -> None:
                 node.input[index] = _stand_in(name)
     outputs = {value.name for value in model.graph.output}
     for name, array in values.items():
-        element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(_stand_in(name), element_type, None))
+        model.graph.input.append(declared(_stand_in(name), array.dtype))
         if name not in outputs:
             model.graph.output.add(name=name)
 

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 
 from camloom.graph.dynamic.layout import ADDED, Array, Layout, Layouts
 from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
 from camloom.graph.dynamic.step import Refusal, Step
 from camloom.graph.dynamic.tiled import all_same, is_tiled, repeated
+from camloom.graph.inference import declared
 from camloom.graph.walk import part_of, reads_of, writes_of
 
 _MOST_TILED_OPERANDS = 3
@@ -45,10 +45,7 @@ def _try(step: Step, values: Feeds, batched: Layouts) -> list[Layout]:
         sample = values[name] if layout.added else layout.split(values[name], exported)[0]
         alike[name] = layout.join([sample] * size)
         mixed[name] = layout.join([sample if index == 1 else _another(sample) for index in range(size)])
-    inputs = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in alike.items()
-    ]
+    inputs = [declared(name, array.dtype, array.shape) for name, array in alike.items()]
     part = part_of(step.trace.model, writes_of(step.original), [step.original], inputs)
     del part.graph.initializer[:]
     try:

@@ -1,5 +1,6 @@
 """A new height and width for a fully convolutional model."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,7 @@ def with_input_size(model: onnx.ModelProto, size: Any, subject: str) -> onnx.Mod
     """A copy that takes pictures of this (height, width). One run on the CPU shows that it can, and what it gives."""
     sides = checks.pair("input_size", size, 1, MAX_SIDE)
     subject = f"{subject} cannot take an input size of {sides[0]},{sides[1]}"
-    resized = onnx.ModelProto()
-    resized.CopyFrom(model)
+    resized = copy.deepcopy(model)
     pictures = [(value, picture_axes(spec)) for value, spec in zip(resized.graph.input, inputs_of(model), strict=True)]
     if not any(axes for _, axes in pictures):
         raise ModelError(f"{subject}: it takes {' and '.join(map(str, inputs_of(model)))}, and no picture")

@@ -7,6 +7,7 @@ from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.probe import probe
 from camloom.graph.dynamic.step import Step
 from camloom.graph.walk import reads_of
+from camloom.layers.nodes import STANDARD_DOMAINS
 
 # A rule edits its step and gives the layout of all outputs, one for each, or None if they hold no batch.
 Rule = Callable[[Step], Layout | list[Layout] | None]
@@ -63,7 +64,7 @@ def apply_rule(step: Step) -> Layouts:
         return {}
     if any(name and name not in trace.shapes for name in [*reads, *node.output]):
         raise step.refusal("handles a sequence of tensors, through which the batch cannot be followed")
-    rule = _RULES.get(node.op_type, probe) if node.domain in ("", "ai.onnx") else probe
+    rule = _RULES.get(node.op_type, probe) if node.domain in STANDARD_DOMAINS else probe
     if rule is not _lists_findings and any(0 in trace.shapes[name] for name in node.output if name):
         raise step.refusal("gives an empty tensor, through which the batch cannot be followed")
     result = rule(step)

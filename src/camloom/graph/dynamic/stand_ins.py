@@ -1,5 +1,6 @@
 """Working around custom nodes that have no layer, by taking it on trust that they treat each sample alone."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 
 from camloom.graph.inference import Types, dtype_of, infer_types, shape_of
+from camloom.graph.walk import constants_of
 from camloom.layers import Layer, registry
 from camloom.layers.nodes import DOMAIN, custom_nodes
 from camloom.layers.sizes import Dim, Shape
@@ -25,14 +27,12 @@ class StandIns:
         self._originals: dict[str, onnx.NodeProto] = {}
         self._layers: dict[str, Layer] = {}
         self._guessed: list[str] = []
-        known, weights = registry.known(), {weight.name for weight in model.graph.initializer}
-        weights.update(node.output[0] for node in model.graph.node if node.op_type == "Constant")
+        known, weights = registry.known(), constants_of(model.graph)
         strangers = [node for node in custom_nodes(model) if node.op_type not in known]
         types = infer_types(model) if strangers else {}
         for number, node in enumerate(strangers):
             name = f"stand_in_{number}"
-            self._originals[name] = onnx.NodeProto()
-            self._originals[name].CopyFrom(node)
+            self._originals[name] = copy.deepcopy(node)
             first = next((index for index, each in enumerate(node.input) if each and each not in weights), 0)
             self._layers[name] = self._stand_in(name, node, first, types)
             node.CopyFrom(onnx.helper.make_node(name, list(filter(None, node.input)), node.output, domain=DOMAIN))
