@@ -252,6 +252,23 @@ def test_mistakes_are_found_at_the_start(settings, message):
         spot_pipeline(**settings)
 
 
+@pytest.mark.parametrize(("kind", "colon"), [("probe", ""), ("sink", ":"), ("head", "")])
+def test_a_file_without_a_function_lists_its_own(kind, colon, tmp_path):
+    (file := tmp_path / "mine.py").write_text(
+        "from json import loads\ndef count(x): ...\ndef _aid(): ...\nshout = count"
+    )
+    with pytest.raises(CamloomError, match=rf'the {kind} ".*mine.py" names no function; .* one of count, shout$'):
+        spot_pipeline(**{kind: f"{file}{colon}"})
+
+
+@pytest.mark.parametrize(("body", "hinted"), [("frame.objects", True), ("[].objects", False)])
+def test_a_probe_for_one_frame_is_told_what_it_gets_and_where(body, hinted):
+    function = eval(compile(f"lambda frame: {body}", "/srv/camloom/probes.py", "eval"))  # as in a clone's folder
+    with pytest.raises(usercode.Failed, match=r'at "/srv/camloom/probes.py", line 1: .* no attribute') as raised:
+        usercode.UserCode("probe", function)([], 0)
+    assert str(raised.value).endswith("(it is given the list of a batch's frames)") == hinted
+
+
 def test_flags_name_functions_in_files(clip, tmp_path):
     onnx.save(spot_model(), tmp_path / "spot.onnx")
     (tmp_path / "Mine.py").write_text(

@@ -39,7 +39,7 @@ class Reading(NamedTuple):
 
 def is_known_head(head: Any) -> TypeGuard[str]:
     """Whether it names one of camloom's heads, rather than being the user's function or naming that."""
-    return isinstance(head, str) and ":" not in head
+    return isinstance(head, str) and ":" not in head and not head.endswith(".py")
 
 
 def settle(

@@ -8,16 +8,18 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from camloom.errors import ArgumentError, one_line, quoted, without_secrets
-from camloom.importing import import_named
+from camloom.importing import import_named, import_source
 from camloom.timing import Timer
 
 log = logging.getLogger("camloom")
 HANG_S = 10.0
 _LOG_EVERY_S = 60.0
 _STACK_FRAMES = 12
+_OURS = f"{Path(__file__).parents[1]}/"
 
 
 class Failed(Exception):
@@ -28,7 +30,7 @@ class UserCode:
     """A probe, a head or a sink. Calls take turns, so the function need not be thread-safe."""
 
     def __init__(self, kind: str, given: Any, taken: Iterable[str] = ()) -> None:
-        function = import_named(given, f"the {kind}") if isinstance(given, str) else given
+        function = _imported(kind, given) if isinstance(given, str) else given
         _check(kind, function)
         self.function: Callable[[Any], Any] = function
         inner = getattr(function, "func", function)  # of a partial
@@ -36,7 +38,7 @@ class UserCode:
         names = [name, *(f"{name}-{number}" for number in range(2, 100))]
         self.name = next(each for each in names if f"{kind}:{each}" not in set(taken))
         self.stage, self.title = f"{kind}:{self.name}", f'{kind} "{self.name}"'
-        self.timer, self.hangs = Timer(), 0
+        self.timer, self.hangs, self._takes = Timer(), 0, _takes(kind)
         self.holds_up: Callable[[], bool] = lambda: True  # whether the cameras wait for a call
         self._turn = threading.Lock()
         self._running: tuple[int, float] | None = None  # a thread, and since when
@@ -58,17 +60,19 @@ class UserCode:
                     raise
                 return after(result)
             except (Exception, SystemExit) as error:  # a probe that wants to end the run has pipeline.stop()
-                raise Failed(self._report(error)) from None
+                raise Failed(self._report(error, argument)) from None
             finally:
                 self._running = None
                 self.timer.stop(start, frames)
 
-    def _report(self, error: BaseException) -> str:
+    def _report(self, error: BaseException, argument: Any) -> str:
         self.timer.errors += 1
         place = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][1:]
-        theirs = [(file, line) for file, line in place if f"{__package__.partition('.')[0]}/" not in file]
+        theirs = [(file, line) for file, line in place if not file.startswith(_OURS)]
         where = f' at "{theirs[0][0]}", line {theirs[0][1]}' if theirs else ""
         text = without_secrets(f"raised {type(error).__name__}{where}: {one_line(error)}")
+        if isinstance(error, AttributeError) and error.obj is argument:  # as from one that was written for one frame
+            text += f" (it is given {self._takes})"
         if (now := time.monotonic()) - self._logged_s >= _LOG_EVERY_S or self.timer.errors == 1:
             self._logged_s = now
             log.warning("%s %s; the run goes on (errors so far: %d)", self.title, text, self.timer.errors)
@@ -124,9 +128,23 @@ def _stack_of(thread: int) -> str:
     return without_secrets("".join(traceback.format_list(stack[ours + 1 :][-_STACK_FRAMES:])).rstrip())
 
 
+def _imported(kind: str, text: str) -> Any:
+    """What "FILE.py:FUNCTION" names. A file alone is refused, with the functions that it defines."""
+    if (file := text.removesuffix(":")).endswith(".py") and Path(file).is_file():
+        module = import_source(file, f"the {kind}")
+        found = inspect.getmembers(module, lambda x: inspect.isfunction(x) and x.__module__ == module.__name__)
+        names = ", ".join(name for name, _ in found if not name.startswith("_"))
+        advice = f"use FILE.py:FUNCTION, with one of {names}" if names else "define one, and use FILE.py:FUNCTION"
+        raise ArgumentError(f'the {kind} "{file}" names no function; {advice}')
+    return import_named(text, f"the {kind}")
+
+
+def _takes(kind: str) -> str:
+    return "the dict of a batch's outputs" if kind == "head" else "the list of a batch's frames"
+
+
 def _check(kind: str, function: Any) -> None:
-    takes = "the dict of a batch's outputs" if kind == "head" else "the list of a batch's frames"
-    needs = f"it must be a plain function of one argument, {takes}"
+    needs = f"it must be a plain function of one argument, {_takes(kind)}"
     lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.isclass
     if not callable(function) or any(test(each) for test in lazy for each in (function, type(function).__call__)):
         raise ArgumentError(f"the {kind} is {quoted(function)}; {needs}")
