@@ -7,8 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from contextlib import ExitStack, closing
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,10 @@ from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import Models
 from camloom.pipeline.pixels import Pixels, Snapshot
-from camloom.pipeline.results import Frame, mend_objects
+from camloom.pipeline.probes import load_probes, run_probes
+from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.stats import CameraStats, Ledger
-from camloom.pipeline.usercode import Failed, UserCode
 from camloom.pipeline.workers import Workers
 from camloom.timing import Timer
 from camloom.video.camera import Camera
@@ -52,9 +51,7 @@ class Pipeline:
         self.settings = chosen
         self._sinks = Sinks(chosen)
         self._sinks.protect(inputs_of(sources.values(), model, chosen))
-        self.probes: list[UserCode] = []
-        for probe in chosen.probe or ():
-            self.probes.append(UserCode("probe", probe, [each.stage for each in self.probes]))
+        self.probes = load_probes(chosen)
         self._loop, self._ledger = Timer(), Ledger()
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
@@ -213,9 +210,8 @@ class Pipeline:
         for result in frames:
             result.time = now
         self._pixels.lend(frames, decoded)
-        for probe in self.probes:
-            with suppress(Failed):
-                probe(frames.copy(), len(frames), after=partial(mend_objects, frames))
+        if self.probes:
+            run_probes(self.probes, frames)
         self._sinks.write(frames, decoded, batch.spelled)
         for frame in decoded:
             frame.camera.processed += 1

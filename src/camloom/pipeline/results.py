@@ -1,13 +1,14 @@
 """What a pipeline gives. An event is a `Frame` as JSON."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 
-from camloom.errors import ArgumentError
 from camloom.pipeline.interop import to_supervision
 from camloom.pipeline.pixels import pixels_of
+
+# What reading a result may raise, since a probe may have put anything into it.
+NONSENSE = ArithmeticError, AttributeError, TypeError, ValueError
 
 
 class Attribute(msgspec.Struct, gc=False, frozen=True):
@@ -64,18 +65,3 @@ class Frame(msgspec.Struct, omit_defaults=True):
     def to_supervision(self) -> Any:
         """Its objects as `supervision.Detections`."""
         return to_supervision(self)
-
-
-def mend_objects(frames: list[Frame], _: object = None) -> None:
-    """After a probe: each frame's objects are a list of Detections again. Raises if any had to be taken out."""
-    strange = None
-    for frame in frames:
-        if type(frame.objects) is not list or not {Detection}.issuperset(map(type, frame.objects)):
-            given, frame.objects = frame.objects, []
-            for item in given if isinstance(given, Iterable) else [given]:
-                if isinstance(item, Detection):
-                    frame.objects.append(item)
-                else:
-                    strange = type(item).__name__
-    if strange:
-        raise ArgumentError(f"it put a {strange} into frame.objects; that is a list of camloom.Detection")

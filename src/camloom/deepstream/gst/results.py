@@ -7,12 +7,11 @@ from typing import Any
 
 from camloom.deepstream.gst.bindings import GObject, Gst, GstVideo
 from camloom.errors import OutputError, one_line
-from camloom.pipeline.results import Attribute, Detection, Frame
+from camloom.pipeline.results import NONSENSE, Attribute, Detection, Frame
 from camloom.pipeline.sinks.events import NOT_JSON, new_encoder
 
 _MAX_DEPTH = 8
 _MAX_TYPES = 50_000  # GLib keeps a region's type for good, and a probe can make up labels without end
-_NONSENSE = ArithmeticError, AttributeError, TypeError, ValueError  # a probe may have put anything into a result
 _ENCODER = new_encoder()
 _types: set[str] = set()
 
@@ -25,7 +24,7 @@ def attach(buffer: Any, frame: Frame) -> None:
 
 def _attach(buffer: Any, frame: Frame, objects: Sequence[Detection], parent: int, depth: int, last: list[int]) -> None:
     for found in objects:
-        with suppress(*_NONSENSE):
+        with suppress(*NONSENSE):
             x1, y1, x2, y2 = found.box
             (left, right), (top, bottom) = _covered(x1, x2, frame.width), _covered(y1, y2, frame.height)
             label, details = _type(found.label), _details(found)

@@ -1,8 +1,7 @@
 """One stream of raw frames through the pipeline's own stages. It knows nothing of GStreamer."""
 
 import time
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from camloom.pipeline.analysis import Analysis
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.loading import CPU_BATCH, Models
 from camloom.pipeline.pixels import Pixels
-from camloom.pipeline.results import Frame, mend_objects
-from camloom.pipeline.usercode import Failed, UserCode
+from camloom.pipeline.probes import load_probes, run_probes
+from camloom.pipeline.results import Frame
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.intake import check_name
 from camloom.video.messages import Source
@@ -35,9 +34,7 @@ class Stream:
         self.font = check_font(settings.font) if settings.font else None
         self._camera = Camera(0, name, self.source, live=False)
         self._every = settings.interval + 1
-        self._probes: list[UserCode] = []
-        for probe in settings.probe or ():
-            self._probes.append(UserCode("probe", probe, [each.stage for each in self._probes]))
+        self._probes = load_probes(settings)
         self._batches, self._uploaded = 0, None
         # Frames come one by one, so a GPU's usual batch would be waste. An engine file stays as it was built.
         is_built = isinstance(model, str | Path) and is_engine_file(model)
@@ -71,9 +68,7 @@ class Stream:
             self._analysis.finish(batch)
             batch.frames[0].time = round(time.time(), 6)
             self._pixels.lend(batch.frames, decoded)
-            for probe in self._probes:
-                with suppress(Failed):
-                    probe(batch.frames.copy(), 1, after=partial(mend_objects, batch.frames))
+            run_probes(self._probes, batch.frames)
             self._pixels.take_back()
         return batch.frames[0]
 

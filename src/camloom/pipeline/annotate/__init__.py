@@ -10,14 +10,13 @@ from PIL import Image, ImageDraw
 
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.annotate.text import Colour, tag
-from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.results import NONSENSE, Detection, Frame
 from camloom.video.messages import Source
 from camloom.video.regions import Region
 
 _INK, _PAPER = (15, 18, 24), (245, 245, 245)
 _ZONE, _LINE = (70, 220, 255), (255, 120, 220)
 _MAX_DEPTH, _MAX_ATTRIBUTES = 8, 6
-_NONSENSE = ArithmeticError, AttributeError, TypeError, ValueError  # a probe may have put anything into a result
 
 
 def annotate(
@@ -37,7 +36,7 @@ def annotate(
         canvas.outline(region, colour)
     canvas.objects(frame.objects, labels)
     for region, colour in regions if labels else ():
-        with suppress(*_NONSENSE):
+        with suppress(*NONSENSE):
             canvas.counts(region, colour)
     if name:
         canvas.image.paste(tag([frame.camera], canvas.size + 3, _PAPER, _INK, font), (0, 0))
@@ -90,13 +89,13 @@ class _Canvas:
 
     def objects(self, objects: Sequence[Detection], labels: bool, parent: Colour | None = None, depth: int = 0) -> None:
         for found in reversed(objects):  # the best ends up on top
-            with suppress(*_NONSENSE):
+            with suppress(*NONSENSE):
                 x1, y1, x2, y2 = found.box
                 (x1, y1), (x2, y2) = self._point(min(x1, x2), min(y1, y2)), self._point(max(x1, x2), max(y1, y2))
                 colour = parent or _colour(found.class_id if found.track_id is None else found.track_id)
                 self._draw.rectangle((x1, y1, x2, y2), outline=colour, width=max(self._stroke - bool(depth), 1))
                 for point in found.keypoints or ():
-                    with suppress(*_NONSENSE):
+                    with suppress(*NONSENSE):
                         (x, y), radius = self._point(*point[:2]), max(min(self._stroke + 1, (x2 - x1) // 16), 1)
                         self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
                 if labels:
