@@ -1,4 +1,4 @@
-"""An annotated video for each camera."""
+"""Annotated video: one for each camera, or a mosaic."""
 
 import itertools
 from fractions import Fraction
@@ -6,10 +6,11 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from camloom import CamloomError
 from camloom.config import make_settings
-from camloom.pipeline.sinks import Sinks, recordings
+from camloom.pipeline.sinks import Sinks, mosaic, recordings
 from camloom.pipeline.sinks.names import escaped
 from tests.live import Running, TcpCamera
 from tests.media import level, packets_of, picture, spot_pipeline, write_video
@@ -95,6 +96,35 @@ def test_cameras_come_and_go_within_the_bound(clip, folder, monkeypatch, caplog)
     assert len(read(folder / "a~2.mkv")[0]) == len(live.frames["a"])
     assert len(read(folder / "b.mkv")[0]) == len(live.frames["b"])
     assert caplog.text.count("get a video at a time") == 1
+
+
+def test_a_later_camera_takes_a_free_tile_of_the_mosaic(folder, tmp_path, caplog):
+    for name, grey in (("dark", 80), ("light", 160)):
+        Image.new("RGB", (160, 120), (grey,) * 3).save(tmp_path / f"{name}.png")
+    cameras = dict.fromkeys("abc", tmp_path / "dark.png")
+    with spot_pipeline(cameras=cameras, video=folder / "all.mp4", score=1, decode_threads=1) as pipeline:
+        pipeline.run()
+        for name in "de":
+            pipeline.add_camera(name, tmp_path / "light.png")
+            pipeline.run()
+    greys = [x[90::120, 80::160, 1].ravel() for x in read(folder / "all.mp4")[1]]
+    np.testing.assert_allclose(greys, [[80, 80, 80, 0], [80, 80, 80, 160], [160, 80, 80, 160]], atol=4)
+    assert "no tile" not in caplog.text
+
+
+def test_a_camera_that_finds_no_tile_is_named_once(clip, folder, monkeypatch, caplog):
+    monkeypatch.setattr(mosaic, "MAX_TILES", 1)
+    cameras = {"a": {"source": clip, "loop": True}, "b": clip}
+    with Running(spot_pipeline(cameras=cameras, video=folder / "all.mp4", decode_threads=1)) as live:
+        live.until(lambda: len(live.frames["b"]) == 10)
+    assert caplog.text.count('no tile free for camera "b"') == 1
+
+
+def test_pictures_are_shown_for_half_a_second_each(folder, tmp_path):
+    for number in range(3):
+        Image.fromarray(picture(number)).save(tmp_path / f"{number}.png")
+    run(cameras={"a": tmp_path}, video=folder / "{camera}.mp4")
+    np.testing.assert_allclose(read(folder / "a.mp4")[0], [0, 0.5, 1], atol=0.001)
 
 
 def test_the_last_camera_s_video_needs_no_further_frame(clip, folder):

@@ -46,6 +46,11 @@ class CameraStats:
         return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting), counts)
 
 
+def is_over(camera: Camera) -> bool:
+    """It has ended, and every frame of it is settled. The batch that the sinks have in hand is not."""
+    return camera.state in ("finished", "failed") and not CameraStats.of(camera).in_flight
+
+
 class Ledger:
     """The sum of all cameras' accounts. A removed camera is let go once its last frame is settled."""
 
@@ -66,8 +71,8 @@ class Ledger:
             self._cameras.update(stats)
             leaving = []
             for camera in self._cameras - stats.keys():
-                ended, account = camera.state in ("finished", "failed"), CameraStats.of(camera)
-                if ended and not account.in_flight:
+                over, account = is_over(camera), CameraStats.of(camera)
+                if over:
                     self._cameras.remove(camera)
                     self._settled.update({name: getattr(account, name) for name in TOTALS})
                 else:

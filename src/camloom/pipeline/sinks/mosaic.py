@@ -14,7 +14,8 @@ from camloom.pipeline.annotate import annotate
 from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
-from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.sinks.names import CAMERA
+from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera, DecodedFrame
 
 log = logging.getLogger("camloom")
@@ -24,7 +25,7 @@ _MAX_LEAD = 32  # frames by which a camera may run ahead, before the others' las
 
 
 class MosaicWriter:
-    """The cameras present at the first frame advance in step, a frame each. The file appears when it is complete."""
+    """The cameras advance in step, a frame each, on a grid that the first frame fixes. The file appears at the end."""
 
     def __init__(self, target: str, overwrite: bool, font: str | None) -> None:
         self._path, self._font = Path(target).absolute(), font
@@ -34,7 +35,8 @@ class MosaicWriter:
         if self._path.exists() and not (overwrite and self._path.is_file()):
             raise OutputError(f"{self._subject}: it exists; pass --overwrite, or name another file")
         self._file: VideoFile | None = None
-        self._tiles: dict[Camera, deque[Image.Image]] = {}
+        self._tiles: dict[Camera, deque[Image.Image]] = {}  # in the grid's order
+        self._warned = False
 
     def attach(self, cameras: Callable[[], list[Camera]], gpu: int | None) -> None:
         self._cameras, self._gpu = cameras, gpu
@@ -43,7 +45,7 @@ class MosaicWriter:
         try:
             file = self._file = self._file or self._open(frames[0], decoded[0].camera)
             for frame, each in zip(frames, decoded, strict=True):
-                if each.camera in self._tiles:
+                if each.camera in self._tiles or self._admit(each.camera):
                     rgb, placement = to_rgb(each.picture, self._gpu, *self._size)
                     tile = annotate(rgb, placement, frame, source=each.camera.source, font=self._font)
                     self._tiles[each.camera].append(tile)
@@ -54,14 +56,27 @@ class MosaicWriter:
 
     def _open(self, first: Frame, camera: Camera) -> VideoFile:
         cameras = self._cameras() or [camera]
-        if len(cameras) > MAX_TILES:
-            log.warning("the video shows the first %d of the %d cameras", MAX_TILES, len(cameras))
         self._tiles = {shown: deque() for shown in cameras[:MAX_TILES]}
         self._columns = math.ceil(math.sqrt(len(self._tiles)))
         rows = math.ceil(len(self._tiles) / self._columns)
+        self._room = self._columns * rows
         self._size = even_size(first.width, first.height, _MAX_WIDTH / self._columns, _MAX_HEIGHT / rows)
         self._canvas = Image.new("RGB", (self._size[0] * self._columns, self._size[1] * rows))
         return VideoFile(self._path, self._canvas.size, camera.fps)
+
+    def _admit(self, camera: Camera) -> bool:
+        """A camera with no tile takes an empty one, or else that of a camera which has ended."""
+        if len(self._tiles) < self._room:
+            self._tiles[camera] = deque()
+        elif gone := next(filter(is_over, self._tiles), None):
+            self._tiles = {camera if each is gone else each: tiles for each, tiles in self._tiles.items()}
+        elif not self._warned:
+            self._warned = True
+            log.warning(
+                'the video has no tile free for camera "%s", and maybe others; put %s in its name for a file each',
+                *(camera.name, CAMERA),
+            )
+        return camera in self._tiles
 
     def _is_due(self) -> bool:
         lead = max(map(len, self._tiles.values()))
