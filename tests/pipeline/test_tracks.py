@@ -90,6 +90,24 @@ def test_a_cameras_clock_rises_whatever_its_timestamps_do():
     assert steps(None, None, None, arrived_s=0.5) == [0.5, 0.5]
 
 
+@pytest.mark.parametrize(
+    ("stamps", "arrivals", "expected"),
+    [
+        ([5, 5.1, 5.2, 0], [900, 900.1, 0, 907.1], [0.1, 0.1, 7]),
+        ([None] * 4, [900, 900.1, 0, 907.1], [0.1, 0, 7]),
+        ([None] * 4, [900, 901, 901.00002, 901.00004], [1, 0, 0]),
+    ],
+    ids=["an outage after a flushed frame", "the same without timestamps", "a burst after a stall"],
+)
+def test_a_live_cameras_clock_keeps_to_the_time_that_passed(stamps, arrivals, expected):
+    past, camera = Past(None, None), SimpleNamespace(source_fps=10)
+    frames = [
+        SimpleNamespace(pts_s=x, number=1, arrived_s=y, camera=camera) for x, y in zip(stamps, arrivals, strict=True)
+    ]
+    steps = np.diff([past.advance(frame) for frame in frames])
+    assert steps.min() > 0 and steps.tolist() == pytest.approx(expected, abs=0.001)
+
+
 def test_a_fault_in_one_batch_ends_the_run_and_leaves_no_thread_waiting(tmp_path, monkeypatch):
     with spot_pipeline(track=True, cameras=[write_video(tmp_path / "a.mp4", 60)]) as pipeline:
         monkeypatch.setattr(Past, "advance", lambda past, frame: 1 / (frame.number - 7))

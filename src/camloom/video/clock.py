@@ -1,7 +1,13 @@
-"""The times of frames in display order: a live camera's steady clock, and the cap on their rate."""
+"""The times of frames in display order: a connection's steady clock, a camera's timeline, and the cap on their rate."""
+
+import math
+from dataclasses import dataclass
+
+from camloom.video.camera import DecodedFrame
 
 _JUMP_S = 0.5  # how far a step may exceed the time that passed here, beyond the usual step
 _ROUNDING_S = 0.002  # containers round to the millisecond
+_LEAST_STEP_S = 1e-4
 
 
 class SteadyClock:
@@ -35,6 +41,30 @@ class SteadyClock:
         self._owed_s = max(owed_s - step_us / 1e6, 0.0)
         self._time_us += step_us
         return self._time_us / 1e6
+
+
+@dataclass(slots=True, kw_only=True)
+class Timeline:
+    """One camera's time, which rises at every frame and through every reconnect, whatever the timestamps do."""
+
+    time_s: float = 0.0
+    step_s: float = 0.04
+    stamp_s: float = math.inf
+    arrived_s: float = 0.0  # the last known: frames that a decoder gives up at a break have none
+
+    def advance(self, frame: DecodedFrame) -> float:
+        stamp_s, arrived_s = frame.pts_s, frame.arrived_s or self.arrived_s
+        if stamp_s is None:
+            stamp_s = arrived_s or frame.number / frame.camera.source_fps
+        if stamp_s > self.stamp_s + _LEAST_STEP_S:
+            self.time_s += stamp_s - self.stamp_s
+            self.step_s = min(stamp_s - self.stamp_s, 1.0)
+        elif frame.pts_s is None and arrived_s:  # a burst after a stall, whose time has been counted
+            self.time_s += _LEAST_STEP_S
+        else:  # timestamps start again with each connection, so an outage shows only in the arrivals
+            self.time_s += max(self.step_s, arrived_s - (self.arrived_s or arrived_s))
+        self.stamp_s, self.arrived_s = stamp_s, arrived_s
+        return self.time_s
 
 
 class RateCap:

@@ -5,8 +5,8 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
@@ -15,8 +15,9 @@ from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
 from camloom.pipeline.sinks.names import CAMERA, escaped
-from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.stats import is_over
 from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.clock import Timeline
 
 log = logging.getLogger("camloom")
 MAX_OPEN = 64
@@ -25,21 +26,9 @@ _MAX_NAME_BYTES = 120  # of what stands around the camera's name
 _UNSAFE = '\\:*?"<>|~'  # on the file systems of Windows too; ~ marks a number of ours
 
 
-@dataclass
-class _Recording:
+class _Recording(NamedTuple):
     file: VideoFile
-    number: int  # the last frame's, like the two times
-    pts_s: float | None
-    arrived_s: float
-
-    def time_to(self, frame: DecodedFrame) -> float | None:
-        """By the timestamps. Where there are none, or a reconnect has reset them, by the clock or the frame rate."""
-        camera = frame.camera
-        if frame.pts_s is not None and self.pts_s is not None and frame.pts_s > self.pts_s:
-            return frame.pts_s - self.pts_s
-        if frame.arrived_s:
-            return frame.arrived_s - self.arrived_s
-        return (frame.number - self.number) / camera.source_fps if camera.fps else None
+    timeline: Timeline
 
 
 class Recordings:
@@ -88,17 +77,16 @@ class Recordings:
                 return
             size = even_size(full.width, full.height, _MAX_SIDE, _MAX_SIDE)
             file = VideoFile(self._path(camera, 1), size, camera.fps, timed=True)
-            self._open[camera] = _Recording(file, decoded.number, decoded.pts_s, decoded.arrived_s)
-        recording = self._open[camera]
-        rgb, placement = to_rgb(decoded.picture, self._gpu, *recording.file.size)
+            self._open[camera] = _Recording(file, Timeline())
+        file, timeline = self._open[camera]
+        rgb, placement = to_rgb(decoded.picture, self._gpu, *file.size)
         image = annotate(rgb, placement, frame, source=camera.source, font=self._font)
-        recording.file.add(image, recording.time_to(decoded))
-        recording.number, recording.pts_s, recording.arrived_s = decoded.number, decoded.pts_s, decoded.arrived_s
+        before_s, now_s = timeline.time_s, timeline.advance(decoded)
+        file.add(image, None if decoded.file else now_s - before_s)  # pictures have no times
 
     def finish_ended(self) -> None:
         for camera in list(self._open):
-            # The batch in hand is not counted as processed yet.
-            if camera.state in ("finished", "failed") and not CameraStats.of(camera).in_flight:
+            if is_over(camera):
                 self._finish(camera)
 
     def _finish(self, camera: Camera) -> None:
