@@ -14,7 +14,7 @@ def run(monkeypatch):
     monkeypatch.setattr("camloom.timing.time", clock)
     monkeypatch.setattr(watch, "time", clock)
     monkeypatch.setattr(watch, "pace", lambda: clock.pace)
-    monkeypatch.setattr(watch, "_scheduled", lambda: (1, clock.ran, clock.waited))
+    monkeypatch.setattr("camloom.pipeline.health.drift._scheduled", lambda _: (clock.ran, clock.waited))
     kept = watch.Watch()
 
     def run(seconds, attach_ms=10, frames=16, objects=160, pace=1, waits=0):

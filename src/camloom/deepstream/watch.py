@@ -4,11 +4,10 @@ import logging
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from camloom.errors import CamloomError, one_line
 from camloom.pipeline.health import INTERVAL_S
-from camloom.pipeline.health.drift import SLOWER, Judge, pace
+from camloom.pipeline.health.drift import SLOWER, Contention, Judge, pace, stage_times
 from camloom.pipeline.health.history import Sample, median
 from camloom.timing import Timer, Timing
 
@@ -45,14 +44,12 @@ class Watch:
         self._last_error: str | None = None
         self._reported: set[tuple[str, int]] = set()
         self._sampled = time.monotonic(), self.frames, self.objects, dict.fromkeys(STAGES, 0.0)
-        self._scheduled = 0, 0, 0
+        self._contention = Contention()
         self._judge = Judge("in the probe, ", _is_busier)
 
     def read(self) -> Stats:
-        stages, warnings = (
-            {name: timer.read() for name, timer in self.timers.items()},
-            list(map(str, self._judge.drifts)),
-        )
+        stages = {name: timer.read() for name, timer in self.timers.items()}
+        warnings = list(map(str, self._judge.drifts))
         return Stats(self.buffers, self.frames, self.objects, self._errors, self._last_error, stages, warnings)
 
     def failed(self, error: Exception) -> None:
@@ -79,13 +76,9 @@ class Watch:
         totals = {name: timer.read().seconds for name, timer in self.timers.items()}
         self._sampled = time.monotonic(), self.frames, self.objects, totals
         sample, load = {"pace": pace()}, 1 + (self.objects - objects) / (self.frames - frames)
-        (thread, ran, waited), self._scheduled = self._scheduled, _scheduled()
-        if self._scheduled[0] == thread and self._scheduled[1] > ran:
-            sample["contention"] = 1 + (self._scheduled[2] - waited) / (self._scheduled[1] - ran)
+        sample["contention"] = self._contention.read([threading.get_native_id()])
         for name, timer in self.timers.items():
-            calls = timer.take_recent()
-            sample[f"{name}.call_s"] = sorted(seconds for seconds, _ in calls)[len(calls) // 4]
-            sample[f"{name}.frame_s"] = sorted(seconds / count for seconds, count in calls)[len(calls) // 4]
+            sample |= stage_times(name, timer.take_recent())
             sample[f"{name}.item_s"] = sample[f"{name}.frame_s"] / load
             sample[f"{name}.busy"] = (totals[name] - spent[name]) / (self._sampled[0] - then_s)
         return sample
@@ -95,12 +88,3 @@ def _is_busier(stage: str, before: list[Sample], now: list[Sample]) -> bool:
     """Whether more objects explain the rise, as they do at rush hour."""
     old, new = (median(samples, f"{stage}.item_s") or 0 for samples in (before, now))
     return new < SLOWER * old
-
-
-def _scheduled() -> tuple[int, int, int]:
-    """This thread, and the nanoseconds for which it has run and has waited for a core. 0 where Linux does not say."""
-    try:
-        ran, waited, _ = map(int, Path("/proc/thread-self/schedstat").read_bytes().split())
-    except (OSError, ValueError):
-        return 0, 0, 0
-    return threading.get_native_id(), ran, waited

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from camloom.pipeline.health.drift import Judge
+from camloom.pipeline.health.drift import Judge, stage_times
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
 from camloom.pipeline.sinks.delivery import Delivery
@@ -104,8 +104,7 @@ class Monitor:
         for name, timer in self._stages.items():
             old, new = before.stages[name], now.stages[name]
             if calls := [(seconds, frames) for seconds, frames in timer.take_recent() if frames]:
-                sample[f"{name}.call_s"] = sorted(seconds for seconds, _ in calls)[len(calls) // 4]
-                sample[f"{name}.frame_s"] = sorted(seconds / frames for seconds, frames in calls)[len(calls) // 4]
+                sample |= stage_times(name, calls)
                 sample[f"{name}.p99_s"] = new.quantile(0.99, old)
                 sample[f"{name}.busy"] = (new.seconds - old.seconds) / span
         if sample["processed_per_s"] or not any(camera.waiting for camera in cameras):

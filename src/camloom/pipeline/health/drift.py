@@ -4,7 +4,8 @@ import logging
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from camloom.pipeline.health.history import Sample, median
@@ -78,6 +79,36 @@ class Judge:
                 if drift.ratio >= 2 * self._warned.get(drift.stage, 0):  # so, a bounded number of times
                     self._warned[drift.stage] = drift.ratio
                     log.warning("%s%s", self._prefix, drift)
+
+
+def stage_times(stage: str, calls: Sequence[tuple[float, int]]) -> Sample:
+    """The lower quartiles that `drifts` compares, from each call's seconds and frames."""
+    return {
+        f"{stage}.call_s": sorted(seconds for seconds, _ in calls)[len(calls) // 4],
+        f"{stage}.frame_s": sorted(seconds / frames for seconds, frames in calls)[len(calls) // 4],
+    }
+
+
+class Contention:
+    """How many times as long some threads have taken since the last reading, for having to wait for a core."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[int, int]] = {}
+
+    def read(self, native_ids: Iterable[int]) -> float:
+        before, self._last = self._last, {thread: _scheduled(thread) for thread in native_ids}
+        both = before.keys() & self._last.keys()
+        ran, waited = (sum(self._last[thread][at] - before[thread][at] for thread in both) for at in (0, 1))
+        return 1 + waited / ran if ran > 0 and waited > 0 else 1.0
+
+
+def _scheduled(thread: int) -> tuple[int, int]:
+    """Nanoseconds for which it has run, and has waited for a core. 0 where Linux does not say."""
+    try:
+        ran, waited, _ = map(int, Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split())
+    except (OSError, ValueError):
+        return 0, 0
+    return ran, waited
 
 
 def pace() -> float:

@@ -11,9 +11,10 @@ from typing import Any
 import psutil
 
 from camloom import memory
-from camloom.pipeline.health.drift import pace
+from camloom.pipeline.health.drift import Contention, pace
 
 _TRIM_EVERY_S = 30.0
+_BUSY = ("camloom-infer", "camloom-decode")  # threads
 _HAS_SCHEDSTAT = Path("/proc/self/schedstat").exists()
 
 
@@ -21,7 +22,7 @@ class Resources:
     def __init__(self, gpu: int | None) -> None:
         self._gpu = gpu
         self._collecting_since = self._gc_seconds = self._gc_longest = 0.0
-        self._scheduled, self._trimmed_s = _scheduled(), time.monotonic()
+        self._contention, self._trimmed_s = Contention(), time.monotonic()
         self._last: tuple[float, dict[str, float]] = 0.0, {}
         self._cpu: dict[int, float] = {}
         gc.callbacks.append(self._on_collection)
@@ -52,9 +53,8 @@ class Resources:
         for total, name in (("cpu_seconds", "cores"), ("gc_seconds", "gc_share")):
             values[name] = (values[total] - before.get(total, values[total])) / (self._last[0] - then_s)
         values["gc_pause_max"], self._gc_longest = self._gc_longest, 0.0
-        (ran, waited), self._scheduled = self._scheduled, _scheduled()
-        ran, waited = self._scheduled[0] - ran, self._scheduled[1] - waited
-        values["contention"] = 1 + waited / ran if ran > 0 and waited > 0 else 1.0
+        threads = threading.enumerate() if _HAS_SCHEDSTAT else ()
+        values["contention"] = self._contention.read(x.native_id for x in threads if x.name in _BUSY and x.native_id)
         values["pace"] = pace()
         if self._gpu is not None:
             import cupy
@@ -67,14 +67,3 @@ class Resources:
     def close(self) -> None:
         with suppress(ValueError):
             gc.callbacks.remove(self._on_collection)
-
-
-def _scheduled() -> tuple[int, int]:
-    """Nanoseconds for which the pipeline's threads have run, and have waited for a core."""
-    ran = waited = 0
-    for thread in threading.enumerate() if _HAS_SCHEDSTAT else ():
-        if thread.name in ("camloom-infer", "camloom-decode"):
-            with suppress(OSError, ValueError):
-                first, second, _ = map(int, Path(f"/proc/self/task/{thread.native_id}/schedstat").read_bytes().split())
-                ran, waited = ran + first, waited + second
-    return ran, waited
