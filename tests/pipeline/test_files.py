@@ -299,3 +299,9 @@ def test_keep_open_waits_for_the_next_camera(tmp_path):
             if frame.frame == 29:
                 threading.Timer(0.5, pipeline.stop).start()
     assert pipeline.stats()["late"].processed == 30
+
+
+def test_a_url_in_place_of_a_name_to_remove_keeps_its_password():
+    with spot_pipeline() as pipeline, pytest.raises(CamloomError, match="does not exist") as raised:
+        pipeline.remove_camera("rtsp://user:secret@gate.example/live")
+    assert "secret" not in str(raised.value)

@@ -86,7 +86,7 @@ class Intake:
     def remove(self, name: str) -> None:
         with self._lock:
             if (camera := self._cameras.pop(name, None)) is None:
-                raise ArgumentError(f"camera {name!r} does not exist; stats() lists those that do")
+                raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
             for lane, cameras in self._lanes.items():
                 if camera in cameras:
                     lane.remove(camera)
