@@ -8,7 +8,7 @@ from collections.abc import Callable
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.clock import RateCap, SteadyClock
 from camloom.video.decoder import DamagedError, Decoded, Decoder
-from camloom.video.messages import Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report, undecodable
+from camloom.video.messages import NO_FRAME, Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report, undecodable
 from camloom.video.numbering import Numbering
 
 log = logging.getLogger("camloom")
@@ -203,7 +203,7 @@ class Feed:
             camera.state, camera.problem, self._decoder = "reconnecting", report.reason, None
             self._clock, self._barren_s, self._returning = None, 0, False
         elif isinstance(report, Ended):
-            nothing = not self._given and "it has no frame that can be decoded"
+            nothing = not self._given and NO_FRAME
             self.ending = Ended(camera.id, report.error or nothing or None)
 
     def _open(self, stream: Opened) -> None:

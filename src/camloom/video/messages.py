@@ -15,6 +15,7 @@ WINDOW_BYTES = 4 << 20
 PACKET_CHARGE_BYTES = 16 << 10
 _MAX_LIST_BYTES = 2 * MAX_PACKET_BYTES
 _USUAL_BYTES, _KEPT_BYTES = 1 << 16, 4 << 20  # of an Unpacker's buffer
+NO_FRAME = "it has no frame that can be decoded"
 _ENCODER = msgspec.msgpack.Encoder()
 
 

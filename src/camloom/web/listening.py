@@ -36,7 +36,7 @@ def listen(serve: str, has_token: bool) -> Listener:
         raise ArgumentError(f"serve is {quoted(serve)}: {one_line(error)}; use an address of this machine") from None
     family, *_, place = found[0]
     address = ipaddress.ip_address(place[0])
-    if not address.is_loopback and not has_token:
+    if not (loopback := address.is_loopback) and not has_token:
         raise ArgumentError(
             f"serve is {quoted(serve)}, which other machines can reach, and there is no token; "
             "set $CAMLOOM_TOKEN, or give only a port"
@@ -52,5 +52,4 @@ def listen(serve: str, has_token: bool) -> Listener:
     if address.is_unspecified:  # no browser opens 0.0.0.0
         address = ipaddress.ip_address("127.0.0.1" if both or address.version == 4 else "::1")
     shown = f"[{address}]" if address.version == 6 else address
-    loopback = ipaddress.ip_address(place[0]).is_loopback
     return Listener(bound, host, loopback, f"http://{shown}:{bound.getsockname()[1]}")

@@ -126,7 +126,7 @@ def missing(name: str) -> Refusal:
 
 
 def _jpeg(snapshot: Snapshot, font: str | None) -> bytes:
-    # The page writes the name itself, since the picture's font has few scripts. Labels would bury a small picture.
+    # The page writes the name itself. Labels would bury a small picture.
     labels = snapshot.placement.width > min(PER_S)
     rgb, placement, frame, source = snapshot
     image = annotate(rgb, placement, frame, name=False, labels=labels, font=font, source=source)

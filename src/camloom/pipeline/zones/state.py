@@ -7,7 +7,6 @@ import numpy as np
 
 from camloom.video.regions import Region
 
-Counts = dict[str, dict[str, int]]
 # In heights of a box. A line's margin only delays a count, but a zone's keeps an object in `inside` for longer.
 ZONE_MARGIN, LINE_MARGIN = 0.1, 0.2
 
@@ -48,7 +47,7 @@ class CameraZones:
     ) -> None:
         regions = [*zones, *lines]
         self.names = [region.name for region in regions]
-        self.counts: Counts = {zone.name: {"inside": 0, "entered": 0, "left": 0} for zone in zones}
+        self.counts = {zone.name: {"inside": 0, "entered": 0, "left": 0} for zone in zones}
         self.counts |= {line.name: {"in": 0, "out": 0} for line in lines}
 
         outlines = [(*zone.points, zone.points[0]) for zone in zones] + [line.points for line in lines]

@@ -18,6 +18,7 @@ from camloom.errors import SourceError, one_line
 from camloom.video import annexb
 from camloom.video.messages import (
     MAX_PACKET_BYTES,
+    NO_FRAME,
     Damaged,
     Gap,
     Opened,
@@ -106,7 +107,7 @@ def _reports(camera: int, container: InputContainer, read: _Read, live: bool, re
         packets = _packets(read(stream), container, stream, described)
         opened, count = yield from _sorted_out(packets, stream, described, opened)
         if not opened:
-            raise SourceError("it has no frame that can be decoded")
+            raise SourceError(NO_FRAME)
         if not (rewind and count):
             return
         container.seek(stream.start_time or 0, stream=stream)  # far cheaper than opening it again

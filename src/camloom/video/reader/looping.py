@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from camloom.errors import SourceError
-from camloom.video.messages import Damaged, Gap, Opened, Packet, Report, Source
+from camloom.video.messages import NO_FRAME, Damaged, Gap, Opened, Packet, Report, Source
 from camloom.video.reader.demux import demux
 from camloom.video.reader.watch import Watch
 
@@ -48,7 +48,7 @@ def _laps(camera: int, source: Source, watch: Watch) -> Iterator[Report]:
             if not played:
                 raise
         if not played:
-            raise SourceError("it has no frame that can be decoded")
+            raise SourceError(NO_FRAME)
         yield Gap(camera, 0)
 
 
