@@ -46,6 +46,11 @@ def command(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.parametrize("name", [[], ["check"]])
+def test_h_is_help(command, name):
+    assert command(*name, "-h") == command(*name, "--help")
+
+
 def test_dynamic_and_inspect_on_centerface(command):
     model = needs.data("models/centerface.onnx")
     assert "fixed at 10; camloom dynamic" in command("inspect", model)

@@ -15,7 +15,12 @@ from camloom.cli.run import run
 from camloom.cli.trials import bench, soak
 from camloom.errors import without_secrets
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, invoke_without_command=True)
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (demo, run, soak, bench, inspect, dynamic, build, check, import_deepstream, doctor):
     app.command()(command)
 

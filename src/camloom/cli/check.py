@@ -6,12 +6,15 @@ import typer
 
 from camloom.cli import options
 from camloom.cli.options import option
+from camloom.cli.run import with_flags_of_run
 from camloom.errors import ArgumentError, one_line, quoted, suggest
 
 _LAYER, _MODEL = "For a layer", "For a model"
+_OF_RUN = ("backend", "precision", "compile", "trust", "input_size", "score", "color", "scale", "mean", "std")
 _MOST_RANDOM_ELEMENTS = 1 << 26
 
 
+@with_flags_of_run(*_OF_RUN, panel=_MODEL)
 def check(
     subject: Annotated[str, typer.Argument(metavar="FILE.py:LAYER | MODEL", show_default=False)],
     input: Annotated[list[str] | None, option(None, "SHAPE|FILE.npy", "An example, once for each input.")] = None,
@@ -22,23 +25,12 @@ def check(
     layers: options.Layers = None,
     video: Annotated[str | None, option(_MODEL, "FILE", "A video, picture or folder, in place of random data.")] = None,
     frames: Annotated[int | None, option(_MODEL, "N", "How many frames to take (16).")] = None,
-    backend: Annotated[str | None, option(_MODEL, "NAME", "auto, onnxruntime, torch or tensorrt.")] = None,
-    precision: Annotated[str | None, option(_MODEL, "NAME", "auto, fp32 or fp16.")] = None,
-    compile: Annotated[bool | None, option(_MODEL, None, "torch.compile on a GPU.", "--compile/--no-compile")] = None,
-    trust: Annotated[bool | None, option(_MODEL, None, "Use the compiled code in an engine file.", "--trust")] = None,
-    input_size: Annotated[str | None, option(_MODEL, "H,W", "A new size for a fully convolutional model.")] = None,
     head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
-    score: Annotated[str | None, option(_MODEL, "X", "The lowest score of a detection (0.25).")] = None,
-    color: Annotated[str | None, option(_MODEL, "ORDER", "rgb or bgr.")] = None,
-    scale: Annotated[str | None, option(_MODEL, "X", "input = (pixel * scale - mean) / std")] = None,
-    mean: Annotated[str | None, option(_MODEL, "X,Y,Z", "One value, or one for each channel.")] = None,
-    std: Annotated[str | None, option(_MODEL, "X,Y,Z", "One value, or one for each channel.")] = None,
+    **settings: Any,
 ) -> None:
     """Check a layer against its reference, or a model against float32 ONNX Runtime. A fault gives status 1."""
-    flags = options.given(
-        **{name: x for name, x in locals().items() if name not in ("subject", "input", "set", "layers")}
-    )
-    flags.update(options.given(batch=options.batch_profile(batch)))
+    settings |= {"device": device, "tolerance": tolerance, "video": video, "frames": frames, "head": head}
+    flags = options.given(**settings, batch=options.batch_profile(batch))
     import camloom
     from camloom.cli.session import working
 

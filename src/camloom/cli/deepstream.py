@@ -8,11 +8,11 @@ import typer
 
 from camloom.cli import options
 from camloom.cli.options import option
-from camloom.cli.run import settings_of, with_runs_flags
+from camloom.cli.run import settings_of, with_flags_of_run
 from camloom.errors import OutputError
 
 
-@with_runs_flags
+@with_flags_of_run()
 def import_deepstream(
     configs: Annotated[
         list[Path],

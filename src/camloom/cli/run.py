@@ -1,8 +1,9 @@
 """`camloom run`."""
 
+import copy
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -12,6 +13,7 @@ from camloom.files import CONFIG_SUFFIXES
 
 _MODEL, _PREPROCESS, _SPEED, _OUTPUT = "Model", "Preprocessing (the head sets the defaults)", "Speed", "Output"
 _CAMERAS, _OBJECTS = "Cameras", "Following objects"
+_Command = Callable[..., None]
 
 
 # Values are passed on as text: the settings convert and check them, the same way as for a YAML file.
@@ -109,14 +111,25 @@ def run(
         session.run(pipeline)
 
 
-def with_runs_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a command's flags from its signature. Those of `run` that it lacks arrive in its `**settings`."""
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    taken = {"sources", *(each.name for each in own)}
-    flags = own + [each for name, each in inspect.signature(run).parameters.items() if name not in taken]
-    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in flags}
-    return command
+def with_flags_of_run(*names: str, panel: str | None = None) -> Callable[[_Command], _Command]:
+    """Gives a command these flags, or else all that it lacks, as its `**settings`. Typer reads its signature."""
+
+    def extend(command: _Command) -> _Command:
+        own, runs = list(inspect.signature(command).parameters.values())[:-1], inspect.signature(run).parameters
+        taken = {"sources", *(each.name for each in own)}
+        flags = own + [_moved(runs[name], panel) for name in names or runs if name not in taken]
+        command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in flags}
+        return command
+
+    return extend
+
+
+def _moved(flag: inspect.Parameter, panel: str | None) -> inspect.Parameter:
+    kind, declared = get_args(flag.annotation)
+    declared = copy.copy(declared)
+    declared.rich_help_panel = panel or declared.rich_help_panel
+    return flag.replace(annotation=Annotated[kind, declared])
 
 
 def settings_of(flags: dict[str, Any]) -> dict[str, Any]:
