@@ -9,6 +9,7 @@ import pytest
 from camloom import Engine, Network
 from camloom.graph import make_dynamic
 from tests import needs
+from tests.engine.lowering_graphs import model_of
 
 torch = needs.module("torch")
 needs.module("triton")
@@ -57,13 +58,24 @@ class Net(Network):
         return make_dynamic(self)
 
 
-def check(net, outputs, device, batch=3):
-    """Gives the names of the fused graph's operators."""
-    model, x = net.model(*outputs), torch.from_numpy(net.random.normal(size=(batch, *net.shape)).astype("f2"))
-    module = fused(lower(model, device, True), [x.to(device).repeat(2, 1, 1, 1)])
-    for got, wanted in zip(module(x.to(device)), lower(model, torch.device("cpu"), False)(x), strict=True):
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+def agreeing(model, arrays, device):
+    """The fused module, made for twice the batch and compared with the plain one at this."""
+    inputs = [torch.from_numpy(array.astype("f2")) for array in arrays]
+    module = fused(lower(model, device, True), [x.to(device).repeat(2, 1, 1, 1) for x in inputs])
+    results = module(*[x.to(device) for x in inputs])
+    for got, wanted in zip(results, lower(model, torch.device("cpu"), False)(*inputs), strict=True):
         # Weights and each layer's values are rounded to 11 bits.
         torch.testing.assert_close(got.cpu(), wanted, rtol=0, atol=3e-3 * wanted.abs().max().item())
+    return module
+
+
+def check(net, outputs, device, batch=3):
+    """Gives the names of the fused graph's operators."""
+    module = agreeing(net.model(*outputs), [net.random.normal(size=(batch, *net.shape))], device)
     targets = [node.target for node in module.graph.nodes if node.target is not operator.add]  # that one adds sizes
     return [getattr(target, "__name__", target).partition(".")[0] for target in targets]
 
@@ -145,6 +157,26 @@ def test_max_pooling_pads_with_nothing(device, kernel, stride, dilation):
     net, window = Net(24, 7, 9), {"strides": [stride, 1], "dilations": [1, dilation]}
     pooled = op("MaxPool", net.x - 3, kernel_shape=kernel, pads=[side // 2 for side in kernel] * 2, **window)
     assert "max_pool" in check(net, [net.conv(pooled, 24, 8)], device, batch=2)
+
+
+def test_a_deformable_convolution_leaves_the_others_fused(device):
+    body = "shifts = Conv(x, a) y = DeformConv(x, b, shifts)"
+    model = model_of(body, 19, (8, 3, 4), a=noise(2, 8, 1, 1) / 30, b=noise(8, 8, 1, 1))
+    assert "camloom.convolution" in agreeing(model, [noise(3, 8, 3, 4)], device).code
+
+
+def test_two_views_that_share_a_backbone_along_the_batch(device):
+    net = Net(8, 2, 3)
+    both = net.silu(op("Concat", net.x, net.x * 0.5, axis=0), 8, 8)
+    left, right = op("Split", both, axis=0, num_outputs=2, outputs=2)
+    assert not {"conv2d", "add"} & set(check(net, [net.conv(net.conv(right, 8, 8) + left, 8, 2)], device))
+
+
+def test_an_enlargement_to_the_size_of_an_input_that_nothing_else_reads(device):
+    net = Net(8, 2, 3)
+    sizes = op("Shape", net.input("guide", ("batch", 8, 4, 6)))
+    model = net.model(net.conv(op("Resize", net.x, None, None, sizes, mode="nearest"), 8, 8))
+    assert "resample" not in agreeing(model, [noise(3, 8, 2, 3), noise(3, 8, 4, 6)], device).code
 
 
 def test_a_nan_is_not_hidden(device):

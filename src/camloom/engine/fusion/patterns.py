@@ -40,7 +40,8 @@ class Match:
 
 def match(node: Any, module: fx.GraphModule, known: Known, taken: set[fx.Node]) -> Match | None:
     """`taken` are the additions that belong to another convolution. Those of this one join them."""
-    if node.target is not torch.conv2d or known[node].dtype != torch.float16 or not known[node].numel():
+    is_plain = node.target is torch.conv2d and not node.kwargs  # DeformConv ends in one of another form
+    if not is_plain or known[node].dtype != torch.float16 or not known[node].numel():
         return None
     x, weight_node, bias_node, *options, groups = node.args
     numbers = [number for pair in options for number in pair]
@@ -104,16 +105,14 @@ def _unzoomed(x: Any, known: Known) -> tuple[fx.Node, int]:
     if x.target is resample and x.args[2] == "nearest":
         (*others, height, width), after = known[x.args[0]].shape, known[x].shape
         zoom = after[2] // height
-        if list(after) == [*others, height * zoom, width * zoom] and _is_spatial(x.args[1]):
+        steps, *settings = fx.node.map_arg(x.args[1:], known.__getitem__)
+        is_spatial = all(axis >= 2 or above == below for axis, _, above, below in steps)
+        if list(after) == [*others, height * zoom, width * zoom] and is_spatial:
             numbered = torch.arange(height * width, dtype=torch.float64).reshape(1, 1, height, width)
-            tried = resample(numbered, *fx.node.map_arg(x.args[1:], known.__getitem__))
+            tried = resample(numbered, steps, *settings)
             if torch.equal(tried, numbered.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)):
                 return x.args[0], zoom
     return x, 1
-
-
-def _is_spatial(steps: Any) -> bool:
-    return isinstance(steps, list) and all(step[0] >= 2 for step in steps)
 
 
 def _only_user(node: fx.Node) -> Any:

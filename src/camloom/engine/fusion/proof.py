@@ -12,21 +12,22 @@ from torch import fx
 from torch.nn import functional as F
 
 from camloom.engine.fusion.operators import CONVOLUTION
+from camloom.engine.fusion.patterns import VECTOR
 
 _ACTIVATIONS: dict[str, Any] = {"silu": F.silu, "relu": F.relu, "relu6": F.relu6, "hardswish": F.hardswish}
 _TOLERANCE = 4e-3  # of the largest value; float16 rounds by an eighth of that
 
 
 def check(operator: Any, arguments: Any, device: torch.device) -> None:
-    """Meta tensors among the arguments are replaced by two images of noise with the same strides."""
+    """Meta tensors among the arguments are replaced by two images of noise with the same strides and alignment."""
     random = torch.Generator(device).manual_seed(0)
 
     def filled(x: Any) -> Any:
         if not (isinstance(x, torch.Tensor) and x.is_meta):
             return x
-        count = min(len(x), 2)
-        noise = torch.randn(x.untyped_storage().nbytes() // 2 * count // len(x), generator=random, device=device)
-        return noise.half().as_strided((count, *x.shape[1:]), x.stride(), x.storage_offset())
+        shape, start = x[:2].shape, int(x.storage_offset()) % VECTOR
+        last = start + sum((size - 1) * stride for size, stride in zip(shape, x.stride(), strict=True))
+        return torch.randn(last + 1, generator=random, device=device).half().as_strided(shape, x.stride(), start)
 
     arguments = fx.node.map_aggregate(arguments, filled)
     got = operator(*arguments)

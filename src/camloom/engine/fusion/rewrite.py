@@ -30,8 +30,9 @@ def fuse(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModu
             writer.pool(node, window)
         elif node not in writer.values:
             writer.values[node] = writer.graph.node_copy(node, writer.values.__getitem__)
-    checks = {writer.values[node] for node in module.graph.nodes if not node.users}
-    writer.graph.eliminate_dead_code(checks.__contains__)
+    # The nodes that had no user are the output and the checks.
+    kept = {writer.values[node] for node in module.graph.nodes if node.op == "placeholder" or not node.users}
+    writer.graph.eliminate_dead_code(kept.__contains__)
     return fx.GraphModule(writer.buffers, writer.graph, "Fused").eval()
 
 
