@@ -116,6 +116,44 @@ def test_a_free_input_size(device):
         assert [engine.run({"x": images(2, side=side)})["y"].shape for side in (5, 9)] == [(2, 4, 3, 3), (2, 4, 7, 7)]
 
 
+STATEFUL = """
+<ir_version: 8, opset_import: ["": 17]>
+g (float[batch,3,8,8] x, float[%s,batch,3] state) => (float[batch,3] y)
+{
+    peaks = ReduceMax<axes=[2,3], keepdims=0>(x)
+    past = ReduceMean<axes=[0], keepdims=0>(state)
+    y = Add(peaks, past)
+}
+"""
+
+
+@pytest.mark.parametrize("steps", ["2", "steps"])
+def test_an_input_that_holds_the_batch_on_a_later_axis(steps):
+    x, state = images(3), images(3)[:, :, :2, 0].transpose(2, 0, 1)
+    with Engine.build(onnx.parser.parse_model(STATEFUL % steps), device="cpu") as engine:
+        np.testing.assert_allclose(engine.run({"x": x, "state": state})["y"], x.max((2, 3)) + state.mean(0), 1e-6)
+        for count in (1, 2):  # the first would be broadcast
+            with pytest.raises(CamloomError, match=rf"batches of \[{count}, 3\]"):
+                engine.run({"x": x, "state": state[:, :count]})
+
+
+def test_a_failure_on_torch_prints_nothing(capsys):
+    needs.module("torch")
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[n,3,h,w] x) => (float[n,4,a,b] y) { y = Conv(x, weights) }'
+    engine = Engine.build(network(text), (1, 1, 1), "torch", "cpu")
+    with pytest.raises(CamloomError, match="PyTorch failed at batch 1"):
+        engine.run({"x": images(1, side=2)})
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"), [(["x.onnx"], {}), (["x.onnx", 8, "torch"], {}), ([], {"model": ""})]
+)
+def test_the_constructor_names_build_and_load(arguments, options):
+    with pytest.raises(CamloomError, match=r"Engine\.build.*Engine\.load"):
+        Engine(*arguments, **options)
+
+
 UNLOWERED = '<ir_version: 8, opset_import: ["": 17]> g (float[1,3,8,8] x) => (float[1,3] y) { y = Det(x) }'
 
 

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from camloom import CamloomError, Pipeline
 from camloom.heads import Limits, Sample, choose_head
+from camloom.heads.image_input import settle_input
 from camloom.heads.labels import COCO, choose_labels, names_of, read_lines
 from tests.media import assert_shows, spot_model, spot_pipeline, write_video
 from tests.needs import DEVICES, data
@@ -167,3 +168,13 @@ def test_six_columns_may_be_one_class_or_a_class_id():
         choose_head(None, picked)
     with pytest.raises(CamloomError, match=r"\[1, 10, 7\]: it needs \[batch, boxes, 6\]"):
         choose_head("deepstream-yolo", sample((1, 10, 7)))
+
+
+def test_a_free_size_is_settled_where_a_weight_is_listed_before_the_picture():
+    model = onnx.parser.parse_model("g (float[2,3,1,1] w, float[n,3,h,k] x) => (float[n,2,h,k] y) { y = Conv(x, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((2, 3, 1, 1), np.float32), "w"))
+    settled, _ = settle_input(model, (32, 48))
+    assert [[dim.dim_value for dim in x.type.tensor_type.shape.dim[2:]] for x in settled.graph.input] == [
+        [1, 1],
+        [32, 48],
+    ]

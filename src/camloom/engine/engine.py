@@ -34,7 +34,9 @@ PathLike = str | os.PathLike[str]
 class Engine:
     """Make one with `Engine.build` or `Engine.load`. Threads may share it, and it works in a `with` block."""
 
-    def __init__(self, opened: Opened, choices: Choices | None) -> None:
+    def __init__(self, opened: Opened | None = None, choices: Choices | None = None, *_: Any, **__: Any) -> None:
+        if not isinstance(opened, Opened):
+            raise ArgumentError('Engine(...) makes no engine; use Engine.build("model.onnx") or Engine.load("x.loom")')
         plan, self.backend, backend, self.reason = opened
         self.inputs: list[TensorSpec] = plan.inputs
         self.outputs: list[TensorSpec] = outputs_of(plan.model)
@@ -44,6 +46,11 @@ class Engine:
         known = registry.known()
         self.layers = {x.op_type: known[x.op_type] for x in custom_nodes(plan.model) if x.op_type in known}
         self.graph, self.batched = plan.model, plan.batched
+        self.batch_axes = {  # of the inputs that hold the batch
+            spec.name: 0 if leads else spec.dim_names.index("batch")
+            for spec, leads in zip(plan.inputs, plan.batched, strict=True)
+            if leads or "batch" in spec.dim_names
+        }
         self._backend: Backend | None = backend
         for notice in backend.notices:
             log.warning("%s", notice)
@@ -169,7 +176,8 @@ class Engine:
                 )
             ):
                 raise ArgumentError(f'input "{spec.name}" is {tensor}; the model takes {spec}')
-            sizes.update(tensor.shape[:batched])
+            if spec.name in self.batch_axes:
+                sizes.add(tensor.shape[self.batch_axes[spec.name]])
             tensors.append(tensor)
         if len(sizes) > 1:
             raise ArgumentError(f"the inputs have batches of {sorted(sizes)}; they must all be the same")

@@ -12,7 +12,7 @@ from camloom.engine import choice
 from camloom.engine.backend import Backend, Plan
 from camloom.engine.choice import Choices
 from camloom.errors import DeviceError, LayerError, ModelError
-from camloom.graph import exported_batch, inputs_of
+from camloom.graph import TensorSpec, exported_batch, inputs_of
 from camloom.graph.dynamic.convert import dynamic_copy
 from camloom.graph.dynamic.resizing import with_input_size
 from camloom.graph.functions import inlined
@@ -55,10 +55,15 @@ def plan_for(model: onnx.ModelProto, choices: Choices, threads: int | None, code
     inputs, leading = inputs_of(model), exported_batch(model)
     if any(spec.dim_names[:1] == ("batch",) for spec in inputs):  # as make_dynamic leaves them
         leading = None
-    batched = [spec.shape[:1] == (leading,) for spec in inputs]
+    # A recurrent state holds the batch on axis 1, and its first axis may be free too.
+    batched = [spec.shape[:1] == (leading,) and not (leading is None and _is_batch_later(spec)) for spec in inputs]
     if leading and not choices.batch.min == choices.batch.max == leading:
         raise ModelError(f"the graph has a fixed batch of {leading}, but the profile is {choices.batch}")
     return Plan(model, inputs, batched, choices.batch, Device(None), choices.precision, threads, choices.compile, code)
+
+
+def _is_batch_later(spec: TensorSpec) -> bool:
+    return "batch" in spec.dim_names and spec.dim_names[0] != "batch"
 
 
 def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: bool) -> Opened:

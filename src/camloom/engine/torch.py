@@ -52,7 +52,8 @@ class Torch(Backend):
                 if self._replayer:
                     return self._replayer.run(tensors, batch)
                 with torch.no_grad(), nullcontext() if self._gpu is None else exact_float32():
-                    return [output.clone() for output in self._module(*tensors)]
+                    # Calling the module itself would print a failure's traceback.
+                    return [output.clone() for output in self._module.forward(*tensors)]
 
     def code(self) -> dict[str, bytes]:
         return self._replayer.code if self._replayer else {}

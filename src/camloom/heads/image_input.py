@@ -45,7 +45,7 @@ def settle_input(
     is_guess = None in declared and not size
     if None in declared:
         model = copy.deepcopy(model)
-        dims = model.graph.input[0].type.tensor_type.shape.dim
+        dims = next(x for x in model.graph.input if x.name == specs[0].name).type.tensor_type.shape.dim
         dims[axes[0]].dim_value, dims[axes[1]].dim_value = height, width
     return model, ImageInput(
         channel_axes[0] == 3, shape[channel_axes[0]] or 3, (height, width), specs[0].dtype == "u1", is_guess
