@@ -25,6 +25,12 @@ def import_source(source: str | os.PathLike[str], what: str) -> ModuleType:
         raise ArgumentError(f'"{text}" cannot be imported: {type(error).__name__}: {one_line(error)}') from error
 
 
+def split_named(text: str) -> tuple[str, str]:
+    """The file or module of "SOURCE:NAME", and the rest with its colon. A bare FILE.py has no rest."""
+    source = text if text.endswith(".py") else text.rpartition(":")[0]
+    return source, text[len(source) :]
+
+
 def import_named(text: str, what: str) -> Any:
     """The callable that "FILE.py:NAME" or "module:NAME" stands for."""
     source, _, name = text.rpartition(":")

@@ -150,6 +150,11 @@ with camloom.Pipeline(cameras=sys.argv[1], **pickle.load(sys.stdin.buffer).unpac
     assert b"hunter2" not in parcel
 
 
+def test_a_file_without_a_function_is_looked_for_on_the_driver():
+    with pytest.raises(CamloomError, match=r'the probe file "gone\.py" does not exist'):
+        Packer().pack(spot_model(), make_settings({"probe": "gone.py"}))
+
+
 def test_a_function_that_cannot_travel_is_named():
     with open(__file__, "rb+") as handle, pytest.raises(CamloomError, match="cannot be sent to the workers"):  # noqa: PTH123
         Packer().pack(spot_model(), make_settings({"probe": lambda frames: handle}))

@@ -18,6 +18,7 @@ from camloom.engine.plugins import is_plan
 from camloom.errors import ArgumentError, one_line
 from camloom.graph.loading import layers_of, load_model
 from camloom.heads import zoo
+from camloom.importing import split_named
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
 from camloom.pipeline.recognition import is_known_head
@@ -130,8 +131,8 @@ class Packer:
         if not isinstance(given, str):
             self._has_objects = True
             return given
-        source, colon, name = given.rpartition(":")
-        return Named(self._code.add_named(source, what) + colon + name) if source else given
+        source, rest = split_named(given)
+        return Named(self._code.add_named(source, what) + rest) if source else given
 
 
 def _by_name(layer: Any) -> tuple[str, str] | None:

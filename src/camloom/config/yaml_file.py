@@ -17,17 +17,12 @@ from camloom.config.slips import path_problem
 from camloom.config.yaml_syntax import MERGE, check_quotes, new_key, parse, plain
 from camloom.errors import ArgumentError, CamloomError, quoted
 from camloom.heads.zoo import KNOWN
+from camloom.importing import split_named
 from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count
 
 _PATHS = ("model", "nvinfer", "labels", "out", "video", "font")
-_DEPTHS = {
-    "zones": 4,
-    "lines": 4,
-    "filters": 3,
-    "crop_models": 5,
-    "camera": 5,
-    "cameras": 6,
-}  # the other settings' is 1
+# How deep a setting may nest. Any other has one level.
+_DEPTHS = {"zones": 4, "lines": 4, "filters": 3, "crop_models": 5, "camera": 5, "cameras": 6}
 _LISTS = ("cameras", "labels", "layers", "probe", "sink")
 _MAX_CAMERA_KEYS = 32  # more than a camera has, so that a wrong one is still named
 
@@ -156,8 +151,8 @@ def _crop_model(chosen: CropModel, folder: Path) -> CropModel:
 
 
 def _function(text: str, folder: Path) -> str:
-    file, _, name = text.rpartition(":")
-    return f"{_path(file, folder)}:{name}" if file.endswith(".py") else text
+    file, rest = split_named(text)
+    return _path(file, folder) + rest if file.endswith(".py") else text
 
 
 def _path(text: str, folder: Path) -> str:
