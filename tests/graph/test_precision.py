@@ -5,9 +5,9 @@ from onnx.reference import ReferenceEvaluator
 
 import camloom
 from camloom.graph import inputs_of, load_model, outputs_of
-from camloom.graph.dynamic.runtime import Session
 from camloom.graph.inference import dtype_of, infer_types
 from camloom.graph.precision import to_float16, to_float32
+from camloom.graph.runtime import Session
 from tests.graph.models import noise, parse, run
 from tests.layers.samples import leaky
 from tests.needs import data

@@ -11,6 +11,7 @@ from camloom.heads.labels import Labels
 from camloom.pipeline import CameraStats, Pipeline
 from camloom.pipeline.analysis import Batch
 from camloom.pipeline.sinks.events import NOT_JSON, new_encoder, spelt_out
+from camloom.pipeline.stats import is_over
 from camloom.video.camera import Camera
 from camloom.video.messages import Source
 
@@ -98,8 +99,8 @@ class Share(Pipeline):
         self._swept_s = now
         with self._changed:
             for token, camera in self.cameras.items():
-                if camera.state in ("finished", "failed") and not (stats := CameraStats.of(camera)).in_flight:
-                    self._left[token] = stats
+                if is_over(camera):
+                    self._left[token] = CameraStats.of(camera)
                     self.let_go(token)
 
     def _raise_failures(self) -> None:

@@ -14,8 +14,8 @@ from camloom.diagnose.report import Finding, Report
 from camloom.engine import Engine
 from camloom.errors import CamloomError
 from camloom.graph import Network
-from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.network import inline_layers
+from camloom.graph.runtime import RunFailure, Session
 from camloom.layers import registry
 from camloom.layers.call import Call
 

@@ -18,9 +18,9 @@ from camloom.engine.file import is_engine_file
 from camloom.engine.opening import prepared, require_layers
 from camloom.errors import ArgumentError, ModelError, quoted
 from camloom.graph import load_model
-from camloom.graph.dynamic.runtime import Feeds, RunFailure
 from camloom.graph.loading import Loaded, describe_source, layers_of
 from camloom.graph.precision import to_float32
+from camloom.graph.runtime import Feeds, RunFailure
 from camloom.heads import Head
 from camloom.heads.image_input import ImageInput, settle_input
 from camloom.layers import registry

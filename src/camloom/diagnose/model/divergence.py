@@ -11,8 +11,8 @@ from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
 from camloom.graph.dynamic.pins import jumps
-from camloom.graph.dynamic.runtime import Feeds, Session
 from camloom.graph.inference import Types, declared, dtype_of, infer_types, shape_of
+from camloom.graph.runtime import Feeds, Session
 from camloom.graph.walk import computed_from, in_running_order, part_of, reads_of, writes_of
 from camloom.layers import registry
 

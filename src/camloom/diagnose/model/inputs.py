@@ -11,8 +11,8 @@ from camloom import ops
 from camloom.diagnose.frames import rgb_frames
 from camloom.engine import Engine
 from camloom.errors import ArgumentError, SourceError, quoted
-from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.samples import Samples
+from camloom.graph.runtime import Feeds
 from camloom.heads.image_input import ImageInput
 from camloom.layers.call import borrowed
 from camloom.ops._core.transport import deliver

@@ -23,8 +23,8 @@ from camloom.errors import ModelError, one_line
 from camloom.graph.functions import inlined
 from camloom.graph.opsets import opset_of
 from camloom.graph.positions import precise_values
+from camloom.layers.nodes import STANDARD_DOMAINS
 
-_STANDARD = ("", "ai.onnx")
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
 _DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 Custom = Callable[[onnx.NodeProto], Operator | None]
@@ -197,4 +197,4 @@ def _blaming(subject: str) -> Iterator[None]:
 
 
 def _name(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"

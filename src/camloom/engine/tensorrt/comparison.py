@@ -10,9 +10,9 @@ from onnx import numpy_helper
 from camloom.engine.backend import Plan
 from camloom.errors import ModelError
 from camloom.graph import inputs_of
-from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.precision import to_float32
+from camloom.graph.runtime import Feeds, RunFailure, Session
 
 
 class Tolerance(NamedTuple):

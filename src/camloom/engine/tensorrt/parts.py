@@ -10,9 +10,9 @@ from camloom.engine.tensorrt.building import Piece, Sizes
 from camloom.engine.tensorrt.comparison import samples
 from camloom.engine.tensorrt.plugin import plugin_node
 from camloom.errors import ModelError
-from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.inference import dtype_of, infer_types, shape_of
 from camloom.graph.precision import to_float16, to_float32
+from camloom.graph.runtime import RunFailure, Session
 from camloom.graph.walk import in_running_order, part_of
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes

@@ -10,13 +10,13 @@ from camloom.graph.dynamic.follow import follow, input_options
 from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.proof import Proof
 from camloom.graph.dynamic.resizing import with_input_size
-from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.dynamic.samples import find_samples
 from camloom.graph.dynamic.stand_ins import StandIns
 from camloom.graph.dynamic.step import Refusal
 from camloom.graph.dynamic.trace import Trace
 from camloom.graph.functions import inlined
 from camloom.graph.loading import ModelSource, describe_source, layers_of, load_model
+from camloom.graph.runtime import RunFailure, Session
 from camloom.graph.signature import exported_batch, inputs_of
 from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of, set_nodes
 from camloom.layers import registry

@@ -11,9 +11,9 @@ from math import prod
 import onnx
 
 from camloom.graph.dynamic.layout import Layouts
-from camloom.graph.dynamic.runtime import Feeds
 from camloom.graph.dynamic.trace import Trace
 from camloom.graph.inference import declared
+from camloom.graph.runtime import Feeds
 from camloom.layers.nodes import is_custom
 
 _ORDERING = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual", "TopK"}

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from camloom.graph.dynamic.layout import ADDED, Array, Layout, Layouts
-from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
 from camloom.graph.dynamic.step import Refusal, Step
 from camloom.graph.dynamic.tiled import all_same, is_tiled, repeated
 from camloom.graph.inference import declared
+from camloom.graph.runtime import Feeds, RunFailure, Session
 from camloom.graph.walk import part_of, reads_of, writes_of
 
 _MOST_TILED_OPERANDS = 3

@@ -10,11 +10,11 @@ import onnx
 
 from camloom.graph.dynamic.layout import Array, Layouts
 from camloom.graph.dynamic.pins import cut_at_pins, pinned_feeds, tensors_to_pin
-from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
 from camloom.graph.dynamic.samples import SAMPLE_COUNT, Samples
 from camloom.graph.dynamic.step import Refusal
 from camloom.graph.dynamic.tiled import all_same
 from camloom.graph.dynamic.trace import Trace
+from camloom.graph.runtime import Feeds, RunFailure, Session
 from camloom.graph.walk import part_of, reads_of, tensors_in, writes_of
 
 # Relative to each value plus the tensor's typical size, and set by the coarsest type anywhere in the model.

@@ -8,9 +8,9 @@ import onnx
 
 from camloom.errors import LayerError, ModelError
 from camloom.graph.dynamic.assemble import forget_shapes
-from camloom.graph.dynamic.runtime import RunFailure, Session
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.dynamic.stand_ins import StandIns
+from camloom.graph.runtime import RunFailure, Session
 from camloom.graph.signature import TensorSpec, exported_batch, inputs_of
 from camloom.graph.walk import part_of
 from camloom.ops._core import checks

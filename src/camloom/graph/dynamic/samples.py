@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import Array, Layouts, Shape
-from camloom.graph.dynamic.runtime import Feeds, RunFailure, Session
+from camloom.graph.runtime import Feeds, RunFailure, Session
 from camloom.graph.signature import TensorSpec, exported_batch, inputs_of
 from camloom.graph.walk import tensors_in
 

@@ -6,9 +6,9 @@ from math import prod
 import onnx
 
 from camloom.graph.dynamic.layout import Array, Shape
-from camloom.graph.dynamic.runtime import Feeds, Session
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.opsets import opset_of
+from camloom.graph.runtime import Feeds, Session
 from camloom.graph.walk import SHAPE_ONLY, part_of, reads_of, writes_of
 
 _NOT_TENSORS = ("SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "Optional")

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 
 from camloom.devices import cpu_count
 from camloom.errors import one_line
-from camloom.graph.dynamic.layout import Array
 from camloom.graph.pieces import Chain, Run
 
-Feeds = dict[str, Array]
+Feeds = dict[str, NDArray[Any]]
 
 _ONLY_FATAL = 4
 # More threads take longer to start than these few short runs gain from them.
@@ -32,7 +33,7 @@ class Session:
         self._outputs = [value.name for value in model.graph.output]
         self._chain = Chain(model, partial(_open, optimize=optimize))
 
-    def run(self, feeds: Mapping[str, Array]) -> Feeds:
+    def run(self, feeds: Mapping[str, NDArray[Any]]) -> Feeds:
         try:
             results = self._chain([feeds[name] for name in self._inputs])
         except Exception as error:  # ONNX Runtime's exceptions share no base class.
