@@ -11,6 +11,7 @@ from dataclasses import dataclass
 BOUNDS = tuple(1e-5 * 2 ** (step / 4) for step in range(93))
 _RECENT_CALLS = 256
 Start = tuple[float, float]
+Call = tuple[float, float, int]  # seconds, CPU seconds, frames
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Timer:
         self._calls = self._frames = 0
         self._seconds = self._cpu_seconds = 0.0
         self._buckets = [0] * (len(BOUNDS) + 1)
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_CALLS)
+        self._recent: deque[Call] = deque(maxlen=_RECENT_CALLS)
 
     @staticmethod
     def start() -> Start:
@@ -57,14 +58,14 @@ class Timer:
     def stop(self, start: Start, frames: int) -> Start:
         """Returns the start of whatever follows."""
         now = self.start()
-        seconds = now[0] - start[0]
+        seconds, cpu_seconds = now[0] - start[0], now[1] - start[1]
         with self._lock:
             self._calls += 1
             self._frames += frames
             self._seconds += seconds
-            self._cpu_seconds += now[1] - start[1]
+            self._cpu_seconds += cpu_seconds
             self._buckets[bisect_left(BOUNDS, seconds)] += 1
-            self._recent.append((seconds, frames))
+            self._recent.append((seconds, cpu_seconds, frames))
         return now
 
     def count(self, delays: Iterable[float]) -> None:
@@ -80,8 +81,8 @@ class Timer:
         with self._lock:
             return Timing(self._calls, self._frames, self._seconds, self._cpu_seconds, self.errors, (*self._buckets,))
 
-    def take_recent(self) -> list[tuple[float, int]]:
-        """The seconds and frames of the last calls since this was last asked."""
+    def take_recent(self) -> list[Call]:
+        """The last calls since this was last asked."""
         with self._lock:
             recent = list(self._recent)
             self._recent.clear()

@@ -17,6 +17,7 @@ from camloom.diagnose.simulation import footage_of
 from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
 from camloom.diagnose.trial import Trial
+from camloom.pipeline.health.drift import stage_times
 from camloom.pipeline.usercode import UserCode
 from camloom.video.sources import resolve
 from tests import media, needs
@@ -254,6 +255,16 @@ def test_a_busier_machine_excuses_a_step_but_not_a_steady_rise(times, kinds):
         for second, time in enumerate(times)
     ]
     verdict.judge_speed(report := Report(""), samples)
+    assert [finding.kind for finding in report.findings] == kinds
+
+
+@pytest.mark.parametrize(("cpu", "pace", "kinds"), [(3, 1, ["drift"]), (1, 1, []), (3, 2.5, [])])
+def test_waits_for_a_core_do_not_excuse_more_work(cpu, pace, kinds):
+    def sample(time, cpu, pace):
+        times = stage_times("probe:p", [(time, cpu, 1)])
+        return {"processed_per_s": 9, "pace": pace, "contention": time, "probe:p.busy": 0.1} | times
+
+    verdict.judge_speed(report := Report(""), [sample(1, 1, 1)] * 50 + [sample(3, cpu, pace)] * 50)
     assert [finding.kind for finding in report.findings] == kinds
 
 

@@ -103,7 +103,7 @@ class Monitor:
             sample |= {f"latency.p{x}_s": now.latency.quantile(x / 100, before.latency) for x in (50, 99)}
         for name, timer in self._stages.items():
             old, new = before.stages[name], now.stages[name]
-            if calls := [(seconds, frames) for seconds, frames in timer.take_recent() if frames]:
+            if calls := [call for call in timer.take_recent() if call[-1]]:
                 sample |= stage_times(name, calls)
                 sample[f"{name}.p99_s"] = new.quantile(0.99, old)
                 sample[f"{name}.busy"] = (new.seconds - old.seconds) / span

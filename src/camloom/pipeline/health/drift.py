@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from camloom.pipeline.health.history import Sample, median
+from camloom.timing import Call
 
 log = logging.getLogger("camloom")
 SLOWER = 1.5
@@ -38,21 +39,24 @@ def drifts(before: Sequence[Sample], now: Sequence[Sample], allow_waits: bool = 
 
     Smaller batches raise the time for a frame, and larger ones the time for a call, so both must have risen. The
     times are lower quartiles, which a busy machine moves least. What it still moves shows in a fixed piece of
-    Python, in the wait for a core, and in the other stages.
+    Python, in the wait for a core, and in the other stages. No such wait excuses a rise in CPU time.
     """
 
     def ratio(key: str) -> float:
         old, new = median(before, key), median(now, key)
         return new / old if old and new else 1.0
 
+    def risen(unit: str, machine: float) -> dict[str, float]:
+        ratios = {stage: min(ratio(f"{stage}.frame_{unit}"), ratio(f"{stage}.call_{unit}")) for stage in stages}
+        others = {stage: statistics.median([ratios[x] for x in stages - {stage}] or [1]) for stage in stages}
+        return {stage: rise for stage, rise in ratios.items() if rise >= SLOWER * max(machine, others[stage])}
+
     stages = {key.removesuffix(".frame_s") for sample in now for key in sample if key.endswith(".frame_s")}
-    ratios = {stage: min(ratio(f"{stage}.frame_s"), ratio(f"{stage}.call_s")) for stage in stages}
-    machine, found = max(ratio("pace"), 1) * max(ratio("contention") * allow_waits, 1), []
-    for stage, rise in ratios.items():
-        others = statistics.median([value for name, value in ratios.items() if name != stage] or [1])
+    cores, waits, found = max(ratio("pace"), 1), max(ratio("contention") * allow_waits, 1), []
+    for stage, rise in (risen("cpu_s", cores) | risen("s", cores * waits)).items():
         old, new = (median(samples, f"{stage}.frame_s") or 0 for samples in (before, now))
         matters = (median(now, f"{stage}.busy") or 0) * (1 - 1 / rise) >= _NOTICEABLE
-        if matters and rise >= SLOWER * max(machine, others):
+        if matters and new >= SLOWER * old > 0:
             found.append(Drift(stage, new / old, old, new))
     return sorted(found, key=lambda drift: -drift.ratio)
 
@@ -81,12 +85,13 @@ class Judge:
                     log.warning("%s%s", self._prefix, drift)
 
 
-def stage_times(stage: str, calls: Sequence[tuple[float, int]]) -> Sample:
-    """The lower quartiles that `drifts` compares, from each call's seconds and frames."""
-    return {
-        f"{stage}.call_s": sorted(seconds for seconds, _ in calls)[len(calls) // 4],
-        f"{stage}.frame_s": sorted(seconds / frames for seconds, frames in calls)[len(calls) // 4],
-    }
+def stage_times(stage: str, calls: Sequence[Call]) -> Sample:
+    """The lower quartiles that `drifts` compares."""
+    sample, quartile = {}, len(calls) // 4
+    for at, unit in enumerate(("s", "cpu_s")):
+        sample[f"{stage}.call_{unit}"] = sorted(call[at] for call in calls)[quartile]
+        sample[f"{stage}.frame_{unit}"] = sorted(call[at] / call[-1] for call in calls)[quartile]
+    return sample
 
 
 class Contention:
