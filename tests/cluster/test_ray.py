@@ -153,6 +153,17 @@ def test_live_cameras_outlast_a_node_and_a_silent_worker(nodes, tmp_path, monkey
     assert [frame.frame for frame in run.frames["g"]] == list(range(10))
 
 
+def test_a_worker_that_is_added_takes_as_few_cameras_as_it_can(nodes, tmp_path):
+    clip = write_video(tmp_path / "a.mp4", 10)
+    with spot_pipeline(ray=nodes.address, workers=1, cameras=dict.fromkeys("abcde", clip), loop=True) as pipeline:
+        with Running(pipeline) as run:
+            run.more(3, *"abcde")
+            pipeline.add_worker()
+            wait_for(lambda: running(pipeline) == [2, 3])
+            run.more(3, *"abcde")
+        assert sorted(stats.moves for stats in pipeline.stats().values()) == [0, 0, 0, 1, 1]
+
+
 def test_no_video_replaces_an_input_and_one_that_cannot_be_written_ends_the_run(nodes, tmp_path):
     (videos := tmp_path / "videos").mkdir()
     a, b = (write_video(videos / name, 5) for name in ("a.mp4", "b.mp4"))

@@ -102,7 +102,7 @@ def test_variables_anywhere_and_files_beside_the_config(config, tmp_path):
         "remap": {"car": "vehicle", "007": "spy", "dog": None},
     }
     assert read_yaml(config("probe: a.py:f\nhead: YOLOX")) == {"probe": [f"{tmp_path}/a.py:f"], "head": "yolox"}
-    assert read_yaml(config("probe: a.py\nhead: b.py")) == {"probe": [f"{tmp_path}/a.py"], "head": f"{tmp_path}/b.py"}
+    assert read_yaml(config("probe: a.py\nhead: B.py")) == {"probe": [f"{tmp_path}/a.py"], "head": f"{tmp_path}/B.py"}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from camloom.config import crop_models, filters
 from camloom.config.classes import read_classes
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError, quoted, unknown_key
+from camloom.importing import split_named
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Finite = Annotated[float, Meta(ge=-1e9, le=1e9)]
@@ -150,7 +151,9 @@ def _functions(key: str, value: Any) -> Any:
     items = list(value) if key != "head" and isinstance(value, list | tuple) else [value]
     if len(items) > 64 or not all(callable(item) or (isinstance(item, str) and item.strip()) for item in items):
         raise ValueError
-    return items if key != "head" else value.strip().lower() if isinstance(value, str) and ":" not in value else value
+    if key != "head":
+        return items
+    return value.strip().lower() if isinstance(value, str) and not split_named(value)[0] else value
 
 
 def _spelled_out(key: str, value: Any) -> Any:
