@@ -1,10 +1,12 @@
 """The driver's decisions, with stand-ins for Ray's actors, and a real worker without Ray."""
 
 import time
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
 
+from camloom import CamloomError
 from camloom.cluster import fleet as fleets
 from camloom.cluster import member as members
 from camloom.cluster.capacity import Demand
@@ -80,6 +82,27 @@ def test_workers_that_die_together_are_replaced_at_once(started):
     fleet._tend(time.monotonic(), 0)
     fleet._tend(time.monotonic(), 7)
     assert len(fleet.members) == 4 and fleet.deserted_s == 7
+
+
+@pytest.mark.parametrize(
+    ("grows", "why", "left"),
+    [
+        (True, members.NODE_LOST, 2),
+        (True, None, 2),
+        (False, members.NODE_LOST, 3),
+        (False, None, "worker3 cannot start: no node has had 1 GPU free"),
+        (True, "its process ended", "worker3 cannot start: its process ended"),
+    ],
+)
+def test_a_node_that_died_just_before_the_start(started, grows, why, left):
+    fleet = fleets.Fleet(None, Demand("GPU", 1, 3), grows, Roster())
+    fleet._tend(time.monotonic(), 0)
+    fleet.members[0].state = fleet.members[1].state = "starting"
+    with pytest.raises(CamloomError, match=left) if isinstance(left, str) else nullcontext():
+        if why:
+            fleet._lose(fleet.members[2], None, why)
+        fleet._tend(time.monotonic(), 0 if why else fleets.PLACING_S + 1)
+        assert len(fleet.members) == fleet.wanted == left
 
 
 def test_a_hung_worker_does_not_hold_up_the_stop(started):

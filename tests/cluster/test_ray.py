@@ -164,6 +164,12 @@ def test_a_worker_that_is_added_takes_as_few_cameras_as_it_can(nodes, tmp_path):
         assert sorted(stats.moves for stats in pipeline.stats().values()) == [0, 0, 0, 1, 1]
 
 
+def test_a_node_that_ray_has_not_yet_given_up_does_not_fail_the_start(nodes, tmp_path):
+    nodes.remove(nodes.add())
+    with spot_pipeline(ray=nodes.address, cameras=[write_video(tmp_path / "a.mp4", 5)]) as pipeline:
+        assert len(running(pipeline)) == 2 and len(list(pipeline)) == 5
+
+
 def test_no_video_replaces_an_input_and_one_that_cannot_be_written_ends_the_run(nodes, tmp_path):
     (videos := tmp_path / "videos").mkdir()
     a, b = (write_video(videos / name, 5) for name in ("a.mp4", "b.mp4"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from camloom.cluster.capacity import Demand
 from camloom.cluster.connection import import_ray
-from camloom.cluster.member import Member, cause_of
+from camloom.cluster.member import NODE_LOST, Member, cause_of
 from camloom.cluster.messages import Reply, Started
 from camloom.cluster.overview import Overview
 from camloom.cluster.roster import Roster
@@ -150,6 +150,9 @@ class Fleet:
             if why:
                 log.warning("%s was lost: %s", member, why)
             return
+        if not self._is_ready and self._starts_without(member, why):
+            log.warning("%s cannot start: %s; the others go on", member, why)
+            return
         now_s, self._failed_starts = time.monotonic(), self._failed_starts + (member.state != "running")
         # Those that die together, as a node's do, count once.
         self._deaths = self._deaths * (now_s - self._died_s < _STEADY_S) + (member.born_s >= self._died_s)
@@ -160,6 +163,14 @@ class Fleet:
         self.overview.lost += 1
         log.warning("%s was lost: %s; its %d camera(s) move", member, why, len(member.cameras))
         self._roster.evict(member, why)
+
+    def _starts_without(self, member: Member, why: str) -> bool:
+        """Ray lists a dead node for up to a minute, so it may have been counted and given a worker."""
+        has_no_node = why == NODE_LOST or (member.state == "waiting" and member.silent_s > PLACING_S)
+        if has_no_node and self._grows and self.wanted > 1:
+            self.wanted -= 1
+            return True
+        return why == NODE_LOST  # another node may have room
 
     def _tend(self, now_s: float, passed_s: float) -> None:
         for member in self.members.copy():

@@ -12,6 +12,8 @@ from camloom.cluster.worker import Worker
 from camloom.errors import CamloomError, one_line
 from camloom.pipeline.health import WorkerStats
 
+NODE_LOST = "its node was lost"
+
 
 class Member:
     def __init__(self, name: str, demand: Demand) -> None:
@@ -62,4 +64,4 @@ def cause_of(error: Any) -> tuple[type[CamloomError] | None, str]:
         return None, "its node lacks camloom; install it on every node"
     if isinstance(error, errors.OutOfMemoryError) or "low on memory" in str(error):
         return None, "its node ran out of memory"
-    return None, "its node was lost" if "node has died" in str(error) else "its process ended"
+    return None, NODE_LOST if "node has died" in str(error) else "its process ended"
