@@ -1,9 +1,13 @@
 """Decoders that are kept for the next live stream."""
 
+from contextlib import suppress
+
 import av
 import pytest
 
+from camloom.errors import DeviceError
 from camloom.pipeline.pixels import to_rgb
+from camloom.video.decoder import DamagedError
 from camloom.video.reader.demux import demux
 from camloom.video.sources import resolve
 from camloom.video.spares import MOST, Spares
@@ -53,3 +57,35 @@ def test_a_spare_gives_what_a_new_decoder_gives(codec, params, tmp_path):
         used, _ = decode(first, lanes[0], most)
         assert decode(smaller, lanes[0])[0] != used
         assert decode(second, lanes[1]) == (used, expected)
+
+
+@pytest.mark.gpu
+def test_spares_are_given_up_when_the_driver_has_no_room(tmp_path, monkeypatch):
+    """The refusal is made up, since reaching the real limit would take the decoders of all else on the card."""
+    import cupy
+
+    from camloom.video import nvdec
+    from camloom.video.surfaces import Surfaces
+
+    surfaces = Surfaces(0, cupy.cuda.MemoryPool(), spares := Spares())
+    decode(write_video(tmp_path / "first.mp4"), surfaces)
+    assert len(spares._kept) == 1
+    receive = nvdec.Hardware.receive
+
+    def refused_beside_a_spare(hardware, *arguments):
+        if spares._kept:
+            raise DeviceError("CUDA_ERROR_OUT_OF_MEMORY")
+        return receive(hardware, *arguments)
+
+    monkeypatch.setattr(nvdec.Hardware, "receive", refused_beside_a_spare)
+    stream, *packets = demux(0, resolve(write_video(tmp_path / "second.mp4", size=(192, 144)))[0])
+    stream.live = True
+    decoder, frames = nvdec.open_decoder(stream, surfaces, pytest.fail), []
+    for packet in [*packets, None]:
+        decoder.send(packet)
+        nvdec.decode_round(surfaces)
+        with suppress(DamagedError):
+            frames += [pts for pts, _ in decoder.receive()]
+    second_key = [index for index, packet in enumerate(packets) if packet.key][1]
+    assert frames == sorted(packet.pts_us for packet in packets[second_key:])
+    assert not decoder.in_software

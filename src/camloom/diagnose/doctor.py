@@ -258,7 +258,7 @@ def cache() -> Row:
 
 def open_files() -> Row:
     descriptors.raise_limit()
-    limit, wanted = resource.getrlimit(resource.RLIMIT_NOFILE)[0], descriptors._WANTED
+    limit, wanted = resource.getrlimit(resource.RLIMIT_NOFILE)[0], descriptors.WANTED
     if 0 <= limit < wanted:
         advice = f"for hundreds of cameras, raise the hard limit: LimitNOFILE={wanted}, or --ulimit nofile={wanted}"
         return Row(PROBLEM, f"at most {limit:,}", advice)

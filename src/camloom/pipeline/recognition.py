@@ -19,6 +19,7 @@ from camloom.graph.inference import infer_types, shape_of
 from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
 from camloom.heads.image_input import ImageInput, settle_input
+from camloom.importing import split_named
 from camloom.layers import decode_yolo
 from camloom.layers.nodes import attributes_of
 from camloom.ops.letterbox.batch import Recipe
@@ -39,7 +40,7 @@ class Reading(NamedTuple):
 
 def is_known_head(head: Any) -> TypeGuard[str]:
     """Whether it names one of camloom's heads, rather than being the user's function or naming that."""
-    return isinstance(head, str) and ":" not in head and not head.endswith(".py")
+    return isinstance(head, str) and not split_named(head)[0]
 
 
 def settle(

@@ -3,13 +3,13 @@
 import resource
 from contextlib import suppress
 
-_WANTED = 8192  # RTSP over UDP takes three for each camera, and one reader may have all 1,024 cameras
+WANTED = 8192  # RTSP over UDP takes three for each camera, and one reader may have all 1,024 cameras
 
 
 def raise_limit() -> None:
     """As far as the hard limit allows. A camera that still finds none says so in its problem."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < _WANTED:
+    if soft != resource.RLIM_INFINITY and soft < WANTED:
         with suppress(OSError, ValueError):
-            allowed = _WANTED if hard == resource.RLIM_INFINITY else min(_WANTED, hard)
+            allowed = WANTED if hard == resource.RLIM_INFINITY else min(WANTED, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
