@@ -20,7 +20,7 @@ from benchmarks.nodes import head_node
 from camloom import Pipeline, demo
 from camloom.cluster import member
 from camloom.cluster.messages import Orders, Progress, Reply, Started
-from camloom.cluster.worker import PACE_S
+from camloom.cluster.worker import GPU_PACE_S
 from camloom.heads.labels import Labels
 from camloom.pipeline import CameraStats
 from camloom.version import __version__
@@ -105,7 +105,7 @@ class Replayer:
 
     def exchange(self, orders: Orders) -> Reply:
         self._tokens += [token for token, _, _ in orders.add]
-        time.sleep(max(self._replied_s + PACE_S - time.monotonic(), 0))
+        time.sleep(max(self._replied_s + GPU_PACE_S - time.monotonic(), 0))
         self._replied_s = time.monotonic()
         if not (orders.has_room and self._tokens):
             return Reply(ended=orders.stop and orders.has_room)

@@ -25,7 +25,8 @@ from camloom.pipeline.sinks.events import new_encoder
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")
-PACE_S = 0.05  # between replies. Each call costs both sides about a millisecond, whatever it carries
+# Between replies. A call costs each side about 2 ms of CPU, whatever it carries, which a model on the CPU would use.
+GPU_PACE_S, _CPU_PACE_S = 0.05, 0.1
 _STATUS_S = 1.0
 _MAX_LINES = 256
 
@@ -94,7 +95,8 @@ class Worker:
                 self._snapshots[token] = share.snapshot(share.cameras[token].name, width)
         if orders.stop:
             share.stop()
-        time.sleep(max(self._replied_s + PACE_S - time.monotonic(), 0))
+        pace_s = _CPU_PACE_S if share.engine.gpu is None else GPU_PACE_S
+        time.sleep(max(self._replied_s + pace_s - time.monotonic(), 0))
         self._replied_s, ended = time.monotonic(), self._ended.is_set() and orders.has_room
         reply = share.fetch() if orders.has_room else Reply()
         if ended or self._replied_s - self._reported_s >= _STATUS_S:
