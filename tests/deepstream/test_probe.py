@@ -316,8 +316,9 @@ def test_one_probe_on_several_pads(start):
         assert all(pool.map(stream, (0, 10, 20)))
 
 
-def test_changing_shapes_leave_nothing_behind(start):
+def test_changing_shapes_leave_nothing_behind(start, monkeypatch):
     """New sizes at new addresses, for long enough to fill every bounded cache first."""
+    monkeypatch.setattr("camloom.deepstream.watch.INTERVAL_S", np.inf)  # a sample frees enough to hide a leak
     _, push = start({"process-mode": 2})
     pictures, fonts = infer(tensorrtx(marked(1) + [[]] * 119)), len(fake_pyds.font_names)
 
@@ -326,10 +327,11 @@ def test_changing_shapes_leave_nothing_behind(start):
             chosen = pictures[turn % 100 :: 1 + turn // 100][: 2 + turn % 2]
             push([Frame([], [Object((0, 0, 50 + 2 * turn, 50), [picture]) for picture in chosen])])
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4,096 of the names that C code has looked up
         return sys.getallocatedblocks()
 
     before = held_after(range(400))
-    assert held_after(range(400, 1000)) - before < 200  # one object kept for each buffer would make 600
+    assert held_after(range(400, 1000)) - before < 100  # one object kept for each buffer would make 600
     assert len(fake_pyds.font_names) - fonts <= 1
 
 
