@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import sys
 import threading
 import tracemalloc
 from functools import partial
@@ -105,6 +106,7 @@ def test_an_address_is_viewed_without_a_copy_or_a_leak():
     for rows in range(1, 5001):
         ops.from_address(memory.ctypes.data, (rows, 6), "float32")
     gc.collect()  # also empties Python's free lists
+    sys._clear_type_cache()  # and this, the names that C code has looked up
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 50_000  # ctypes would keep 27 MB
