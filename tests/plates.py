@@ -17,11 +17,11 @@ plates (float[1,3,192,256] images) => (float[1,1,192,256] hm, float[1,2,192,256]
 {
     tint = Conv(images, magenta, threshold)
     strip = Clip(tint, zero, one)
-    along = Conv<pads=[0,80,0,80]>(strip, bump)
+    along = MatMul(strip, bump)
     mass = Conv<pads=[6,0,6,0]>(along, ridge)
     whole = Add(mass, sixty)
     hm = Div(mass, whole)
-    width = Conv<pads=[0,80,0,80]>(strip, flat)
+    width = MatMul(strip, flat)
     wh = Conv(width, shape)
     reg = Conv(width, above, middle)
 }
@@ -31,11 +31,13 @@ plates (float[1,3,192,256] images) => (float[1,1,192,256] hm, float[1,2,192,256]
 def plate_locator():
     """A CenterNet with set weights. It finds the magenta strip under a plate, whose length gives the plate's size."""
     model = onnx.parser.parse_model(LOCATOR)
+    # Filters of 161 columns, as banded matrices: a convolution that wide is slow on a CPU.
+    apart = np.subtract.outer(np.arange(256), np.arange(256)) / 80
     weights = {
         "magenta": np.reshape([3.5, -7, 3.5], (1, 3, 1, 1)),
-        "bump": (1 - np.linspace(-1, 1, 161) ** 2).reshape(1, 1, 1, -1),
+        "bump": np.maximum(1 - apart**2, 0),
         "ridge": (1 - np.linspace(-1, 1, 13) ** 2).reshape(1, 1, -1, 1),
-        "flat": np.ones((1, 1, 1, 161)),
+        "flat": abs(apart) <= 1,
         "shape": np.reshape([1, 24 / 94], (2, 1, 1, 1)),
         "above": np.reshape([0, -(24 + STRIP) / 2 / 94], (2, 1, 1, 1)),
         "middle": np.full(2, 0.5),
