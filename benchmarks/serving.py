@@ -14,8 +14,7 @@ from camloom import Pipeline, demo
 from camloom.diagnose.simulation import Simulation, footage_of
 from camloom.diagnose.trial import Consumer
 from camloom.web.metrics import exposition
-
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+from tests.web.serving import OFFLINE
 
 
 def server_share(page: Page, seconds: float = 20) -> float:

@@ -32,6 +32,8 @@ NAMES = [
     "<img src=x onerror=alert(1)>",
     "门口 باب",
 ]
+# Chromium's flags
+OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 RUNNING = CameraStats("running", None, True, "h264 320x180", None, 10, 7, 1, 2, 0, 0, 0)
 DOWN = replace(RUNNING, state="reconnecting", problem="Connection refused")
 

@@ -7,12 +7,11 @@ import pytest
 
 from camloom.pipeline.sinks.delivery import Delivery
 from tests import needs
-from tests.web.serving import DOWN, NAMES, RUNNING, staged
+from tests.web.serving import DOWN, NAMES, OFFLINE, RUNNING, staged
 
 playwright = needs.module("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=30_000)
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 GREEN = "canvas => canvas.getContext('2d').getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data[1] > 180"
 
 
