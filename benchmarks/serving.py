@@ -1,6 +1,5 @@
 """The CPU time of the server's thread while Chromium shows the dashboard, and of writing the metrics."""
 
-import shutil
 import statistics
 import threading
 import time
@@ -14,7 +13,7 @@ from camloom import Pipeline, demo
 from camloom.diagnose.simulation import Simulation, footage_of
 from camloom.diagnose.trial import Consumer
 from camloom.web.metrics import exposition
-from tests.web.serving import OFFLINE
+from tests.web.serving import chromium
 
 
 def server_share(page: Page, seconds: float = 20) -> float:
@@ -52,8 +51,7 @@ def measure(page: Page, cameras: int, fps: float) -> None:
 def main() -> None:
     print(hardware(gpu=False))
     with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu", *OFFLINE])
-        page = browser.new_page(viewport={"width": 1920, "height": 1080})
+        page = chromium(driver).new_page(viewport={"width": 1920, "height": 1080})
         for cameras, fps in ((12, 5), (300, 0.4)):
             measure(page, cameras, fps)
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import threading
 import time
 from concurrent.futures import Future
@@ -32,8 +33,6 @@ NAMES = [
     "<img src=x onerror=alert(1)>",
     "门口 باب",
 ]
-# Chromium's flags
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 RUNNING = CameraStats("running", None, True, "h264 320x180", None, 10, 7, 1, 2, 0, 0, 0)
 DOWN = replace(RUNNING, state="reconnecting", problem="Connection refused")
 
@@ -75,6 +74,12 @@ class Client:
         """Values by the series' name, followed by its labels' values."""
         families = parser.text_string_to_metric_families(self.get("/metrics").body.decode())
         return {(x.name, *(x.labels[key] for key in sorted(x.labels))): x.value for f in families for x in f.samples}
+
+
+def chromium(driver):
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or needs.lacking("chromium")
+    offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    return driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--no-first-run", *offline])
 
 
 def wait_for(condition):

@@ -1,13 +1,12 @@
 """The page, in headless Chromium."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 
 from camloom.pipeline.sinks.delivery import Delivery
 from tests import needs
-from tests.web.serving import DOWN, NAMES, OFFLINE, RUNNING, staged
+from tests.web.serving import DOWN, NAMES, RUNNING, chromium, staged
 
 playwright = needs.module("playwright.sync_api")
 expect = playwright.expect
@@ -17,9 +16,8 @@ GREEN = "canvas => canvas.getContext('2d').getImageData(canvas.width / 2, canvas
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or needs.lacking("chromium")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--no-first-run", *OFFLINE])
+        yield chromium(driver)
 
 
 @pytest.fixture
