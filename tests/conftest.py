@@ -28,3 +28,9 @@ def one_worker(monkeypatch):
 def private_cache(tmp_path_factory):
     """Keep the tests out of the user's cache, unless one is named."""
     os.environ.setdefault("CAMLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path_factory, monkeypatch):
+    """No test finds the events or the cameras that another has left."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))

@@ -13,6 +13,7 @@ from msgspec import Meta
 from camloom.config import crop_models, filters
 from camloom.config.classes import read_classes
 from camloom.config.regions import read_regions
+from camloom.config.tls import read_tls
 from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.importing import split_named
 
@@ -26,14 +27,18 @@ _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _UNIT_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 _TIMES = ("duration", "timeout", "track_memory", "rotate_every", "every")
 _PAIRS = ("input_size", "min_size", "max_size", "bands")
-_VERBATIM = ("nvinfer", "labels", "out", "video", "font", "mqtt", "serve", "token", "of", "ray")
+_VERBATIM = ("nvinfer", "labels", "out", "video", "font", "mqtt", "serve", "token", "of", "ray", "state")
 _SECRETS = ("token", "mqtt")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     head: Annotated[Any, "a head's name, a function, or FILE.py:FUNCTION"] = None
+    task: Annotated[
+        Literal["detect", "segment", "pose", "obb", "classify"] | None, "detect, segment, pose, obb or classify"
+    ] = None
     nvinfer: Annotated[_Text | None, "the path of an nvinfer config"] = None
     probe: Annotated[list[Any] | None, "a function or FILE.py:FUNCTION, or a list of up to 64"] = None
+    on_probe_error: Annotated[Literal["skip", "publish"], "skip or publish"] = "skip"
     remap: Annotated[dict[str, str | None] | None, "OLD=NEW pairs, or a mapping from old labels to new"] = None
     labels: Annotated[_Text | list[str] | None, "a file's path, or a list of names"] = None
     score: Annotated[_Fraction, "a number from 0 to 1"] = 0.25
@@ -49,7 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # Preprocessing. None leaves the choice to the head.
     input_size: Annotated[tuple[_Side, _Side] | None, "a size up to 8192, or [height, width]"] = None
     color: Annotated[Literal["rgb", "bgr"] | None, "rgb or bgr"] = None
-    fit: Annotated[Literal["center", "corner", "stretch"] | None, "center, corner or stretch"] = None
+    fit: Annotated[Literal["center", "corner", "stretch", "crop"] | None, "center, corner, stretch or crop"] = None
     interpolation: Annotated[Literal["linear", "nearest"] | None, "linear or nearest"] = None
     rounding: Annotated[Literal["nearest", "down"] | None, "nearest or down"] = None
     pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "a pixel value from 0 to 255"] = None
@@ -78,9 +83,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     loop: _Switch = False
     transport: Annotated[Literal["auto", "tcp", "udp"], "auto, tcp or udp"] = "auto"
     timeout: Annotated[float, Meta(ge=0.1, le=600), "seconds from 0.1 to 600, or a time such as 500ms or 2m"] = 5.0
+    tls: Any = None
     zones: Any = ()
     lines: Any = ()
 
+    state: Annotated[_Text | None, "a folder's path"] = None
     serve: Annotated[_Text | None, "PORT or HOST:PORT"] = None
     token: Annotated[_Text | None, "text"] = None
     max_frames: Annotated[Annotated[int, Meta(ge=1)] | None, "a whole number, 1 or more"] = None
@@ -134,6 +141,8 @@ def convert(key: str, value: Any) -> Any:
         return filters.read_filters(value, convert)
     if key in ("zones", "lines"):
         return read_regions(key, value)
+    if key == "tls":
+        return read_tls(value)
     if key == "classes":
         return read_classes(value, crop_models.MAX_CLASSES)
     try:
@@ -178,7 +187,7 @@ def _spelled_out(key: str, value: Any) -> Any:
     if not isinstance(value, str) or key in _VERBATIM:
         return value
     word = value.strip().lower()
-    if key in ("device", "backend", "precision", "color", "fit", "transport", "mqtt_send"):
+    if key in ("device", "backend", "precision", "color", "fit", "transport", "mqtt_send", "task", "on_probe_error"):
         return word.replace("centre", "center") if key == "fit" else word
     if _TYPES[key].__metadata__[-1] == "true or false":
         return {"yes": True, "on": True, "no": False, "off": False}.get(word, word)

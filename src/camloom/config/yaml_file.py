@@ -20,7 +20,7 @@ from camloom.heads.zoo import KNOWN
 from camloom.importing import split_named
 from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count
 
-_PATHS = ("model", "nvinfer", "labels", "out", "video", "font")
+_PATHS = ("model", "nvinfer", "labels", "out", "video", "font", "state")
 # How deep a setting may nest. Any other has one level.
 _DEPTHS = {"zones": 4, "lines": 4, "filters": 3, "crop_models": 5, "camera": 5, "cameras": 6}
 _LISTS = ("cameras", "labels", "layers", "probe", "sink")
@@ -138,6 +138,8 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         return tuple(_crop_model(each, folder) for each in value)
     if key in ("probe", "sink"):
         return [_function(item, folder) for item in value]
+    if key == "tls" and value.ca_file:
+        return replace(value, ca_file=_path(value.ca_file, folder))
     if key == "head":
         return _function(value, folder)
     if key in _PATHS and isinstance(value, str) and value not in ("-", *KNOWN):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from camloom.config import named_sources, read_config
+from camloom.config.state import default_state
 from camloom.errors import ArgumentError, SourceError, quoted
 from camloom.ops._core import checks
 from camloom.pipeline.analysis import Analysis, Batch
@@ -116,7 +117,7 @@ class Pipeline:
         values = read_config(Path(path), overrides)
         if values.get("model") is None and values.get("nvinfer") is None:
             raise ArgumentError(f'"{path}" names no model; add a line such as model: yolox-nano')
-        return cls(**values)
+        return cls(**values | {"state": values.get("state") or default_state(Path(path))})
 
     def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
         """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO.
