@@ -34,32 +34,43 @@ def distance(point, a, b):
 
 
 def sightings(region, track_id, pictures):
-    """The track's (picture, time, anchor, margin, class) from when it counts for the region, and where it ends."""
-    path, reported, class_id = [], False, None
+    """The track's (picture, time, anchor, margin, class) from its first reported score, and where it ends."""
+    path = []
     for at, (time_s, objects) in enumerate(pictures):
         for seen in (each for each in objects if each.track_id == track_id):
-            reported |= seen.score >= LOWEST
-            if reported and (not region.classes or LABELS[seen.class_id] in region.classes):
-                class_id = seen.class_id
             anchor = seen.x, seen.y - (seen.height / 2 if region.anchor == "center" else 0)
             anchor = [Fraction(min(max(x, 2), SIDE - 2)) + nudge for x, nudge in zip(anchor, NUDGE, strict=True)]
-            if class_id is not None:
-                path.append((at, time_s, anchor, region.margin * seen.height, class_id))
+            if path or seen.score >= LOWEST:
+                path.append((at, time_s, anchor, region.margin * seen.height, seen.class_id))
     return path, next((at for at, (time_s, _) in enumerate(pictures) if path and time_s - path[-1][1] > MEMORY_S), None)
 
 
-def visits(zone, path, end):
-    edges, times_s = list(pairwise([(int(x), int(y)) for x, y in (*zone.points, zone.points[0])])), []
-    for at, time_s, anchor, margin, class_id in path:
-        if sum(meeting(anchor, (-1000, anchor[1]), *edge) for edge in edges) % 2:
-            times_s.append(time_s)
-            if len(times_s) == 1:
-                yield at, "enter", class_id, None, None
-        elif times_s and min(distance(anchor, *edge) for edge in edges) >= margin:
-            yield at, "leave", class_id, None, times_s[-1] - times_s[0]
-            times_s = []
-    if times_s and end is not None:
-        yield end, "leave", path[-1][-1], None, times_s[-1] - times_s[0]
+def takes(region, class_id):
+    return not region.classes or LABELS[class_id] in region.classes
+
+
+def visits(zones, track_id, pictures):
+    """Zones go by one class, which stands while the track is in one that chose it."""
+    ways = {zone: sightings(zone, track_id, pictures) for zone in zones}
+    (first, end), stays = ways[zones[0]], {}
+    are_rivals = len({zone.classes for zone in zones} - {()}) > 1
+    for step in range(len(first)):
+        if not any(zone.classes for zone in stays):
+            class_id = first[step][-1]
+        for zone, (path, _) in ways.items():
+            if not takes(zone, class_id) or (are_rivals and zone.classes and step < 2):
+                continue
+            at, time_s, anchor, margin, _ = path[step]
+            edges = list(pairwise([(int(x), int(y)) for x, y in (*zone.points, zone.points[0])]))
+            if sum(meeting(anchor, (-1000, anchor[1]), *edge) for edge in edges) % 2:
+                if zone not in stays:
+                    yield zone.name, track_id, at, "enter", class_id, None, None
+                stays.setdefault(zone, []).append(time_s)
+            elif zone in stays and min(distance(anchor, *edge) for edge in edges) >= margin:
+                times_s = stays.pop(zone)
+                yield zone.name, track_id, at, "leave", class_id, None, times_s[-1] - times_s[0]
+    for zone, times_s in stays.items() if end is not None else ():
+        yield zone.name, track_id, end, "leave", class_id, None, times_s[-1] - times_s[0]
 
 
 def crossings(line, path, end):
@@ -67,16 +78,17 @@ def crossings(line, path, end):
     clear = [i for i, (_, _, point, margin, _) in enumerate(path) if all(distance(point, *e) >= margin for e in edges)]
     stops = [(i, path[i][0]) for i in clear] + ([(len(path) - 1, end)] if clear and end is not None else [])
     for (start, _), (stop, at) in pairwise([(0, None), *stops]):
-        if total := sum(meeting(p[2], q[2], *edge) for p, q in pairwise(path[start : stop + 1]) for edge in edges):
+        total = sum(meeting(p[2], q[2], *edge) for p, q in pairwise(path[start : stop + 1]) for edge in edges)
+        if total and takes(line, path[stop][-1]):
             yield at, "cross", path[stop][-1], "in" if total > 0 else "out", None
 
 
 def expected(source, pictures):
     events = Counter()
     for track_id in {seen.track_id for _, objects in pictures for seen in objects} - {0}:
-        for regions, rule in ((source.zones, visits), (source.lines, crossings)):
-            for region in regions:
-                events.update((region.name, track_id, *x) for x in rule(region, *sightings(region, track_id, pictures)))
+        events.update(visits(source.zones, track_id, pictures))
+        for line in source.lines:
+            events.update((line.name, track_id, *x) for x in crossings(line, *sightings(line, track_id, pictures)))
     return events
 
 

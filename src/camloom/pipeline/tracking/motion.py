@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from camloom.ops._core.cpu import inline
+from camloom.pipeline.tracking import votes
 
 # Standard deviations. The units are the box's size and the second.
 _CENTRE_NOISE = 0.06
@@ -46,7 +47,10 @@ BOX = np.dtype(
 )
 # The filter as it was at `seen_s`. `id` is 0 until the track is confirmed.
 TRACK = np.dtype(
-    [("id", "i8"), ("seen_s", "f8"), *_FILTER, ("class_id", "i4"), ("other_class_id", "i4"), ("cut", "u1", 2)],
+    [
+        *(("id", "i8"), ("seen_s", "f8"), *_FILTER),
+        *(("class_id", "i4"), ("other_class_id", "i4"), ("cut", "u1", 2), *votes.FIELDS),  # those of its last boxes
+    ],
     align=True,
 )
 # The filter moved on to the present.

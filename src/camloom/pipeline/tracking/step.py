@@ -20,6 +20,7 @@ from camloom.pipeline.tracking.motion import (
     rescale,
     start,
 )
+from camloom.pipeline.tracking.votes import open_vote, vote
 
 LOWEST_SCORE = 0.1
 NEIGHBOURS = 256  # the most boxes, nearest from left to right, that a track or a box is compared with
@@ -50,7 +51,10 @@ def track_batch(
     memory_s: float,
     ids: Any,
 ) -> int:
-    """Fill `ids` from picture `first` on. Returns the picture whose camera needs more room first, or their number."""
+    """Fill `ids` from picture `first` on, and give tracked boxes their tracks' classes.
+
+    Returns the picture whose camera needs more room first, or their number.
+    """
     for picture in range(first, len(addresses)):
         camera = numba.carray(untyped(addresses[picture]), 1, CAMERA)[0]
         tracks = numba.carray(untyped(camera.address), camera.room, TRACK)
@@ -64,7 +68,7 @@ def track_batch(
         time_s = times_s[picture]
         boxes = _from_left(corners[low:high], scores[low:high], class_ids[low:high], width, height)
         _forget(camera, tracks, time_s, memory_s, width, height)
-        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids[low:high])
+        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids[low:high], class_ids[low:high])
         # A track gets its id when it is seen twice in a row, except in a first frame, or the first after a long gap.
         at_once = camera.time_s == -np.inf or time_s - camera.time_s > memory_s
         _start(camera, tracks, boxes, time_s, start_score, at_once, ids[low:high])
@@ -121,7 +125,7 @@ def _near(boxes: Any, x: float, reach: float) -> tuple[int, int]:
 
 
 @inline
-def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, ids: Any) -> None:
+def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, ids: Any, class_ids: Any) -> None:
     guesses, rows = np.empty(len(tracks), GUESS), np.empty(len(tracks), ROW)
     columns, reached = np.empty(len(boxes), COLUMN), np.empty(len(boxes), np.int32)
     for index in range(len(tracks)):
@@ -147,7 +151,7 @@ def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
                 correct(track, guesses[index], box, time_s)
                 if track.id == 0:
                     _confirm(camera, track)
-                box.taken, ids[box.row] = True, track.id
+                box.taken, ids[box.row], class_ids[box.row] = True, track.id, vote(track, box)
 
 
 @inline
@@ -181,6 +185,7 @@ def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
             track = tracks[camera.count]
             camera.count += 1
             start(track, boxes[place], time_s)
+            open_vote(track, boxes[place])
             if at_once:
                 _confirm(camera, track)
                 ids[boxes[place].row] = track.id

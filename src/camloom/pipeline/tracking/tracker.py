@@ -12,7 +12,7 @@ from camloom.pipeline.tracking.step import CAMERA, track_batch
 
 START_SCORE = 0.4
 MEMORY_S = 2.0
-_FIRST_ROOM = 16  # tracks
+_FIRST_ROOM = 8  # tracks
 _LEAST_LIMIT = 64
 
 
@@ -59,7 +59,8 @@ class Tracker:
     def update(self, cameras: Sequence[Tracks], times_s: Sequence[float], found: Found) -> Any:
         """Each row's id as a new int64 [N], or 0. There is a camera and a time for each picture.
 
-        A camera may come several times. Its times must rise, and two calls must not hold it at once.
+        The class ids of tracked rows become their tracks'. A camera may come several times. Its times must rise,
+        and two calls must not hold it at once.
         """
         count = len(found.sizes)
         if not len(cameras) == len(times_s) == count:

@@ -18,6 +18,7 @@ from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
 ENTER, LEAVE, CROSS_IN, CROSS_OUT = range(4)
 # Anchors keep this far from the frame's edges, so that a clipped box is within a region that is drawn up to them.
 INSET_PX = 2.0
+VOTED = 3  # sightings, after which a track's class is a vote and no longer a guess
 # Every anchor is moved by this much, which no drawn line follows. None then lies exactly on an edge or a corner.
 _NUDGE_X, _NUDGE_Y = math.sqrt(2) * 1e-5, math.pi * 1e-5
 
@@ -120,7 +121,7 @@ def _end_tracks(
                 marks[kept, region] = mark
             elif mark.inside:
                 _note(events, picture, region, LEAVE, tracks[slot].id, mark)
-            elif mark.crossings and mark.was_clear:
+            elif mark.crossings and mark.was_clear and mark.class_id >= 0:
                 _note(events, picture, region, CROSS_IN if mark.crossings > 0 else CROSS_OUT, tracks[slot].id, mark)
         if not ended:
             tracks[kept] = tracks[slot]
@@ -152,10 +153,10 @@ def _add_track(camera: Any, tracks: Any, marks: Any, track_id: int, picture: int
         for region in range(camera.shape_count):
             marks[later, region] = marks[later - 1, region]
     camera.track_count += 1
-    tracks[slot].id = track_id
+    tracks[slot].id, tracks[slot].sightings = track_id, 0
     for region in range(camera.shape_count):
         mark = marks[slot, region]
-        mark.followed, mark.inside, mark.was_clear, mark.crossings = False, False, False, 0
+        mark.inside, mark.was_clear, mark.crossings = False, False, 0
     return slot
 
 
@@ -198,22 +199,24 @@ def follow(
                 if not track_id or scores[row] < of_class(lowest, class_ids[row]):
                     continue
                 slot = _add_track(camera, tracks, marks, track_id, picture, events)
-            tracks[slot].seen_s = time_s
+            track, is_held = tracks[slot], False
+            for region in range(camera.shape_count):
+                is_held |= marks[slot, region].inside and shapes[region].class_start < shapes[region].class_stop
+            track.class_id = track.class_id if is_held else class_ids[row]
+            track.seen_s, track.sightings = time_s, min(track.sightings + 1, VOTED)
             for region in range(camera.shape_count):
                 shape, mark = shapes[region], marks[slot, region]
                 x, y = _anchor(shape, boxes, row, camera)
-                if _takes(classes, shape, class_ids[row]):
-                    mark.class_id = class_ids[row]
-                    if not mark.followed:
-                        mark.followed, mark.x, mark.y = True, x, y
-                if not mark.followed:
-                    continue
+                class_id = class_ids[row] if shape.is_line else track.class_id
+                mark.class_id, kind = class_id if _takes(classes, shape, class_id) else -1, -1
                 margin_px = shape.margin * (boxes[row, 3] - boxes[row, 1])
                 if shape.is_line:
+                    if track.sightings == 1:
+                        mark.x, mark.y = x, y
                     kind = _step_line(points, shape, mark, x, y, margin_px)
-                else:
+                elif mark.class_id >= 0 and (track.sightings == VOTED or not shape.has_rival):
                     kind = _step_zone(points, shape, mark, x, y, margin_px, time_s)
-                if kind >= 0:
+                if kind >= 0 and mark.class_id >= 0:
                     _note(events, picture, region, kind, track_id, mark)
         _end_tracks(camera, tracks, marks, time_s, memory_s, picture, events)
     return events

@@ -21,19 +21,22 @@ CAMERA = _record(
     **dict.fromkeys(("shape_count", "point_count", "class_count", "capacity", "track_count", "width", "height"), "i8"),
 )
 SHAPE = _record(
-    start="i8", stop="i8", class_start="i8", class_stop="i8", margin="f8", is_line="?", centered="?", in_fractions="?"
+    **dict.fromkeys(("start", "stop", "class_start", "class_stop"), "i8"),
+    margin="f8",
+    **dict.fromkeys(("is_line", "centered", "in_fractions"), "?"),
+    has_rival="?",  # it and another zone count different classes, so one track could be counted in both
 )
 POINT = _record(given_x="f8", given_y="f8", x="f8", y="f8")
-TRACK = _record(id="i8", seen_s="f8")  # in the order of their ids
+# In the order of their ids. `class_id` is the one that zones go by: it stands while one of them holds the track for it.
+TRACK = _record(id="i8", seen_s="f8", class_id="i4", sightings="i4")
 # Where one track stands with one region.
 MARK = _record(
     x="f8",  # its last anchor, for a line
     y="f8",
     entered_s="f8",
     inside_s="f8",  # when its anchor was last within the outline
-    class_id="i4",
+    class_id="i4",  # or -1 while the region does not count the track's
     crossings="i4",  # those inwards less those outwards, since it was last clear of the line
-    followed="?",  # it has had one of the region's classes
     inside="?",
     was_clear="?",  # it has been beyond the line's margin
 )
@@ -52,12 +55,14 @@ class CameraZones:
 
         outlines = [(*zone.points, zone.points[0]) for zone in zones] + [line.points for line in lines]
         point_ends, class_ends = (list(accumulate(map(len, parts), initial=0)) for parts in (outlines, class_ids))
+        kinds = {frozenset(ids) for ids in class_ids[: len(zones)] if ids}
         shapes = np.zeros(len(regions), SHAPE)
         for at, region in enumerate(regions):
             is_line = at >= len(zones)
             margin = (LINE_MARGIN if is_line else ZONE_MARGIN) if region.margin is None else region.margin
+            has_rival = bool(class_ids[at]) and len(kinds) > 1
             spans = *point_ends[at : at + 2], *class_ends[at : at + 2]
-            shapes[at] = *spans, margin, is_line, region.anchor == "center", region.in_fractions
+            shapes[at] = *spans, margin, is_line, region.anchor == "center", region.in_fractions, has_rival
         points = np.array([(x, y, 0, 0) for x, y in chain(*outlines)], POINT)
         classes = np.array(list(chain(*class_ids)), np.int32)
         tracks, marks = np.zeros(capacity, TRACK), np.zeros((capacity, len(regions)), MARK)
