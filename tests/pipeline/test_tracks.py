@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,13 +18,13 @@ on_devices = pytest.mark.parametrize("device", DEVICES)
 
 
 def scripted(script):
-    """A head for batches of one, whose nth call after the warm-up gives `script(n)`: a box and its score."""
+    """A head for batches of one, whose nth call after the warm-up gives `script(n)`: box, score and perhaps class."""
     state = SimpleNamespace(index=None)
 
     def head(outputs):
-        box, score = script(state.index) if state.index is not None else ([0, 0, 0, 0], 0)
+        box, score, *class_id = script(state.index) if state.index is not None else ([0, 0, 0, 0], 0)
         state.index = state.index if state.index is None else state.index + 1
-        one = {"boxes": [[box]], "scores": [[score]], "class_ids": [[0]], "counts": [1]}
+        one = {"boxes": [[box]], "scores": [[score]], "class_ids": [class_id or [0]], "counts": [1]}
         return {name: np.array(value, "f4") for name, value in one.items()}
 
     return head, state
@@ -56,6 +57,48 @@ def test_scores_below_the_reporting_threshold_keep_a_track_alive(tmp_path, one_w
         pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 80, (64, 64)))
         assert [[x.track_id for x in frame.objects] for frame in pipeline] == [[1]] * 10 + [[]] * 60 + [[1]] * 10
     assert json.loads((tmp_path / "a.jsonl").read_text().splitlines()[0])["objects"][0]["track_id"] == 1
+
+
+@pytest.mark.parametrize("first_truck", [0, 1, 2])
+def test_a_vehicle_whose_class_flickers_is_counted_once_by_its_vote(first_truck, tmp_path, one_worker):
+    head, state = scripted(lambda n: ([n, 20, n + 20, 30], 0.9, n % 3 == first_truck))
+    line, zone = [[30, 64], [30, 0]], [[0, 0], [40, 0], [40, 64], [0, 64]]
+    lines = {name: {"points": line, "classes": [name]} for name in ("car", "truck")}
+    zones = {f"{name}s": {"points": zone, "classes": [name]} for name in ("car", "truck")}
+    with spot_pipeline(head=head, batch=1, labels=["car", "truck"], lines=lines, zones=zones) as pipeline:
+        state.index = 0
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 40, (64, 64)))
+        frames = list(pipeline)
+    events = [(event.name, event.type, event.label) for frame in frames for event in frame.events]
+    assert events == [("cars", "enter", "car"), ("car", "cross", "car"), ("cars", "leave", "car")]
+    assert {(x.track_id, x.class_id, x.label) for frame in frames[2:] for x in frame.objects} == {(1, 0, "car")}
+
+
+def test_a_tracks_class_follows_the_vote_of_its_life(tmp_path, one_worker):
+    head, state = scripted(lambda n: ([10, 20, 30, 30], 0.75, 1 if n < 10 else n - 8 if n < 16 else 0))
+    with spot_pipeline(head=head, batch=1, track=True) as pipeline:
+        state.index = 0
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 40, (64, 64)))
+        assert [frame.objects[0].class_id for frame in pipeline] == [1] * 27 + [0] * 13
+
+
+@pytest.mark.parametrize("is_poison", [False, True])
+def test_the_zone_events_of_a_skipped_frame_come_later_or_fail_the_run(is_poison, tmp_path, one_worker):
+    def fussy(frames):
+        if frames[0].events if is_poison else 10 <= frames[0].frame < 30:
+            raise ValueError
+
+    head, state = scripted(lambda n: ([n, 20, n + 20, 30], 0.9))
+    pipeline = spot_pipeline(head=head, batch=1, probe=fussy, lines={"door": [[30, 64], [30, 0]]})
+    with (
+        pytest.raises(CamloomError, match="1 zone and line events were lost") if is_poison else nullcontext(),
+        pipeline,
+    ):
+        state.index = 0
+        pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 40, (64, 64)))
+        frames = list(pipeline)
+    assert [(x.frame, event.type) for x in frames for event in x.events] == ([] if is_poison else [(31, "cross")])
+    assert len(frames) == (36 if is_poison else 20)
 
 
 def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path, one_worker):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 
 import numpy as np
 import onnx
@@ -70,11 +71,45 @@ def test_a_probe_that_raises_is_counted_and_logged_once(clip, caplog):
     def fussy(frames):
         raise ConnectionError("cannot reach rtsp://user:secret@example/")
 
-    with spot_pipeline(cameras=[clip], probe=fussy, batch=1) as pipeline:
+    with spot_pipeline(cameras=[clip], probe=fussy, batch=1, on_probe_error="publish") as pipeline:
         assert len(list(pipeline)) == 30
     assert pipeline.health().stages["probe:fussy"].errors == 30
     (line,) = [record.message for record in caplog.records if "fussy" in record.message]
     assert f'probe "fussy" raised ConnectionError at "{__file__}", line' in line and "secret" not in line
+
+
+def test_frames_that_a_probe_raised_at_reach_no_output(clip, tmp_path):
+    def private(frames):
+        frames[0].objects = [] if 1 / (frames[0].frame % 3) else None
+
+    sunk, files = [], {"out": tmp_path / "a.jsonl", "video": tmp_path / "{camera}.mp4"}
+    with spot_pipeline(cameras={"a": clip}, probe=private, batch=1, sink=sunk.extend, **files) as pipeline:
+        snapshot = pipeline.snapshot("a")
+        frames = list(pipeline)
+    wanted = [number for number in range(30) if number % 3]
+    assert [x.frame for x in frames] == [x.frame for x in sunk] == wanted
+    assert [(event["frame"], event["objects"]) for event in read_events(files["out"])] == [(x, []) for x in wanted]
+    assert (snapshot.result().frame.frame, len(packets_of(tmp_path / "a.mp4"))) == (1, 20)
+    stats = pipeline.stats()["a"]
+    assert (stats.processed, stats.skipped, stats.in_flight) == (20, 10, 0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"label": "lamp"}, (1, "lamp")),
+        ({"class_id": 1}, (1, "lamp")),
+        ({"label": "star"}, (1_000_000 + zlib.crc32(b"star") % 1_000_000, "star")),
+        ({"class_id": 9, "label": "star"}, (9, "star")),
+    ],
+)
+def test_a_label_and_its_class_id_change_together(changes, expected, clip):
+    def relabel(frames):
+        for name, value in changes.items():
+            setattr(frames[0].objects[0], name, value)
+
+    with spot_pipeline(cameras=[clip], head=spot_head, labels=["spot", "lamp"], probe=relabel, max_frames=1) as run:
+        assert [(x.class_id, x.label) for frame in run for x in frame.objects] == [expected]
 
 
 @pytest.mark.parametrize("kind", ["probe", "head"])
@@ -215,7 +250,7 @@ def test_labels_are_remapped_or_dropped(remap, labels, clip):
 def test_whatever_a_probe_does_the_outputs_stay_whole(change, errors, objects, clip, tmp_path):
     files = {"out": tmp_path / "a.jsonl", "video": tmp_path / "a.mp4"}
     with spot_pipeline(
-        cameras=[clip], probe=lambda frames: change(frames[0]), batch=1, max_frames=3, **files
+        cameras=[clip], probe=lambda frames: change(frames[0]), batch=1, max_frames=3, on_probe_error="publish", **files
     ) as pipeline:
         pipeline.run()
     assert pipeline.health().stages["probe:lambda"].errors == errors

@@ -64,7 +64,7 @@ class Cluster(Pipeline):
         Sinks(structs.replace(chosen, sink=None))
         self._sinks = Sinks(structs.replace(chosen, video=None, mqtt=None, mqtt_send="all"))
         self._sinks.protect(inputs_of(sources.values(), model, chosen))
-        self.probes, self.user_code = [], self._sinks.user_code
+        self.user_code = self._sinks.user_code
         self._loop, self._ledger, self._roster = Timer(), Ledger(), Roster()
         self._removals = itertools.count(1)
         self._ready: deque[Frame] = deque()

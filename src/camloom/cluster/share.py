@@ -69,8 +69,10 @@ class Share(Pipeline):
     def _writes_json(self) -> bool:
         return True
 
-    def _publish(self, batch: Batch) -> None:
-        super()._publish(batch)
+    def _publish(self, batch: Batch) -> bool:
+        if not super()._publish(batch):
+            self._sweep()
+            return False
         try:
             lines = self._encoder.encode_lines(spelt_out(batch.frames, batch.spelled)) if self.wants_events else b""
         except NOT_JSON as error:
@@ -83,6 +85,7 @@ class Share(Pipeline):
                 before = self._reached.get(decoded.camera)
                 self._reached[decoded.camera] = decoded.number, before[1] + 1 if before else 1, frame.counts
         self._sweep()
+        return True
 
     def _has_room(self) -> bool:
         is_fresh = time.monotonic() - self._oldest_s < _MAX_AGE_S

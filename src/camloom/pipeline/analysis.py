@@ -53,6 +53,8 @@ class Analysis:
         is_final = as_json and not (steps or settings.probe)  # nothing changes an object before it is written
         self._speller = Speller(model.labels) if is_final else None
         self.steps, self._turns = steps, Turns()
+        detectors = [step.model for step in steps if step.model.gives == "objects"]
+        self.labels = [each.labels for each in (model, *detectors)]
         self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
         self.timers: dict[str, Timer] = {}
 

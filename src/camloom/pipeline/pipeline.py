@@ -21,7 +21,7 @@ from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import Models
 from camloom.pipeline.pixels import Pixels, Snapshot
-from camloom.pipeline.probes import load_probes, run_probes
+from camloom.pipeline.probes import Probes
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.stats import CameraStats, Ledger
@@ -52,7 +52,7 @@ class Pipeline:
         self.settings = chosen
         self._sinks = Sinks(chosen)
         self._sinks.protect(inputs_of(sources.values(), model, chosen))
-        self.probes = load_probes(chosen)
+        self._probes = Probes(chosen)
         self._loop, self._ledger = Timer(), Ledger()
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
@@ -63,6 +63,7 @@ class Pipeline:
             self._analysis = Analysis(models.first, models.steps, chosen, self._writes_json())
             self._analysis.check(sources, chosen)
             self.engine = models.build()
+            resources.callback(self._probes.close)
             resources.callback(self._sinks.close)
             gpu = self.engine.gpu
             self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
@@ -74,7 +75,7 @@ class Pipeline:
             resources.callback(self._intake.close)
             resources.callback(self._workers.close)
             self._pixels = resources.enter_context(closing(Pixels(gpu)))
-            self.user_code = [*self._analysis.user_code, *self.probes, *self._sinks.user_code]
+            self.user_code = [*self._analysis.user_code, *self._probes.code, *self._sinks.user_code]
             self._monitor = resources.enter_context(closing(self._new_monitor()))
             if gpu is not None:
                 # A full collection would walk all of PyTorch's objects, and stop every camera for half a second.
@@ -102,7 +103,7 @@ class Pipeline:
 
     def _new_monitor(self) -> Monitor:
         stages = {"decode": self._inbox.decoding, **self._analysis.timers}
-        stages |= {probe.stage: probe.timer for probe in self.probes}
+        stages |= {probe.stage: probe.timer for probe in self._probes.code}
         stages |= self._sinks.timers | {"loop": self._loop}
         return Monitor(
             self.engine.gpu, stages, self.user_code, self._accounts, self._intake.readers, self._sinks.deliveries
@@ -206,13 +207,16 @@ class Pipeline:
     def _idle(self) -> None:
         self._sinks.idle()
 
-    def _publish(self, batch: Batch) -> None:
+    def _publish(self, batch: Batch) -> bool:
+        """False if a probe raised, and the frames are skipped."""
         decoded, frames, now = batch.decoded, batch.frames, round(time.time(), 6)
         for result in frames:
             result.time = now
         self._pixels.lend(frames, decoded)
-        if self.probes:
-            run_probes(self.probes, frames)
+        if not self._probes.run(frames, self._analysis.labels):
+            for frame in decoded:
+                frame.camera.unread += 1
+            return False
         self._sinks.write(frames, decoded, batch.spelled)
         for frame in decoded:
             frame.camera.processed += 1
@@ -220,6 +224,7 @@ class Pipeline:
         self._monitor.latency.count([done - frame.arrived_s for frame in decoded if frame.arrived_s])
         self._pixels.serve()
         self._ready += frames
+        return True
 
     def _raise_failures(self) -> None:
         failed = [camera for camera in self._cameras() if camera.state == "failed" and not camera.reported]

@@ -54,6 +54,7 @@ class Frame(msgspec.Struct, omit_defaults=True):
     file: str | None = None  # a picture's name
     events: list[ZoneEvent] = []
     counts: dict[str, dict[str, int]] | None = None  # by the zone's or line's name
+    run: str = ""  # it changes whenever the camera's frame numbers and track ids start again
 
     def pixels(self, width: int | None = None, *, on_host: bool = True) -> Any:
         """The picture as a new uint8 RGB [height, width, 3] array, scaled down if `width` is given.

@@ -16,7 +16,7 @@ from camloom.pipeline.analysis import Analysis
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.loading import CPU_BATCH, Models
 from camloom.pipeline.pixels import Pixels
-from camloom.pipeline.probes import load_probes, run_probes
+from camloom.pipeline.probes import Probes
 from camloom.pipeline.results import Frame
 from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.intake import check_name
@@ -34,7 +34,7 @@ class Stream:
         self.font = check_font(settings.font) if settings.font else None
         self._camera = Camera(0, name, self.source, live=False)
         self._every = settings.interval + 1
-        self._probes = load_probes(settings)
+        self._probes = Probes(settings)
         self._batches, self._uploaded = 0, None
         # Frames come one by one, so a GPU's usual batch would be waste. An engine file stays as it was built.
         is_built = isinstance(model, str | Path) and is_engine_file(model)
@@ -47,6 +47,7 @@ class Stream:
             with self._on_device():
                 (self._detectors,) = self._analysis.prepare(1)
             self._pixels = resources.enter_context(closing(Pixels(self._gpu)))
+            resources.callback(self._probes.close)
             self._resources = resources.pop_all()
 
     def count(self) -> int | None:
@@ -56,7 +57,7 @@ class Stream:
         return None if number % self._every else number
 
     def analyse(self, raw: RawFrame, number: int, pts_s: float | None) -> Frame | None:
-        """None if the user's head raised. The frame's memory is not read after the return."""
+        """None if the user's head or probe raised. The frame's memory is not read after the return."""
         self._camera.source_fps = raw.video.fps
         with self._on_device():
             picture = raw.picture() if self._gpu is None else self._upload(raw)
@@ -68,9 +69,9 @@ class Stream:
             self._analysis.finish(batch)
             batch.frames[0].time = round(time.time(), 6)
             self._pixels.lend(batch.frames, decoded)
-            run_probes(self._probes, batch.frames)
+            is_fit = self._probes.run(batch.frames, self._analysis.labels)
             self._pixels.take_back()
-        return batch.frames[0]
+        return batch.frames[0] if is_fit else None
 
     def interrupt(self) -> None:
         """The next frame does not follow the last. That is taken as a long outage: tracks end, ids and counts go on."""
