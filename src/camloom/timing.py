@@ -47,7 +47,7 @@ class Timer:
         self.errors = 0
         self._lock = threading.Lock()
         self._calls = self._frames = 0
-        self._seconds = self._cpu_seconds = 0.0
+        self._seconds = self._cpu_seconds = self._longest_s = 0.0
         self._buckets = [0] * (len(BOUNDS) + 1)
         self._recent: deque[Call] = deque(maxlen=_RECENT_CALLS)
 
@@ -60,6 +60,8 @@ class Timer:
         now = self.start()
         seconds, cpu_seconds = now[0] - start[0], now[1] - start[1]
         with self._lock:
+            if seconds > self._longest_s and self._calls:
+                self._longest_s = seconds
             self._calls += 1
             self._frames += frames
             self._seconds += seconds
@@ -80,6 +82,12 @@ class Timer:
     def read(self) -> Timing:
         with self._lock:
             return Timing(self._calls, self._frames, self._seconds, self._cpu_seconds, self.errors, (*self._buckets,))
+
+    def take_longest(self) -> float:
+        """The longest call since this was last asked. The first of all may import and compile, and does not count."""
+        with self._lock:
+            longest_s, self._longest_s = self._longest_s, 0.0
+        return longest_s
 
     def take_recent(self) -> list[Call]:
         """The last calls since this was last asked."""

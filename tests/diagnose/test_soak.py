@@ -251,7 +251,7 @@ def test_a_trend_fails_and_a_step_or_a_spike_does_not(key, values, kinds):
 def test_a_busier_machine_excuses_a_step_but_not_a_steady_rise(times, kinds):
     samples = [
         {"processed_per_s": 9, "pace": 1 + 0.8 * (second >= 50), "contention": 1 + 1.5 * (second >= 50)}
-        | {"probe:p.frame_s": time, "probe:p.call_s": time, "probe:p.busy": 0.1}
+        | {"probe:p.frame_q1_s": time, "probe:p.call_q1_s": time, "probe:p.busy": 0.1}
         for second, time in enumerate(times)
     ]
     verdict.judge_speed(report := Report(""), samples)

@@ -1,13 +1,17 @@
 import gc
+import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from camloom import timing
 from camloom.pipeline import health
+from camloom.pipeline.health import troubles
 from camloom.pipeline.health.drift import drifts
 from camloom.pipeline.health.history import History
+from camloom.pipeline.usercode import UserCode
 from tests.live import TcpCamera
 from tests.media import packets_of, spot_pipeline, write_video
 
@@ -39,7 +43,7 @@ def samples(probe=1.0, model=1.0, batch=8, busy=0.1, seed=0, **machine):
         sample = {"pace": 1.0, "contention": 1.0, **machine}
         for stage, factor in {"decode": 1, "objects": 1, "inference": model, "probe:mine": probe}.items():
             call = factor * sample["pace"] * (1 + batch) * 1e-3 * random.choice([1, 5], p=[0.9, 0.1])
-            sample |= {f"{stage}.call_s": call, f"{stage}.frame_s": call / batch, f"{stage}.busy": busy}
+            sample |= {f"{stage}.call_q1_s": call, f"{stage}.frame_q1_s": call / batch, f"{stage}.busy": busy}
         yield sample
 
 
@@ -76,7 +80,7 @@ def test_a_running_pipeline_warns_of_the_probe_that_slows(tmp_path, monkeypatch,
         for frame in pipeline:
             if frame.frame == 5:
                 gc.collect()
-            if any("tiring" in text for text in pipeline.health().warnings):
+            if any('"tiring" is' in text for text in pipeline.health().warnings):
                 pipeline.stop()
         now, history = pipeline.health(), pipeline.history()
     assert 'probe "tiring" is' in caplog.text and "times slower than it was" in caplog.text
@@ -96,3 +100,54 @@ def test_totals_keep_the_frames_of_removed_cameras(tmp_path):
                 pipeline.add_camera(f"after {count}", clip) if count < 90 else pipeline.stop()
     assert (pipeline.stats(), pipeline.health().totals["processed"]) == ({}, 90)
     assert not pipeline._ledger._cameras
+
+
+def test_a_probe_that_stalls_now_and_then_shows_in_its_times_and_in_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(health, "INTERVAL_S", 3600)  # the test takes the sample itself
+    calls = []
+
+    def stalling(frames):
+        calls.append(len(frames))
+        if len(calls) == 10:
+            time.sleep(0.4)
+
+    with spot_pipeline(cameras=[write_video(tmp_path / "a.mp4")], probe=stalling, batch=1) as pipeline:
+        before = pipeline.health()
+        pipeline.run()
+        now = pipeline.health()
+        sample = pipeline._monitor._sample(
+            replace(before, uptime_s=0), replace(now, resources={"cpu_seconds": 0, "gc_seconds": 0})
+        )
+    assert sample["probe:stalling.frame_s"] == pytest.approx(now.stages["probe:stalling"].seconds / sum(calls))
+    assert sample["probe:stalling.frame_s"] >= 0.4 / sum(calls) and sample["probe:stalling.call_max"] >= 0.4
+    assert [text.partition(",")[0] for text in now.warnings] == ['probe "stalling" stalls']
+    assert caplog.text.count('probe "stalling" stalls') == 1
+
+
+def test_a_stall_is_seen_while_it_lasts_but_a_first_call_may_be_slow():
+    release = threading.Event()
+    code = UserCode("probe", lambda wait: wait())
+    watcher = troubles.Troubles(code)
+    code(lambda: time.sleep(0.3), 1)
+    code(lambda: None, 1)
+    assert not [text for text in watcher.warnings(live=True) if "stalls" in text]
+    thread = threading.Thread(target=code, args=(release.wait, 1))
+    thread.start()
+    while code.running_s <= troubles.STALL_S:
+        time.sleep(0.01)
+    found = watcher.warnings(live=True)
+    release.set()
+    thread.join()
+    assert "stalls" in found[0]
+
+
+def test_a_probe_that_raises_is_a_warning_until_it_has_been_well_for_a_while(tmp_path, monkeypatch):
+    def fussy(frames):
+        if frames[0].frame % 10 == 0:
+            raise ValueError("AB-123")
+
+    with spot_pipeline(cameras=[write_video(tmp_path / "a.mp4")], probe=fussy, batch=1) as pipeline:
+        pipeline.run()
+        assert 'probe "fussy" is failing: 3 of 30 calls raised; the log says where' in pipeline.health().warnings
+        monkeypatch.setattr(troubles, "SHOWN_S", 0)
+        assert pipeline.health().warnings == []

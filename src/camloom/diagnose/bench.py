@@ -124,35 +124,40 @@ class _Run:
     def remove_all(self) -> None:
         self._keep("", 0, 0)
 
+    def _is_opening(self) -> bool:
+        """Behind a probe or head that raises, a camera's first frame may never come out."""
+        raised = any(code.timer.errors for code in self._pipeline.user_code if not code.stage.startswith("sink:"))
+        return not raised and not all(camera.processed for camera in self._pipeline.stats().values())
+
     def saturate(self, file: Path, duration_s: float) -> tuple[Health, Health, float]:
         count = max(4, cpu_count()) if self._pipeline.engine.gpu is None else 64
         self._keep(file, count, 2)
         deadline = time.monotonic() + 60
-        while not all(x.processed for x in self._pipeline.stats().values()) and time.monotonic() < deadline:
+        while self._is_opening() and time.monotonic() < deadline:
             self._keep(file, count, 0.5)
         before, waiting = self._pipeline.health(), self._keep(file, count, duration_s)
         after = self._pipeline.health()
         self.remove_all()
         if after.totals["processed"] == before.totals["processed"]:
-            raise _Stopped(
-                f"no frame came out in {duration_s:g} s; {'; '.join(after.faults) or 'give a longer --duration'}"
-            )
+            cause = "; ".join(after.faults + after.warnings) or "give a longer --duration"
+            raise _Stopped(f"no frame came out in {duration_s:g} s; {cause}")
         return before, after, waiting
 
     def live(self, url: str, count: int, duration_s: float, keyframe_interval_s: float) -> tuple[float, float]:
-        """The share of the cameras' frames that is lost, and the 99th percentile of latency."""
+        """The share of the wanted frames that is lost, and the 99th percentile of latency."""
         deadline = time.monotonic() + 30 + keyframe_interval_s
         self.remove_all()  # of an earlier try, some may be decoded in software
         self._keep(url, count, 0)
-        while not all(x.processed for x in self._pipeline.stats().values()) and time.monotonic() < deadline:
+        while self._is_opening() and time.monotonic() < deadline:
             self._keep(url, count, 0.5)
         self._keep(url, count, 2)  # for what piled up meanwhile
         before = self._pipeline.health()
         self._keep(url, count, duration_s)
         after = self._pipeline.health()
-        received, dropped = (after.totals[name] - before.totals[name] for name in ("received", "dropped"))
+        processed, dropped = (after.totals[name] - before.totals[name] for name in ("processed", "dropped"))
         running = all(camera.processed for camera in self._pipeline.stats().values())
-        return dropped / received if received and running else 1, after.latency.quantile(0.99, before.latency)
+        share = dropped / (processed + dropped) if processed and running else 1
+        return share, after.latency.quantile(0.99, before.latency)
 
 
 def _limit(

@@ -91,7 +91,8 @@ class _Run:
         # Hundreds of decoders take many seconds to open. The last few cameras may have met a fault.
         while time.monotonic() - start < _OPENING_S + keyframe_interval_s and consumer.wait(0.25):
             cameras = self._pipeline.stats().values()
-            if sum(camera.processed > 0 for camera in cameras) >= 0.9 * len(cameras) or self._is_over():
+            raised = any(code.timer.errors for code in self._pipeline.user_code)  # then frames may never come out
+            if sum(camera.processed > 0 for camera in cameras) >= 0.9 * len(cameras) or raised or self._is_over():
                 break
         self.warm_s = time.monotonic() - start + min(max(duration_s / 10, 3), 300)
         end_s, checkpoint_s = self.warm_s + duration_s, self.warm_s

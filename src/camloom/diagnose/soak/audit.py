@@ -59,12 +59,12 @@ class Audit:
         account = " + ".join(f"{totals[name]:,} {name}" for name in ("processed", "skipped", "dropped"))
         report.passed += [] if any(faults) else [f"frame accounts: {totals['received']:,} received = {account}"]
         silence, name = self._longest_silence
-        if silence > back_s and totals["dropped"] < totals["received"] / 2:
+        if silence > back_s and totals["dropped"] <= totals["processed"]:
             text = f"it gave no frame for {silence:.0f} s, and no fault accounts for more than {back_s:.0f}"
             report.findings.append(Finding("silence", f'camera "{name}"', text))
         else:
             report.passed.append(f"recovery: no camera was without frames for over {silence + 1:.0f} s")
-        dropped, received = (sum(x[f"{name}_per_s"] for x in samples) for name in ("dropped", "received"))
-        if dropped > received / 20:
-            share = dropped / max(received, dropped)
+        dropped, processed = (sum(x[f"{name}_per_s"] for x in samples) for name in ("dropped", "processed"))
+        if dropped > (processed + dropped) / 20:  # of the frames that max_fps and interval leave
+            share = dropped / (processed + dropped)
             report.notes.append(f"{share:.0%} of the frames were dropped; camloom bench says how many cameras fit")

@@ -27,7 +27,8 @@ def page(report: Report, samples: Sequence[Sample], warm_s: float) -> str:
     plots: dict[str, Lines] = {
         "Frames a second": {name: (f"{name}_per_s", 1) for name in ("processed", "dropped", "skipped")},
         "From packet to event, ms": {name: (f"latency.{name}_s", 1000) for name in ("p50", "p99")},
-        "Time for a frame, ms": {stage: (f"{stage}.frame_s", 1000) for stage in stages},
+        "Mean time for a frame, ms": {stage: (f"{stage}.frame_s", 1000) for stage in stages},
+        "Longest call, ms": {stage: (f"{stage}.call_max", 1000) for stage in stages},
         "Host memory, MiB": {"with the readers": ("host_bytes", 2**-20)},
         "GPU memory, MiB": {"the whole card": ("gpu_bytes", 2**-20)},
         "Cameras and frames in flight": {"running": ("running", 1), "in flight": ("in_flight", 1)},

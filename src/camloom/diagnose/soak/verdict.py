@@ -74,7 +74,7 @@ def _slower(samples: Sequence[Sample]) -> list[Drift]:
     return [
         drift
         for drift in drifts(fifths[0], fifths[4], allow_waits=False)
-        if drift.stage in lasting or _keeps_rising(trend(samples, f"{drift.stage}.frame_s", 5))
+        if drift.stage in lasting or _keeps_rising(trend(samples, f"{drift.stage}.frame_q1_s", 5))
     ]
 
 

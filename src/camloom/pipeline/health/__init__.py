@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from camloom.pipeline.health.drift import Judge, stage_times
+from camloom.pipeline.health.drift import Judge, mean_times, stage_times
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
+from camloom.pipeline.health.troubles import Troubles
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import CameraStats
 from camloom.pipeline.usercode import UserCode
@@ -36,7 +37,7 @@ class Health:
     latency: Timing  # of live frames, from a packet's arrival to its event
     totals: dict[str, int]  # the frame accounts of all cameras, removed ones too
     resources: dict[str, float]  # at the last sample
-    warnings: list[str]  # drift
+    warnings: list[str]  # probes and heads that raise or stall, and drift
     faults: list[str]  # hangs and stalls, which stop the frames
     sinks: dict[str, Delivery] = field(default_factory=dict)  # those with a buffer, by their stage's name
     workers: list[WorkerStats] = field(default_factory=list)  # on Ray
@@ -60,6 +61,8 @@ class Monitor:
         self._resources, self._deliveries = Resources(gpu), deliveries
         self._started_s = self._moved_s = time.monotonic()
         self._judge = Judge()
+        # A sink has a thread of its own, and reports through its delivery.
+        self._troubles = [Troubles(code) for code in user_code if not code.stage.startswith("sink:")]
         self._used: dict[str, float] = {}
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, name="camloom-health", daemon=True)
@@ -74,8 +77,10 @@ class Monitor:
             faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
         stages = {name: timer.read() for name, timer in self._stages.items()}
         uptime_s, totals = time.monotonic() - self._started_s, self._cameras()[1]
-        warnings = list(map(str, self._judge.drifts))
-        return Health(uptime_s, stages, self.latency.read(), totals, self._used, warnings, faults, self._deliveries())
+        latency = self.latency.read()
+        warnings = [text for each in self._troubles for text in each.warnings(live=latency.calls > 0)]
+        warnings += map(str, self._judge.drifts)
+        return Health(uptime_s, stages, latency, totals, self._used, warnings, faults, self._deliveries())
 
     def _run(self) -> None:
         before, due_s = self.read(), 0.0
@@ -105,7 +110,11 @@ class Monitor:
             old, new = before.stages[name], now.stages[name]
             if calls := [call for call in timer.take_recent() if call[-1]]:
                 sample |= stage_times(name, calls)
+            if frames := new.frames - old.frames:  # from the totals, since a stall may not be among the recent calls
+                spent = new.seconds - old.seconds, new.cpu_seconds - old.cpu_seconds
+                sample |= mean_times(name, *spent, new.calls - old.calls, frames)
                 sample[f"{name}.p99_s"] = new.quantile(0.99, old)
+                sample[f"{name}.call_max"] = new.quantile(1, old)
                 sample[f"{name}.busy"] = (new.seconds - old.seconds) / span
         if sample["processed_per_s"] or not any(camera.waiting for camera in cameras):
             self._moved_s = time.monotonic()

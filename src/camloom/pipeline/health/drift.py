@@ -47,14 +47,14 @@ def drifts(before: Sequence[Sample], now: Sequence[Sample], allow_waits: bool = 
         return new / old if old and new else 1.0
 
     def risen(unit: str, machine: float) -> dict[str, float]:
-        ratios = {stage: min(ratio(f"{stage}.frame_{unit}"), ratio(f"{stage}.call_{unit}")) for stage in stages}
+        ratios = {stage: min(ratio(f"{stage}.frame_q1_{unit}"), ratio(f"{stage}.call_q1_{unit}")) for stage in stages}
         others = {stage: statistics.median([ratios[x] for x in stages - {stage}] or [1]) for stage in stages}
         return {stage: rise for stage, rise in ratios.items() if rise >= SLOWER * max(machine, others[stage])}
 
-    stages = {key.removesuffix(".frame_s") for sample in now for key in sample if key.endswith(".frame_s")}
+    stages = {key.removesuffix(".frame_q1_s") for sample in now for key in sample if key.endswith(".frame_q1_s")}
     cores, waits, found = max(ratio("pace"), 1), max(ratio("contention") * allow_waits, 1), []
     for stage, rise in (risen("cpu_s", cores) | risen("s", cores * waits)).items():
-        old, new = (median(samples, f"{stage}.frame_s") or 0 for samples in (before, now))
+        old, new = (median(samples, f"{stage}.frame_q1_s") or 0 for samples in (before, now))
         matters = (median(now, f"{stage}.busy") or 0) * (1 - 1 / rise) >= _NOTICEABLE
         if matters and new >= SLOWER * old > 0:
             found.append(Drift(stage, new / old, old, new))
@@ -86,12 +86,21 @@ class Judge:
 
 
 def stage_times(stage: str, calls: Sequence[Call]) -> Sample:
-    """The lower quartiles that `drifts` compares."""
-    sample, quartile = {}, len(calls) // 4
+    """The means, and the lower quartiles that `drifts` compares. Those hide a stall, so they are never shown."""
+    seconds, cpu_seconds, frames = map(sum, zip(*calls, strict=True))
+    sample, quartile = mean_times(stage, seconds, cpu_seconds, len(calls), frames), len(calls) // 4
     for at, unit in enumerate(("s", "cpu_s")):
-        sample[f"{stage}.call_{unit}"] = sorted(call[at] for call in calls)[quartile]
-        sample[f"{stage}.frame_{unit}"] = sorted(call[at] / call[-1] for call in calls)[quartile]
+        sample[f"{stage}.call_q1_{unit}"] = sorted(call[at] for call in calls)[quartile]
+        sample[f"{stage}.frame_q1_{unit}"] = sorted(call[at] / call[-1] for call in calls)[quartile]
     return sample
+
+
+def mean_times(stage: str, seconds: float, cpu_seconds: float, calls: int, frames: int) -> Sample:
+    return {
+        f"{stage}.{each}_{unit}": spent / count
+        for each, count in (("call", calls), ("frame", frames))
+        for unit, spent in (("s", seconds), ("cpu_s", cpu_seconds))
+    }
 
 
 class Contention:
