@@ -12,6 +12,7 @@ from benchmarks.common import hardware
 from camloom import Pipeline, demo
 from camloom.diagnose.simulation import Simulation, footage_of
 from camloom.diagnose.trial import Consumer
+from camloom.web import account_key
 from camloom.web.metrics import exposition
 from tests.web.serving import chromium
 
@@ -39,7 +40,7 @@ def measure(page: Page, cameras: int, fps: float) -> None:
         consumer = Consumer(pipeline)
         for index in range(cameras):
             pipeline.add_camera(f"camera{index}", simulation.url)
-        page.goto(pipeline.address)
+        page.goto(f"{pipeline.address}/#token={account_key()}")
         page.get_by_text(f"{cameras} cameras running").first.wait_for(timeout=120_000)
         page.wait_for_timeout(5000)
         print(f"{cameras} cameras at {fps} frames/s:", *(f"{server_share(page):.1%}" for _ in range(3)), "of a core")

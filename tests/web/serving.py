@@ -8,6 +8,7 @@ import time
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -20,7 +21,7 @@ from camloom.pipeline.pixels import Snapshot
 from camloom.pipeline.results import Frame
 from camloom.pipeline.stats import TOTALS, CameraStats
 from camloom.timing import Timer
-from camloom.web import Server
+from camloom.web import Server, account_key
 from tests import needs
 from tests.media import spot_pipeline
 
@@ -48,12 +49,15 @@ class Reply(NamedTuple):
 
 
 class Client:
-    def __init__(self, address):
+    def __init__(self, address, key=None):
         self.address, self.port = address, int(address.rpartition(":")[2])
+        self.link, self._headers = f"{address}/#token={key}", {"Authorization": f"Bearer {key}"} if key else {}
 
     def send(self, method, path, body=None, headers=None, **query):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
-            connection.request(method, f"{path}?{urlencode(query)}" if query else path, body, headers or {})
+            connection.request(
+                method, f"{path}?{urlencode(query)}" if query else path, body, self._headers | (headers or {})
+            )
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read())
 
@@ -96,7 +100,7 @@ def running(device="cpu", **settings):
         thread = threading.Thread(target=pipeline.run)
         thread.start()
         try:
-            yield pipeline, Client(pipeline.address)
+            yield pipeline, Client(pipeline.address, account_key())
         finally:
             pipeline.stop()
             thread.join()
@@ -118,6 +122,9 @@ class Staged:
     def stats(self):
         self.readings += 1
         return dict(self.cameras)
+
+    def _cameras(self):
+        return [SimpleNamespace(name=name, id=stats.id) for name, stats in self.cameras.copy().items()]
 
     def health(self):
         timing, totals = self.timer.read(), dict.fromkeys(TOTALS, 0)
@@ -146,4 +153,4 @@ def staged(cameras=(), serve="0", token=None):
         pipeline = Staged(cameras)
         server.start(pipeline)
         pipeline.server = server
-        yield pipeline, Client(server.address)
+        yield pipeline, Client(server.address, account_key())

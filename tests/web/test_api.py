@@ -3,6 +3,7 @@
 import functools
 import http.server
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,8 +13,11 @@ from tests.web.serving import NAMES, running, wait_for
 
 
 @pytest.fixture(scope="module")
-def served():
-    with running() as both:
+def served(tmp_path_factory):
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_STATE_HOME", state := str(tmp_path_factory.mktemp("state")))
+            both = stack.enter_context(running(state=state))
         yield both
 
 
@@ -125,6 +129,7 @@ def test_bad_requests_get_one_line(client, dead):
     cases = [
         (client.add(name="x", source=source, max_fsp=1), 400, 'did you mean "max_fps"?'),
         (client.add(name="x", source=source, max_fps=-1), 400, "max_fps is -1; use"),
+        (client.add(name="x", source=source, tls={"ca_file": "site.pem"}), 400, "give a fingerprint"),
         (client.add(name="a\nb", source=source), 400, "printable"),
         (client.add(name="x" * 20_000, source=source), 413, "16,384 bytes"),
         (post(iter([b" " * 9000] * 2)), 413, "16,384 bytes"),

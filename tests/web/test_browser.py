@@ -1,10 +1,13 @@
 """The page, in headless Chromium."""
 
+import re
+from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
 
 from camloom.pipeline.sinks.delivery import Delivery
+from camloom.web import account_key
 from tests import needs
 from tests.web.serving import DOWN, NAMES, RUNNING, chromium, staged
 
@@ -47,7 +50,7 @@ def test_the_page_shows_cameras_figures_and_trouble_as_text(page):
         pipeline.samples = [{"uptime_s": second + 1, **sample} for second in range(99)]
         asked = []
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(client.address)
+        page.goto(client.link)
         expect(page.locator("h1")).to_have_text("6 of 7 cameras running")
         expect(page.locator(".tile .name")).to_have_text(list(cameras))
         expect(page.locator(".tile[data-mood=bad] small")).to_have_text("<u>refused</u>")
@@ -84,7 +87,7 @@ def test_counts_and_sinks_are_shown_as_text(page):
     counts |= {name: {"in": 5, "out": 3} for name in ("door", "__proto__", "back")}
     with staged({"gate": replace(RUNNING, counts=counts), "yard": RUNNING}) as (pipeline, client):
         pipeline.sinks = {"mqtt": Delivery(1000, 0, 0, None)}
-        page.goto(client.address)
+        page.goto(client.link)
         lines = ["door 5 in 3 out", "__proto__ 5 in 3 out"]
         expect(page.locator(".tile .tallies > span")).to_have_text(["<u>hall</u> 2 inside", *lines, "+1"])
         expect(page.locator("#sinks")).to_have_text("mqtt: 1,000 sent")
@@ -103,7 +106,7 @@ def test_counts_and_sinks_are_shown_as_text(page):
 def test_only_what_can_be_seen_is_fetched(page):
     cameras = {f"camera-{index}": RUNNING for index in range(300)} | {"gate": DOWN}
     with staged(cameras) as (pipeline, client):
-        page.goto(client.address)
+        page.goto(client.link)
         expect(page.locator("#troubled button")).to_have_text("gateConnection refused")
         expect(page.locator(".tile[data-mood=bad]")).to_be_in_viewport()
         page.get_by_placeholder("Find a camera").fill("camera-299")
@@ -123,7 +126,7 @@ def test_a_token_is_typed_or_linked_and_stays_out_of_addresses(page):
         page.on("request", lambda request: asked.append(request.url))
         page.goto(client.address)
         for token, shown in (("wrong", "#rejected"), ("open+sesame", ".tile")):
-            page.get_by_label("Token").fill(token)
+            page.get_by_label("Key or token").fill(token)
             page.keyboard.press("Enter")
             expect(page.locator(shown)).to_be_visible()
         page.reload()
@@ -136,3 +139,52 @@ def test_a_token_is_typed_or_linked_and_stays_out_of_addresses(page):
         expect(page.locator("h1")).to_have_text("1 camera running")
         until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
         assert page.url == f"{client.address}/"
+
+
+def test_without_the_key_the_page_has_figures_and_asks_for_it(page):
+    with staged({"gate": RUNNING}) as (pipeline, client):
+        page.goto(client.address)
+        expect(page.locator("h1")).to_have_text("1 camera running")
+        page.get_by_text("The pictures need the key").click()
+        assert pipeline.snapshots == []
+        for key in ("wrong", account_key()):
+            page.get_by_label("Key or token").fill(key)
+            page.keyboard.press("Enter")
+            expect(page.locator("#rejected")).to_be_visible(visible=key == "wrong")
+        until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
+        expect(page.locator("#unlock")).to_be_hidden()
+
+
+def test_no_old_picture_passes_for_a_live_one(page):
+    with staged({"gate": RUNNING}) as (pipeline, client):
+        page.goto(client.link)
+        until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
+        page.locator(".tile").click()
+        picture, caption = page.locator("#closeup canvas"), page.locator("#closeup figcaption")
+        expect(picture).to_have_css("filter", "none")
+        pipeline.cameras["gate"] = DOWN
+        expect(caption).to_have_text(re.compile(r"reconnectingThe picture is \d+ s old"))
+        expect(picture).to_have_css("filter", "grayscale(1)")
+
+        pipeline.cameras["gate"] = replace(DOWN, id=1)  # another camera takes the name
+        expect(page.locator("#closeup")).to_be_hidden()
+        assert not page.locator(".tile canvas").evaluate(GREEN)
+
+        pipeline.cameras["gate"] = replace(RUNNING, id=2)
+        until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
+        page.locator(".tile").click()
+        pipeline.snapshot = lambda *_: Future()  # it runs, but no frame comes out
+        expect(caption).to_have_text(re.compile(r"^The picture is \d+ s old"))
+    expect(page.locator("#closeup").get_by_text("No answer from the server")).to_be_visible()
+
+
+def test_a_stages_figure_holds_a_stall_of_half_a_minute_ago(page):
+    stage = 'probe:<b>"x"'
+    with staged() as (pipeline, client):
+        times = [(2, 2) if second == 70 else (0.001, 0.025) for second in range(99)]
+        pipeline.samples = [
+            {"uptime_s": second + 1, f"{stage}.frame_s": frame_s, f"{stage}.busy": busy}
+            for second, (frame_s, busy) in enumerate(times)
+        ]
+        page.goto(client.link)
+        expect(page.locator("#stages li b")).to_have_text("2.35 ms")  # 3.475 s for 1,476 frames

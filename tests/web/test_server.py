@@ -146,10 +146,10 @@ def test_history_gives_only_what_is_new():
 def test_viewers_share_readings_and_a_flood_gets_a_tenth_of_a_core():
     with staged({f"camera-{index}": RUNNING for index in range(1024)}) as (pipeline, client):
         clock, start = time.pthread_getcpuclockid(pipeline.server._thread.ident), time.monotonic()
-        before = time.clock_gettime(clock)
+        before, readings = time.clock_gettime(clock), pipeline.readings
         while (elapsed := time.monotonic() - start) < 3:
             assert client.get("/metrics").status == client.get("/api/cameras").status == 200
-        assert pipeline.readings <= elapsed + 1
+        assert pipeline.readings - readings <= elapsed + 1
         assert time.clock_gettime(clock) - before < 0.1 * elapsed + 0.25 + 0.15  # the share, the burst, one request
 
 

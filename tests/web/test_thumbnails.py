@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.live import TcpCamera
+from tests.live import TcpCamera, refusing_port
 from tests.media import square
 from tests.needs import DEVICES
 from tests.web.serving import DOWN, RUNNING, running, staged, wait_for
@@ -76,3 +76,18 @@ def test_a_closed_server_lets_go_of_its_pipeline():
     reference = weakref.ref(pipeline)
     del pipeline
     assert (pictures_in_memory(), reference()) == (0, None)
+
+
+def test_a_name_that_python_gives_to_another_camera_does_not_show_the_old_picture(packets):
+    with (
+        TcpCamera(packets) as camera,
+        refusing_port() as port,
+        running(cameras={"a": camera.url}) as (pipeline, client),
+    ):
+        old = wait_for(lambda: (x := client.get("/api/thumbnail", name="a")).body and x)
+        assert client.cameras()["a"]["id"] == old.headers["Camera-Id"]
+        pipeline.remove_camera("a")
+        pipeline.add_camera("a", f"tcp://127.0.0.1:{port}")
+        wait_for(lambda: (x := pipeline.health().totals)["received"] == x["processed"] + x["skipped"] + x["dropped"])
+        assert client.get("/api/thumbnail", name="a", wait="false").status == 204
+        assert client.cameras()["a"]["id"] != old.headers["Camera-Id"]

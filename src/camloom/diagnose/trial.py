@@ -3,7 +3,10 @@
 import itertools
 import logging
 import os
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -54,7 +57,10 @@ class Trial:
             yield f"camera{number}", {"source": source, **({"max_fps": cap} if cap else {})}
 
     def open(self) -> Pipeline:
-        return Pipeline(self.model, **self._values | {"keep_open": True})
+        """It has a state folder of its own: a deployment's holds real cameras, and events that are still to be sent."""
+        state = tempfile.mkdtemp(prefix="camloom-trial-")
+        weakref.finalize(self, shutil.rmtree, state, ignore_errors=True)
+        return Pipeline(self.model, **self._values | {"keep_open": True, "state": state})
 
 
 class Consumer:

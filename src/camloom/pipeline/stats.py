@@ -29,6 +29,7 @@ class CameraStats:
     reconnects: int
     waiting: int = 0  # of those in flight, the frames that are decoded and wait for the model
     counts: dict[str, dict[str, int]] | None = None  # of its zones and lines, from its first frame on
+    id: int = 0  # tells it from an earlier camera of the same name
     # On Ray:
     worker: str | None = None
     moves: int = 0  # from one worker to another
@@ -43,7 +44,7 @@ class CameraStats:
         identity = camera.state, camera.problem, camera.live, camera.video, camera.total
         zones = camera.past and camera.past.zones
         counts = {name: each.copy() for name, each in zones.counts.items()} if zones else None
-        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting), counts)
+        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting), counts, camera.id)
 
 
 def is_over(camera: Camera) -> bool:

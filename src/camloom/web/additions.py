@@ -16,14 +16,13 @@ _BODY_S = 10.0
 # Not the readers' own list: a scheme that is added there must not become reachable from here by accident.
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
 _URL = re.compile(rf"(?:{'|'.join(_SCHEMES)})://[^\s/?#]\S*", re.IGNORECASE | re.ASCII)
-_OPTIONS = ("max_fps", "interval", "transport", "timeout", "zones", "lines")
+_OPTIONS = ("max_fps", "interval", "transport", "timeout", "tls", "zones", "lines")
 _KEYS = ("name", "source", *_OPTIONS)
 _EXAMPLE = 'send an object such as {"name": "gate", "source": URL}'
 
 
-async def read_addition(request: web.Request) -> tuple[str, str, dict[str, Any]]:
+def parse_addition(fields: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
     """The name, the source and the options. No message repeats a value that could be the source."""
-    fields = await _read_object(request)
     for key in fields:
         if key not in _KEYS:
             raise Refusal(400, f"the key {quoted(key)} is unknown; {suggest(key[:60], _KEYS)}")
@@ -34,10 +33,13 @@ async def read_addition(request: web.Request) -> tuple[str, str, dict[str, Any]]
         raise Refusal(400, f"source is not a network URL; use one with no spaces, of {', '.join(_SCHEMES)}")
     if "${" in source:
         raise Refusal(400, "source holds ${...}, which is not expanded over HTTP; write the value out")
-    return name, source, {key: convert(key, fields[key]) for key in _OPTIONS if fields.get(key) is not None}
+    options = {key: convert(key, fields[key]) for key in _OPTIONS if fields.get(key) is not None}
+    if "tls" in options and options["tls"].ca_file:
+        raise Refusal(400, "tls has a ca_file, but a request names no file; give a fingerprint, or set the pipeline's")
+    return name, source, options
 
 
-async def _read_object(request: web.Request) -> dict[str, Any]:
+async def read_object(request: web.Request) -> dict[str, Any]:
     if request.content_type != "application/json":  # which no other site's form can send
         raise Refusal(415, f"Content-Type is {quoted(request.content_type)}; use application/json")
     try:

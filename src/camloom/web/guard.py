@@ -1,4 +1,4 @@
-"""Who may ask: the Host, the site that a browser's request comes from, and the token."""
+"""Who may ask: the Host, the site that a browser's request comes from, and the token or the account's key."""
 
 import hashlib
 import hmac
@@ -24,13 +24,16 @@ HEADERS = {
     "Cache-Control": "no-store",
     "Server": "camloom",
 }
+# What can be read without the key. A route that is not listed needs it.
+_FIGURES = ("/healthz", "/metrics", "/api/status", "/api/cameras", "/api/history")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::[0-9]{1,5})?")
 
 
 class Guard:
-    def __init__(self, listener: Listener, token: str | None) -> None:
+    def __init__(self, listener: Listener, secret: str, is_token: bool) -> None:
+        """A token guards every route. The account's key guards the pictures and the changes."""
         self._loopback = listener.loopback
-        self._digest = _digest(token) if token else None
+        self._digest, self._is_token = _digest(secret), is_token
         listed = os.environ.get("CAMLOOM_HOSTS", "").lower().replace(",", " ").split()
         self._names = {"localhost", listener.host, *listed}
         if not listener.loopback:
@@ -43,10 +46,20 @@ class Guard:
             raise Refusal(403, f"the Host {quoted(host)} is not this server's; use its address, or set $CAMLOOM_HOSTS")
         if _is_cross_site(request, host):
             raise Refusal(403, "the request comes from another site; open the dashboard at its own address")
-        if self._digest and not public:
-            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            if not hmac.compare_digest(_digest(token.strip()), self._digest) or scheme.lower() != "bearer":
-                raise Refusal(401, 'the token is missing or wrong; send the header "Authorization: Bearer TOKEN"')
+        if public or self.is_authorized(request):
+            return
+        if self._is_token:
+            raise Refusal(401, 'the token is missing or wrong; send the header "Authorization: Bearer TOKEN"')
+        if request.method not in ("GET", "HEAD") or request.path not in _FIGURES:
+            raise Refusal(
+                401,
+                'the key is missing or wrong; send the header "Authorization: Bearer KEY", with the key '
+                "from the link in camloom's log, or from ~/.local/state/camloom/key of the account that runs it",
+            )
+
+    def is_authorized(self, request: web.Request) -> bool:
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        return hmac.compare_digest(_digest(secret.strip()), self._digest) and scheme.lower() == "bearer"
 
     def _is_ours(self, host: str) -> bool:
         """Another site can point its own name at this machine, but not an address. Tunnels change the port."""

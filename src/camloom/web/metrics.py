@@ -20,13 +20,13 @@ _STAGE_BUCKETS, _LATENCY_BUCKETS = range(16, 81, 8), range(36, 77, 4)
 _TOTALS = {
     "received": ("frames_received_total", "Frames that arrived."),
     "processed": ("frames_processed_total", "Frames that gave a result."),
-    "skipped": ("frames_skipped_total", "Frames that were damaged or not wanted."),
+    "skipped": ("frames_skipped_total", "Frames that were damaged or not wanted, or on which a probe or head raised."),
     "dropped": ("frames_dropped_total", "Live frames that were given up to stay current."),
     "errors": ("errors_total", "Damaged packets, and frames that the decoder patched up."),
     "reconnects": ("reconnects_total", "Reconnections of live cameras."),
 }
 _WORKER_STATES = ("waiting", "starting", "running")
-_PER_CAMERA = ("processed", "dropped", "errors", "reconnects")
+_PER_CAMERA = ("processed", "skipped", "dropped", "errors", "reconnects")
 _RESOURCES = {
     "host_bytes": ("host_memory_bytes", "Memory of the process and its readers, without mapped files."),
     "gpu_bytes": ("gpu_memory_bytes", "Memory in use on the GPU, by any process."),
@@ -61,7 +61,9 @@ def _pipeline(health: Health, engine: str) -> Iterator[str]:
     yield from _family("info", "What is running.", [(_labels(version=__version__, engine=engine), 1)])
     yield from _family("uptime_seconds", "Time since the run began.", [("", health.uptime_s)])
     yield from _family("faults", "Hangs and stalls, which stop the frames.", [("", len(health.faults))])
-    yield from _family("warnings", "Stages that are slower than they were.", [("", len(health.warnings))])
+    yield from _family(
+        "warnings", "Probes and heads that raise or stall, and stages that drift.", [("", len(health.warnings))]
+    )
     for table, values in ((_TOTALS, health.totals), (_RESOURCES, health.resources)):
         for key, (name, meaning) in table.items():
             if key in values:

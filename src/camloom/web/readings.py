@@ -1,6 +1,7 @@
 """What the pipeline says of itself, read and encoded once for all who ask within a second."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -13,6 +14,7 @@ from camloom.pipeline.health import Health
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
+from camloom.web.kept import KeptCameras
 from camloom.web.metrics import exposition
 from camloom.web.replies import without_urls
 
@@ -21,14 +23,16 @@ _SAMPLE_KEYS = (
     *("time", "uptime_s", "processed_per_s", "dropped_per_s", "latency.p50_s", "latency.p99_s"),
     *("host_bytes", "gpu_bytes"),
 )
+_STAGE_KEYS = ("frame_s", "call_max", "busy")
 T = TypeVar("T")
 
 
 class Readings:
     """For the server's thread only."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipeline: Pipeline, cameras: KeptCameras) -> None:
+        self._pipeline, self._cameras = pipeline, cameras
+        self._run = secrets.token_hex(4)  # a page outlives a restart, after which the cameras' numbers repeat
         self._kept: dict[str, Any] = {}
         self._expiry: asyncio.TimerHandle | None = None
 
@@ -51,7 +55,15 @@ class Readings:
         return self._timed_stats()[1]
 
     def _timed_stats(self) -> tuple[float, dict[str, CameraStats]]:
-        return self._shared("stats", lambda: (time.time(), self._pipeline.stats()))
+        return self._shared("stats", lambda: (time.time(), self._unstarted() | self._pipeline.stats()))
+
+    def _unstarted(self) -> dict[str, CameraStats]:
+        problems = self._cameras.unstarted.items()
+        return {name: CameraStats("failed", why, True, "", None, 0, 0, 0, 0, 0, 0, 0, id=-1) for name, why in problems}
+
+    def camera_id(self, name: str) -> str | None:
+        """Of the camera that has the name at this moment. A reading may be older, and `stats` costs too much."""
+        return next((f"{self._run}-{each.id}" for each in self._pipeline._cameras() if each.name == name), None)
 
     def metrics(self) -> bytes:
         return self._shared("metrics", lambda: exposition(self.health(), self.stats(), str(self._pipeline.engine)))
@@ -72,21 +84,23 @@ class Readings:
 
     def cameras(self) -> bytes:
         when, stats = self._timed_stats()
-        return self._shared("cameras", lambda: encode({"time": when, "cameras": [_camera(*x) for x in stats.items()]}))
+        cameras = (_camera(name, f"{self._run}-{each.id}", each) for name, each in stats.items())
+        return self._shared("cameras", lambda: encode({"time": when, "cameras": list(cameras)}))
 
     def history(self, whole: bool, after_s: float) -> bytes:
         def make() -> bytes:
-            keys = *_SAMPLE_KEYS, *(f"{stage}.frame_s" for stage in self.health().stages)
+            keys = *_SAMPLE_KEYS, *(f"{stage}.{key}" for stage in self.health().stages for key in _STAGE_KEYS)
             samples = (sample for sample in self._pipeline.history(whole) if sample["uptime_s"] > after_s)
             return encode({"samples": [{key: sample[key] for key in keys if key in sample} for sample in samples]})
 
         return make() if after_s else self._shared(f"history {whole}", make)
 
 
-def _camera(name: str, stats: CameraStats) -> dict[str, Any]:
+def _camera(name: str, camera_id: str, stats: CameraStats) -> dict[str, Any]:
     """Field by field, so that one added to CameraStats is not published by accident."""
     return {
         "name": name,
+        "id": camera_id,
         "state": stats.state,
         "problem": stats.problem and without_urls(stats.problem),
         "live": stats.live,

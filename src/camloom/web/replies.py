@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from camloom.errors import without_secrets
+from camloom.errors import quoted, without_secrets
 
 
 class Refusal(Exception):
@@ -15,6 +15,10 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def missing(name: str) -> Refusal:
+    return Refusal(404, f"camera {quoted(name)} does not exist; /api/cameras lists those that do")
 
 
 def reply(content: Any, status: int = 200) -> web.Response:

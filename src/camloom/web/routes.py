@@ -12,12 +12,13 @@ from aiohttp import web
 from camloom.errors import ArgumentError, CamloomError, one_line, quoted
 from camloom.pipeline import Pipeline
 from camloom.web import metrics
-from camloom.web.additions import MAX_BODY_BYTES, read_addition
+from camloom.web.additions import MAX_BODY_BYTES, read_object
 from camloom.web.budget import Budget
 from camloom.web.guard import HEADERS, Guard
+from camloom.web.kept import KeptCameras
 from camloom.web.readings import Readings
 from camloom.web.replies import Refusal, reply, without_urls
-from camloom.web.thumbnails import Thumbnails, missing
+from camloom.web.thumbnails import Thumbnails
 
 log = logging.getLogger("camloom")
 _STATIC = Path(__file__).with_name("static")
@@ -26,9 +27,9 @@ _MAX_NOTICES = 16
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-def application(pipeline: Pipeline, guard: Guard) -> web.Application:
+def application(pipeline: Pipeline, kept: KeptCameras, guard: Guard) -> web.Application:
     """Call it in the server's thread."""
-    routes = Routes(pipeline, guard)
+    routes = Routes(pipeline, kept, guard)
     app = web.Application(middlewares=[routes.admit], client_max_size=MAX_BODY_BYTES)
     app.add_routes(
         [
@@ -50,9 +51,9 @@ def application(pipeline: Pipeline, guard: Guard) -> web.Application:
 class Routes:
     """A camera's name travels in the query: in a path, clients would rewrite one such as "..", or "a//b"."""
 
-    def __init__(self, pipeline: Pipeline, guard: Guard) -> None:
-        self._pipeline, self._guard = pipeline, guard
-        self._budget, self._readings = Budget(), Readings(pipeline)
+    def __init__(self, pipeline: Pipeline, kept: KeptCameras, guard: Guard) -> None:
+        self._kept, self._guard = kept, guard
+        self._budget, self._readings = Budget(), Readings(pipeline, kept)
         self._thumbnails = Thumbnails(pipeline, self._readings)
         self._notices = 0
         # Read now, so that no request names a file and an upgrade cannot mix two versions of the page.
@@ -64,7 +65,7 @@ class Routes:
 
     async def close(self, _: web.Application) -> None:
         """aiohttp keeps handlers in a cache of its own, which must not keep a pipeline and its pictures."""
-        del self._pipeline, self._readings, self._thumbnails
+        del self._kept, self._readings, self._thumbnails
 
     @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -109,8 +110,8 @@ class Routes:
     async def metrics(self, _: web.Request) -> web.Response:
         return web.Response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
-    async def status(self, _: web.Request) -> web.Response:
-        return reply(self._readings.status())
+    async def status(self, request: web.Request) -> web.Response:
+        return reply(self._readings.status() | {"authorized": self._guard.is_authorized(request)})
 
     async def history(self, request: web.Request) -> web.Response:
         span = _parameter(request, "span", "recent|whole", "recent or whole", "recent")
@@ -121,22 +122,14 @@ class Routes:
         return reply(self._readings.cameras())
 
     async def add_camera(self, request: web.Request) -> web.Response:
-        name, source, options = await read_addition(request)
-        try:  # in another thread, since it may start a reader process
-            await asyncio.to_thread(self._pipeline.add_camera, name, source, **options)
-        except ArgumentError:
-            if name in self._pipeline.stats():
-                raise Refusal(409, f"camera {quoted(name)} already exists; remove it, or use another name") from None
-            raise
+        # In the one thread that makes changes, since it waits for the disk and may start a reader process.
+        name = await asyncio.to_thread(self._kept.add, await read_object(request))
         self._changed(name)
         return reply({"name": name}, 201)
 
     async def remove_camera(self, request: web.Request) -> web.Response:
         name = _name(request)
-        try:
-            await asyncio.to_thread(self._pipeline.remove_camera, name)
-        except ArgumentError:
-            raise missing(name) from None
+        await asyncio.to_thread(self._kept.remove, name)
         self._changed(name)
         return web.Response(status=204)
 
@@ -149,8 +142,8 @@ class Routes:
         wait = _parameter(request, "wait", "true|false", "true or false", "true") == "true"
         if (picture := await self._thumbnails.get(_name(request), int(width), wait)) is None:
             return web.Response(status=204)
-        age_s = int(time.monotonic() - picture.made_s)
-        return web.Response(body=picture.jpeg, content_type="image/jpeg", headers={"Age": str(age_s)})
+        headers = {"Age": str(int(time.monotonic() - picture.made_s)), "Camera-Id": picture.camera_id}
+        return web.Response(body=picture.jpeg, content_type="image/jpeg", headers=headers)
 
 
 def _name(request: web.Request) -> str:

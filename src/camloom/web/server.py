@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from camloom.errors import ArgumentError
 from camloom.installing import extra_advice
+from camloom.web.key import account_key, is_log_public
 from camloom.web.listening import choose_token, listen
 
 if TYPE_CHECKING:
     from camloom.pipeline import Pipeline
+    from camloom.web.kept import KeptCameras
 
 log = logging.getLogger("camloom")
 MAX_CONNECTIONS = 128  # cameras need the process's other descriptors
@@ -29,16 +31,21 @@ class Server:
             raise ArgumentError(f"serve needs the package aiohttp; {extra_advice('serve')}") from None
         self._token = choose_token(token)
         self._listener = listen(serve, self._token is not None)
+        self._secret = self._token or account_key()
         self.address = self._listener.url
         self._thread: threading.Thread | None = None
         self._closing: Future[None] = Future()
 
     def start(self, pipeline: "Pipeline") -> None:
+        from camloom.web.kept import KeptCameras
+
+        kept = KeptCameras(pipeline)
+        kept.restore()
         started: Future[None] = Future()
 
         def run() -> None:
             try:
-                asyncio.run(self._serve(pipeline, started))
+                asyncio.run(self._serve(pipeline, kept, started))
             except Exception as error:
                 if started.done():
                     raise
@@ -47,10 +54,18 @@ class Server:
         self._thread = threading.Thread(target=run, name="camloom-web", daemon=True)
         self._thread.start()
         started.result()
-        reach = "" if self._listener.loopback else f", listening on {self._listener.host}"
-        log.info("the dashboard is at %s%s%s", self.address, reach, "; it needs the token" if self._token else "")
+        log.info("the dashboard is at %s", self._link())
 
-    async def _serve(self, pipeline: "Pipeline", started: Future[None]) -> None:
+    def _link(self) -> str:
+        if self._token:
+            reach = "" if self._listener.loopback else f", listening on {self._listener.host}"
+            return f"{self.address}{reach}; it needs the token"
+        if is_log_public():
+            where = "camloom/key under $XDG_STATE_HOME or ~/.local/state"
+            return f"{self.address}; every account can read this log, so the key for its pictures is only in {where}"
+        return f"{self.address}/#token={self._secret}"
+
+    async def _serve(self, pipeline: "Pipeline", kept: "KeptCameras", started: Future[None]) -> None:
         from aiohttp import web
 
         from camloom.web.guard import Guard
@@ -61,7 +76,7 @@ class Server:
         # aiohttp would log each malformed request with a traceback that quotes it, token and all.
         silent = logging.Logger("camloom.web", logging.CRITICAL + 1)
         runner = web.AppRunner(
-            application(pipeline, Guard(self._listener, self._token)),
+            application(pipeline, kept, Guard(self._listener, self._secret, self._token is not None)),
             access_log=None,
             logger=silent,
             auto_decompress=False,

@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from camloom.errors import ArgumentError, quoted
+from camloom.errors import ArgumentError
 from camloom.pipeline import Pipeline
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.pixels import Snapshot
 from camloom.web.readings import Readings
-from camloom.web.replies import Refusal
+from camloom.web.replies import missing
 
 # The widths that are made, and how many of each a second could hold. All cameras and viewers share that second.
 PER_S = {160: 40, 320: 32, 480: 24, 640: 16, 1280: 5}
@@ -28,6 +28,7 @@ _SWEEP_S = 2.0
 class Thumbnail(NamedTuple):
     jpeg: bytes
     made_s: float
+    camera_id: str
 
 
 class Thumbnails:
@@ -40,12 +41,13 @@ class Thumbnails:
         self._bytes = 0
         # A dead camera's order stays open, so that asking again and again adds nothing to the pipeline's future.
         self._orders: dict[str, asyncio.Future[None]] = {}
+        self._owners: dict[str, str] = {}  # by name, the id of the camera that the pictures and the order are of
         self._next_order_s = 0.0
         self._sweeping = False
 
     async def get(self, name: str, width: int, wait: bool) -> Thumbnail | None:
         """The next frame if it comes soon and the rate allows it, or else the last picture."""
-        if name not in self._readings.stats():
+        if self._check_owner(name) or name not in self._readings.stats():
             self._readings.forget()  # it may be newer than the reading
         if (stats := self._readings.stats().get(name)) is None:
             raise missing(name)
@@ -63,14 +65,25 @@ class Thumbnails:
                 await asyncio.wait([self._orders[name]], timeout=deadline - now)
             else:
                 await asyncio.sleep(min(self._next_order_s, deadline) - now)
+        self._check_owner(name)
         return self._kept.get(key)
 
+    def _check_owner(self, name: str) -> bool:
+        """Python code may have given the name to another camera. If so, forget the old one's, and return True."""
+        if changed := name in self._owners and self._owners[name] != self._readings.camera_id(name):
+            self.forget(name)
+        return changed
+
     def _order(self, name: str, width: int) -> None:
+        self._check_owner(name)
+        if (camera_id := self._readings.camera_id(name)) is None:
+            raise missing(name)
         try:
             snapshot = self._pipeline.snapshot(name, width)
         except ArgumentError:
             raise missing(name) from None
         self._next_order_s = max(self._next_order_s, time.monotonic() - _BURST_S) + 1 / PER_S[width]
+        self._owners[name] = camera_id
         order = self._orders[name] = self._loop.create_future()
         snapshot.add_done_callback(partial(self._hand_over, name, width, order))
         self._sweep_later()
@@ -88,13 +101,15 @@ class Thumbnails:
             self.forget(name)
             return
         self._drop((name, width))
-        made = self._kept[name, width] = Thumbnail(_jpeg(snapshot.result(), self._font), time.monotonic())
+        jpeg = _jpeg(snapshot.result(), self._font)
+        made = self._kept[name, width] = Thumbnail(jpeg, time.monotonic(), self._owners[name])
         self._bytes += len(made.jpeg)
         while self._bytes > MAX_BYTES:
             self._drop(next(iter(self._kept)))
         self._sweep_later()
 
     def forget(self, name: str) -> None:
+        self._owners.pop(name, None)
         if order := self._orders.pop(name, None):
             order.set_result(None)
         for width in PER_S:
@@ -112,17 +127,13 @@ class Thumbnails:
     def _sweep(self) -> None:
         """Python code removes cameras without telling the server. With no picture left, the sweeps end too."""
         self._sweeping = False
-        for name in {*self._orders, *(name for name, _ in self._kept)} - self._readings.stats().keys():
+        for name in self._owners.keys() - self._readings.stats().keys():
             self.forget(name)
         expired_s = time.monotonic() - KEPT_S
         for key in [key for key, each in self._kept.items() if each.made_s < expired_s]:
             self._drop(key)
         if self._kept:
             self._sweep_later()
-
-
-def missing(name: str) -> Refusal:
-    return Refusal(404, f"camera {quoted(name)} does not exist; /api/cameras lists those that do")
 
 
 def _jpeg(snapshot: Snapshot, font: str | None) -> bytes:

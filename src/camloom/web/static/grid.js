@@ -1,12 +1,13 @@
 // The cameras: their tiles, the list of troubled ones, and the close-up.
 
 import { showTallies } from "./tallies.js";
-import { count, element, plural, rate, write } from "./text.js";
+import { count, duration, element, plural, rate, write } from "./text.js";
 
 const [grid, filter, closeup, empty] = ["grid", "filter", "closeup", "empty"].map((id) => document.getElementById(id));
 const MIN_TILE_PX = 72;
 const RATE_WINDOW_S = 6;
 const DROPPING = 0.05;
+const OLD_PICTURE_S = 3;
 const MAX_LISTED = 8;
 const MAX_TALLIES = 3;
 const MOODS = { reconnecting: "bad", failed: "bad", dropping: "warn", connecting: "idle", finished: "idle" };
@@ -22,11 +23,11 @@ const watcher = new IntersectionObserver((changes) => {
   }
 });
 
-function addTile(name) {
+function addTile({ name, id }) {
   const node = document.getElementById("tile").content.firstElementChild.cloneNode(true);
   const parts = ["canvas", ".name", ".rate", "b", "small", ".tallies"].map((part) => node.querySelector(part));
   const [canvas, label, rateText, stateText, problemText, tallies] = parts;
-  const tile = { name, node, canvas, rateText, stateText, problemText, tallies, past: [] };
+  const tile = { name, id, node, canvas, rateText, stateText, problemText, tallies, past: [] };
   label.textContent = node.title = name;
   node.tile = tile;
   node.onclick = () => enlarge(tile);
@@ -37,6 +38,7 @@ function addTile(name) {
 }
 
 function removeTile(tile) {
+  tile.gone = true;
   watcher.unobserve(tile.node);
   tile.node.remove();
   onScreen.delete(tile);
@@ -112,7 +114,7 @@ function enlarge(tile) {
   const canvas = closeup.querySelector("canvas");
   Object.assign(canvas, { width: tile.canvas.width, height: tile.canvas.height });
   canvas.getContext("2d").drawImage(tile.canvas, 0, 0);
-  enlarged = { name: tile.name, canvas, tile };
+  enlarged = { name: tile.name, id: tile.id, takenAt: tile.takenAt, canvas, tile };
   describeEnlarged();
   closeup.showModal();
 }
@@ -123,6 +125,13 @@ function describeEnlarged() {
   const faults = [plural(camera.errors, "error"), plural(camera.reconnects, "reconnect")];
   const facts = [state, problem, camera.video, rateText.textContent, ...account, ...faults, camera.worker];
   if (camera.moves) facts.push(`${plural(camera.moves, "move")}, ${count(camera.gap_s)} s of gaps`);
+  // A camera may be running while a probe that hangs or fails lets none of its frames out.
+  const age = (performance.now() - enlarged.takenAt) / 1000;
+  const [running, old] = [camera.state === "running", age > OLD_PICTURE_S];
+  closeup.dataset.mood = !running ? MOODS[state] : old ? "idle" : "good";
+  const dated = Number.isNaN(age) ? "" : `The picture is ${duration(age)} old`;
+  write(closeup.querySelector(".trouble b"), running ? "" : state);
+  write(closeup.querySelector(".trouble small"), running && !old ? "" : dated);
   write(closeup.querySelector("h2"), name);
   write(closeup.querySelector("p"), facts.filter(Boolean).join("  ·  "));
   showTallies(closeup.querySelector(".tallies"), camera.counts);
@@ -138,11 +147,11 @@ new ResizeObserver(() => tiles.size && layOut()).observe(grid);
 
 // Returns how many are in each state.
 export function showCameras({ time, cameras }) {
-  const names = new Set(cameras.map((camera) => camera.name));
-  for (const tile of [...tiles.values()]) if (!names.has(tile.name)) removeTile(tile);
+  const ids = new Map(cameras.map((camera) => [camera.name, camera.id])); // a name may pass to another camera
+  for (const tile of [...tiles.values()]) if (ids.get(tile.name) !== tile.id) removeTile(tile);
   const states = { running: 0, dropping: 0, connecting: 0, reconnecting: 0, finished: 0, failed: 0 };
   for (const camera of cameras) {
-    const tile = tiles.get(camera.name) ?? addTile(camera.name);
+    const tile = tiles.get(camera.name) ?? addTile(camera);
     updateTile(tile, camera, time);
     states[tile.state] += 1;
   }

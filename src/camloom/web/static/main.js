@@ -12,6 +12,7 @@ const WHOLE_EVERY_MS = 10000;
 
 let [recent, whole, wholeAt, span] = [[], [], -Infinity, "recent"];
 let [connected, heardAt, version, uptime, pause] = [false, null, null, 0, 1000];
+let authorized = false; // without the key, the figures can be seen but not the pictures
 let wake = () => {};
 
 function showHeadline(states, total, status) {
@@ -43,7 +44,7 @@ function showStatus(status) {
   const notices = [
     ...status.faults.map((text) => element("p", text, "notice bad")),
     ...failing.map((sink) => element("p", `the sink ${sink.name} is failing: ${sink.problem}`, "notice warn")),
-    ...status.warnings.slice(0, 3).map((text) => element("p", text, "notice warn")),
+    ...status.warnings.slice(0, 4).map((text) => element("p", text, "notice warn")),
   ];
   // A screen reader would read out every replacement.
   const changed = byId("notices").textContent !== notices.map((notice) => notice.textContent).join("");
@@ -67,7 +68,7 @@ async function poll() {
   const status = await askJson("status");
   if (version && status.version !== version) location.reload(); // a wall is never reloaded by hand
   if (!connected || status.uptime_s < uptime) [recent, wholeAt] = [[], -Infinity]; // it may be another run
-  [version, uptime] = [status.version, status.uptime_s];
+  [version, uptime, authorized] = [status.version, status.uptime_s, status.authorized];
   const listing = await askJson("cameras");
   const { samples } = await askJson("history", { after: recent.at(-1)?.uptime_s ?? 0 });
   recent = [...recent, ...samples].filter((sample) => sample.uptime_s > uptime - RECENT_S);
@@ -80,6 +81,11 @@ async function poll() {
   [heardAt, pause] = [Date.now(), listing.cameras.length > 100 ? 2000 : 1000];
 }
 
+function askForKey() {
+  byId("rejected").hidden = !hasToken();
+  if (!byId("login").open) byId("login").showModal();
+}
+
 function showFailure(error) {
   const locked = error instanceof Unauthorized;
   document.body.dataset.mood = locked ? "idle" : "bad";
@@ -88,13 +94,13 @@ function showFailure(error) {
   byId("counts").replaceChildren();
   byId("lost").hidden = locked || !heardAt;
   if (locked) {
-    byId("rejected").hidden = !hasToken();
-    if (!byId("login").open) byId("login").showModal();
+    askForKey();
   } else if (heardAt) {
     write(byId("lost"), `This is how it was ${duration((Date.now() - heardAt) / 1000)} ago. Trying again…`);
   }
 }
 
+byId("unlock").onclick = askForKey;
 byId("login").onsubmit = (event) => {
   event.preventDefault();
   setToken(byId("token").value);
@@ -111,13 +117,15 @@ for (const button of document.querySelectorAll("nav button")) {
 document.addEventListener("visibilitychange", () => wake());
 addEventListener("resize", showCharts);
 
-keepFresh(() => (connected ? visibleViews() : []));
+keepFresh(() => (connected && authorized ? visibleViews() : []));
 for (;;) {
   if (!document.hidden) {
     try {
       await poll();
       connected = byId("lost").hidden = true;
-      byId("login").close();
+      byId("unlock").hidden = authorized;
+      byId("rejected").hidden = !hasToken();
+      if (authorized) byId("login").close();
     } catch (error) {
       connected = false;
       showFailure(error);

@@ -7,10 +7,19 @@ import { bytes, element, rate, seconds, short } from "./text.js";
 const [TEAL, BLUE, VIOLET, AMBER] = ["#5fd4b0", "#6cb2ff", "#b79cff", "#f5b84d"];
 const STAGE_COLOURS = [BLUE, VIOLET, TEAL, "#f29ad0", "#d3e27a", "#aab7c8", "#5f7fe8", "#c9a189"];
 const NOW_SAMPLES = 5;
+const STAGE_SAMPLES = 60; // so that a stall now and then stays in the figures
 
 function mean(samples, key) {
   const values = samples.filter((sample) => key in sample).map((sample) => sample[key]);
   return values.length ? values.reduce((sum, value) => sum + value) / values.length : null;
+}
+
+// All of a stage's time over all of its frames. A second with a stall has few frames, and much of the time.
+function frameTime(samples, key) {
+  const busy = key.replace(/frame_s$/, "busy");
+  const some = samples.filter((sample) => sample[key] && sample[busy]);
+  const sum = (part) => some.reduce((total, sample) => total + part(sample), 0);
+  return some.length ? sum((x) => x[busy]) / sum((x) => x[busy] / x[key]) : mean(samples, key);
 }
 
 const stageKeys = (samples) => [...new Set(samples.flatMap(Object.keys))].filter((key) => key.endsWith(".frame_s"));
@@ -27,7 +36,9 @@ function stageLines(samples) {
 // `samples` are charted. The figures always come from the end of `recent`.
 export function showPanels(samples, recent) {
   const last = recent.slice(-NOW_SAMPLES);
-  const now = (key, format) => (mean(last, key) === null ? "–" : format(mean(last, key)));
+  const minute = recent.slice(-STAGE_SAMPLES);
+  const value = (key) => (key.endsWith(".frame_s") ? frameTime(minute, key) : mean(last, key));
+  const now = (key, format) => (value(key) === null ? "–" : format(value(key)));
 
   function show(id, figure, note, lines, options) {
     const panel = document.getElementById(id);
@@ -60,7 +71,7 @@ export function showPanels(samples, recent) {
   show("latency", median, median === "–" ? "no live frames" : "", latency, { format: seconds });
 
   const stages = stageLines(samples);
-  const total = stageKeys(last).reduce((sum, key) => sum + mean(last, key), 0);
+  const total = stageKeys(minute).reduce((sum, key) => sum + value(key), 0);
   show("stages", total ? seconds(total) : "–", "a frame", stages, { format: seconds, log: true });
 
   const memory = [

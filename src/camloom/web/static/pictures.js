@@ -15,9 +15,10 @@ function widthFor(canvas) {
 async function refresh(view, width) {
   // Waiting for slow cameras would fill every lane. Their frames are collected on the next round.
   const response = await ask("thumbnail", { name: view.name, width, wait: (view.tile ?? view).fps >= 4 });
-  if (response.status !== 200) return;
+  if (response.status !== 200 || response.headers.get("Camera-Id") !== view.id) return;
   const picture = await createImageBitmap(await response.blob());
   if (!view.gone) {
+    view.takenAt = performance.now() - 1000 * response.headers.get("Age");
     Object.assign(view.canvas, { width: picture.width, height: picture.height });
     view.canvas.getContext("2d").drawImage(picture, 0, 0);
     // Filling a 16:9 tile would crop too much from any other shape.
@@ -26,7 +27,7 @@ async function refresh(view, width) {
   picture.close();
 }
 
-// `wanted` gives the views that can be seen: each has a name and a canvas.
+// `wanted` gives the views that can be seen: each has a name, an id and a canvas.
 export async function keepFresh(wanted) {
   let busy = 0;
   for (;;) {
