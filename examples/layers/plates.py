@@ -13,7 +13,7 @@ import camloom
 from camloom import layers, ops
 
 model, characters, *paths = sys.argv[1:]
-alphabet = Path(characters).read_text(encoding="utf-8").split()
+alphabet = Path(characters).read_text(encoding="utf-8-sig").split()
 
 net = camloom.Network(model)
 net.output(layers.ctc_decode(net.outputs.pop("output"), blank=-1, layout="BCT"))

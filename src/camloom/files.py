@@ -1,24 +1,16 @@
 """Reading users' text files, writing files whole, and where the cache lives."""
 
-import codecs
-import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from camloom.errors import ArgumentError, OutputError, one_line
 
-log = logging.getLogger("camloom")
 MAX_TEXT_BYTES = 1 << 20
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (".txt", ".ini", ".conf", ".config", *YAML_SUFFIXES)
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 def cache_dir() -> Path:
@@ -29,26 +21,61 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yield a temporary neighbour of `path`, which replaces it only if the block succeeds."""
+def written_whole(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a temporary neighbour of `path`, which takes its name only if the block succeeds.
+
+    Without `overwrite`, a file that has taken the name meanwhile stays, and FileExistsError is raised.
+    """
     partial = partial_name(path)
     try:
         yield partial
-        partial.replace(path)
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name with no contents
+        if overwrite:
+            partial.replace(path)
+        else:
+            _name_if_free(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _name_if_free(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+    except OSError:  # the name is taken, which raises again below, or the file system has no hard links
+        path.touch(exist_ok=False)
+        partial.replace(path)
+
+
 @contextmanager
-def saving(path: Path, what: str) -> Iterator[Path]:
+def saving(path: Path, what: str, overwrite: bool = True) -> Iterator[Path]:
     """`written_whole` for a file that the user named, with its failures explained."""
     subject = f'{what} cannot be saved as "{path}"'
     check_writable(path, subject)
     try:
-        with written_whole(path.resolve()) as partial:
+        with written_whole(path.resolve(), overwrite) as partial:
             yield partial
-    except (OSError, ValueError) as error:
-        raise OutputError(f"{subject}: {one_line(error)}") from error
+        sync_folder(path.resolve().parent)
+    except FileExistsError:
+        raise OutputError(
+            f"{subject}: another run has just written it; pass --overwrite, or name another file"
+        ) from None
+    except (OSError, ValueError, OutputError) as error:
+        # The block may save the temporary file in this way too, and that name means nothing to the user.
+        cause = error.__cause__ if isinstance(error, OutputError) else error
+        if not isinstance(cause, OSError | ValueError):
+            raise
+        raise OutputError(f"{subject}: {one_line(cause)}") from cause
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the folder's new names last through a power cut, where its file system allows that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def partial_name(path: Path) -> Path:
@@ -57,7 +84,9 @@ def partial_name(path: Path) -> Path:
 
 
 def read_text(path: Path, what: str) -> str:
-    """A small text file as editors save it: any Unicode form or Windows-1252, and any line ends."""
+    """A small text file with any line ends. It is UTF-8, unless a byte order mark says that it is UTF-16."""
+    import webencodings  # not at the top, since `camloom doctor` must start without it
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -65,17 +94,14 @@ def read_text(path: Path, what: str) -> str:
         raise ArgumentError(f'{what} "{path}" cannot be read: {one_line(error)}; check the path') from None
     if len(data) > MAX_TEXT_BYTES:
         raise ArgumentError(f'{what} "{path}" is over the limit of {MAX_TEXT_BYTES >> 20} MiB; is it the right file?')
-    marked = [encoding for marks, encoding in _MARKS if data.startswith(marks)]
-    for encoding in marked or ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            if encoding == "cp1252":
-                log.info('%s "%s" is not UTF-8, so it is read as Windows-1252', what, path)
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise ArgumentError(f'{what} "{path}" is not text in a known encoding; save it as UTF-8')
+    refusal = f'{what} "{path}" is not UTF-8 text; save it as UTF-8'
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    except UnicodeDecodeError:
+        raise ArgumentError(refusal) from None
+    if "\0" in text:  # a binary file, or UTF-16 with no mark
+        raise ArgumentError(refusal)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_writable(path: Path, subject: str) -> None:

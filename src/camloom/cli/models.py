@@ -9,6 +9,7 @@ from camloom.cli import options
 from camloom.cli.options import option
 from camloom.devices import choose_device
 from camloom.errors import ArgumentError
+from camloom.files import saving
 
 if TYPE_CHECKING:
     from camloom.graph.loading import Loaded
@@ -45,6 +46,7 @@ def dynamic(
 
     with working(layers):
         result = make_dynamic(model, input_size=convert("input_size", input_size))
+        options.target(out, model, "_dynamic.onnx", overwrite)  # another run may have taken the name meanwhile
         save_model(result, path)
         print(f"wrote {path}: {', '.join(map(str, inputs_of(result)))} -> {', '.join(map(str, outputs_of(result)))}")
 
@@ -87,19 +89,20 @@ def build(
         if not input_size and (size := working_size(loaded.model, Settings(), if_free=False)):
             chosen["input_size"] = size
         if plan and choose_device(device or "auto").gpu is None:
-            _write_unchecked_plan(loaded, path, chosen)
+            _write_unchecked_plan(loaded, path, chosen, overwrite)
             return
         with Engine.build(loaded, **chosen) as engine:
-            (engine.export_plan if plan else engine.save)(path)
+            # The name was free before the build, but another run may have taken it since.
+            with saving(path, "the plan" if plan else "the engine", overwrite) as partial:
+                (engine.export_plan if plan else engine.save)(partial)
             print(f"wrote {path}: {engine} ({engine.reason})")
 
 
-def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any]) -> None:
+def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any], overwrite: bool) -> None:
     """TensorRT-RTX builds without a GPU."""
     from camloom.engine import BatchProfile, plugins, tensorrt
     from camloom.engine.choice import Choices
     from camloom.engine.opening import prepared, require_layers
-    from camloom.files import saving
 
     choices = Choices(
         BatchProfile.of(chosen.get("batch", (1, 8, 32))), "tensorrt", precision=chosen.get("precision", "auto")
@@ -107,6 +110,6 @@ def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any]) 
     code = plugins.read(chosen.get("plugins", ()), "tensorrt")
     require_layers(loaded.model, choices)
     graph = prepared(loaded.model, loaded.subject, choices, chosen.get("input_size"), inline=True)
-    with saving(path, "the plan") as partial:
+    with saving(path, "the plan", overwrite) as partial:
         partial.write_bytes(tensorrt.build_plan(graph, choices.batch, choices.precision, code))
     print(f"wrote {path}: batch {choices.batch}; unchecked, since there is no GPU to run it on")
