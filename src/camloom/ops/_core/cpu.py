@@ -6,15 +6,18 @@ Numba's own `parallel=True` is not used: its default thread layer aborts when tw
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic, overload
 
 from camloom.devices import cpu_count
+from camloom.ops._core.kernel_cache import KernelCache
 
 # Numba has no float16 on the CPU, so kernels see its bits and use `widen` and `narrow`.
 # A kernel is handed one of these values to say what its pointers point at.
@@ -26,10 +29,20 @@ _WORTH_A_THREAD = 200_000  # elements; waking a thread costs about as much as re
 def kernel(function: Callable[..., Any], nogil: bool = True) -> Any:
     """Compile on first use and cache on disk. There is no fast-math: results must not depend on the device."""
     options = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # nowhere to write a cache
-        return numba.njit(function, **options)
+    return _cached(numba.njit(function, **options), function, options)
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """A function for C code to call, compiled now and cached like a kernel."""
+    compiled = _cached(CFunc(function, (signature.args, signature.return_type), {}, {}), function, {})
+    compiled.compile()
+    return compiled
+
+
+def _cached(compiled: Any, function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    with suppress(RuntimeError):  # nowhere to write a cache
+        compiled._cache = KernelCache(function, options)
+    return compiled
 
 
 def brief(function: Callable[..., Any]) -> Any:
