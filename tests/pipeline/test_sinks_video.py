@@ -11,6 +11,7 @@ from PIL import Image
 from camloom import CamloomError
 from camloom.config import make_settings
 from camloom.pipeline.sinks import Sinks, mosaic, recordings
+from camloom.pipeline.sinks.growing_file import is_being_written
 from camloom.pipeline.sinks.names import escaped
 from tests.live import Running, TcpCamera
 from tests.media import level, packets_of, picture, spot_pipeline, write_video
@@ -87,7 +88,7 @@ def test_cameras_come_and_go_within_the_bound(clip, folder, monkeypatch, caplog)
         pipeline.remove_camera("c")
         live.more(10)
         pipeline.remove_camera("a")
-        live.until((folder / "a.mkv").exists)
+        live.until(lambda: not is_being_written(folder / "a.mkv"))
         first = [frame.pts_s for frame in live.frames.pop("a")]
         pipeline.add_camera("a", clip)
         live.more(3)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from camloom.pipeline.annotate import annotate
 from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
+from camloom.pipeline.sinks.growing_file import is_being_written
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera, DecodedFrame
@@ -22,19 +24,24 @@ log = logging.getLogger("camloom")
 MAX_TILES = 64
 _MAX_WIDTH, _MAX_HEIGHT = 1920, 1080
 _MAX_LEAD = 32  # frames by which a camera may run ahead, before the others' last pictures are shown again
+_TAKEN = "another run is writing it; name another file"
 
 
 class MosaicWriter:
-    """The cameras advance in step, a frame each, on a grid that the first frame fixes. The file appears at the end."""
+    """The cameras advance in step, a frame each, on a grid that the first frame fixes. A failure is final."""
 
     def __init__(self, target: str, overwrite: bool, font: str | None) -> None:
         self._path, self._font = Path(target).absolute(), font
         self._subject = f'the video cannot be written to "{target}"'
         check_suffix(self._path, self._subject)
         check_writable(self._path, self._subject)
-        if self._path.exists() and not (overwrite and self._path.is_file()):
+        if self._path.is_file() and is_being_written(self._path):
+            raise OutputError(f"{self._subject}: {_TAKEN}")
+        if os.path.lexists(self._path) and not (overwrite and (self._path.is_file() or not self._path.exists())):
             raise OutputError(f"{self._subject}: it exists; pass --overwrite, or name another file")
+        self._overwrite = overwrite
         self._file: VideoFile | None = None
+        self._failure: str | None = None
         self._tiles: dict[Camera, deque[Image.Image]] = {}  # in the grid's order
         self._warned = False
 
@@ -42,6 +49,8 @@ class MosaicWriter:
         self._cameras, self._gpu = cameras, gpu
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+        if self._failure:  # opening the file again would replace what it holds
+            raise OutputError(self._failure)
         try:
             file = self._file = self._file or self._open(frames[0], decoded[0].camera)
             for frame, each in zip(frames, decoded, strict=True):
@@ -62,7 +71,7 @@ class MosaicWriter:
         self._room = self._columns * rows
         self._size = even_size(first.width, first.height, _MAX_WIDTH / self._columns, _MAX_HEIGHT / rows)
         self._canvas = Image.new("RGB", (self._size[0] * self._columns, self._size[1] * rows))
-        return VideoFile(self._path, self._canvas.size, camera.fps)
+        return VideoFile(self._path, self._canvas.size, camera.fps, replace=self._overwrite)
 
     def _admit(self, camera: Camera) -> bool:
         """A camera with no tile takes an empty one, or else that of a camera which has ended."""
@@ -96,7 +105,7 @@ class MosaicWriter:
         try:
             while any(self._tiles.values()):
                 self._file.add(self._advance())
-            self._file.finish(self._path)
+            self._file.finish()
             self._file = None
         except FAILURES as error:
             raise self._abandon(error) from None
@@ -105,7 +114,9 @@ class MosaicWriter:
         file, self._file = self._file, None
         if file:
             file.abandon()
-        return OutputError(f"{self._subject}: {one_line(error)}")
+        self._tiles = {}
+        self._failure = f"{self._subject}: {_TAKEN if isinstance(error, FileExistsError) else one_line(error)}"
+        return OutputError(self._failure)
 
 
 def _may_deliver(camera: Camera) -> bool:

@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +32,10 @@ class _Recording(NamedTuple):
 
 
 class Recordings:
-    """A camera's file appears when it ends. It takes a numbered name rather than replace a file that it may not."""
+    """A camera's file takes a numbered name rather than replace a file that it may not.
+
+    A failure ends only that camera's video. It is raised for each batch with that camera, once the others are written.
+    """
 
     def __init__(self, target: str, overwrite: bool, font: str | None) -> None:
         self._pattern, self._font = Path(target).absolute(), font
@@ -47,6 +50,7 @@ class Recordings:
         older = self._pattern.parent.glob(f"*{self._pattern.suffix}") if overwrite else ()
         self._replaceable = {_identity(path) for path in older if path.is_file()}
         self._open: dict[Camera, _Recording] = {}
+        self._failed: dict[Camera, str] = {}
         self._gpu: int | None = None
         self._warned = False
 
@@ -58,14 +62,24 @@ class Recordings:
         self._gpu = gpu
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
-        self.finish_ended()
-        for frame, each in zip(frames, decoded, strict=True):
-            try:
-                self._add(frame, each)
-            except FAILURES as error:
-                if broken := self._open.pop(each.camera, None):
-                    broken.file.abandon()
-                raise self._failure(each.camera, error) from None
+        try:
+            self.finish_ended()
+        finally:
+            for frame, each in zip(frames, decoded, strict=True):
+                if each.camera not in self._failed:
+                    self._add_or_fail(frame, each)
+        for camera in self._failed:
+            if any(each.camera is camera for each in decoded):
+                raise OutputError(self._failed[camera])
+
+    def _add_or_fail(self, frame: Frame, decoded: DecodedFrame) -> None:
+        try:
+            self._add(frame, decoded)
+        except FAILURES as error:
+            if broken := self._open.pop(decoded.camera, None):
+                broken.file.abandon()
+            path = broken.file.path if broken else self._path(decoded.camera, 1)
+            self._failed[decoded.camera] = _explained(path, error)
 
     def _add(self, frame: Frame, decoded: DecodedFrame) -> None:
         camera, full = decoded.camera, decoded.picture.format
@@ -76,8 +90,7 @@ class Recordings:
                     log.warning('%d cameras get a video at a time; "%s" and any others do not', MAX_OPEN, camera.name)
                 return
             size = even_size(full.width, full.height, _MAX_SIDE, _MAX_SIDE)
-            file = VideoFile(self._path(camera, 1), size, camera.fps, timed=True)
-            self._open[camera] = _Recording(file, Timeline())
+            self._open[camera] = _Recording(self._create(camera, size), Timeline())
         file, timeline = self._open[camera]
         rgb, placement = to_rgb(decoded.picture, self._gpu, *file.size)
         image = annotate(rgb, placement, frame, source=camera.source, font=self._font)
@@ -85,6 +98,8 @@ class Recordings:
         file.add(image, None if decoded.file else now_s - before_s)  # pictures have no times
 
     def finish_ended(self) -> None:
+        for camera in list(filter(is_over, self._failed)):
+            del self._failed[camera]
         for camera in list(self._open):
             if is_over(camera):
                 self._finish(camera)
@@ -92,32 +107,37 @@ class Recordings:
     def _finish(self, camera: Camera) -> None:
         file = self._open.pop(camera).file
         try:
-            file.finish(self._claim(camera))
+            file.finish()
         except FAILURES as error:
             file.abandon()
-            raise self._failure(camera, error) from None
+            raise OutputError(_explained(file.path, error)) from None
 
-    def _claim(self, camera: Camera) -> Path:
+    def _create(self, camera: Camera, size: tuple[int, int]) -> VideoFile:
         paths = (self._path(camera, number) for number in itertools.count(1))
         path = first = next(paths)
-        while os.path.lexists(path) and not (path.is_file() and _identity(path) in self._replaceable):
+        while True:
+            replace = path.is_file() and _identity(path) in self._replaceable
+            self.spare(path)
+            with suppress(FileExistsError):
+                file = VideoFile(path, size, camera.fps, timed=True, replace=replace)
+                break
             path = next(paths)
-        self.spare(path)
         if path != first:
             log.info('"%s" exists, so the video of camera "%s" is "%s"', first.name, camera.name, path.name)
-        return path
+        return file
 
     def _path(self, camera: Camera, number: int) -> Path:
         name = escaped(camera.name, _UNSAFE) + (f"~{number}" if number > 1 else "")
         return self._pattern.with_name(self._before + name + self._after)
 
-    def _failure(self, camera: Camera, error: Exception) -> OutputError:
-        return OutputError(f'the video cannot be written to "{self._path(camera, 1)}": {one_line(error)}')
-
     def close(self) -> None:
         with ExitStack() as finishing:
             for camera in reversed(self._open):
                 finishing.callback(self._finish, camera)
+
+
+def _explained(path: Path, error: Exception) -> str:
+    return f'the video cannot be written to "{path}": {one_line(error)}'
 
 
 def _identity(path: Path) -> tuple[int, int, int]:
