@@ -1,8 +1,9 @@
-"""The advice for a missing extra fits the way that camloom was installed."""
+"""The advice for a missing extra is a command that works, however camloom was installed."""
 
 import re
+import shlex
 import shutil
-import site
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,52 +13,33 @@ import camloom
 from camloom import installing
 from camloom.devices import choose_device
 from camloom.installing import extra_advice
+from tests import needs
 
 
-@pytest.fixture
-def environment(tmp_path, monkeypatch):
-    def make(installer, extras=("serve",), programs=(), has_pip=True):
-        if installer:
-            (record := tmp_path / "camloom-1.dist-info").mkdir()
-            (record / "INSTALLER").write_text(installer + "\n")
-            (record / "METADATA").write_text("Name: camloom\n" + "".join(f"Provides-Extra: {x}\n" for x in extras))
-        monkeypatch.setattr(site, "getsitepackages", lambda: [str(tmp_path)])
-        monkeypatch.setattr(site, "ENABLE_USER_SITE", False)
-        monkeypatch.setattr(sys, "prefix", "/my env")
-        monkeypatch.setattr(sys, "executable", "/my env/bin/python")
-        monkeypatch.setattr(shutil, "which", {Path(x).name: x for x in programs}.get)
-        monkeypatch.setattr(installing, "find_spec", lambda name: has_pip)
-        monkeypatch.setattr(installing, "_CLONE", tmp_path)
-
-    return make
+def test_the_advice_names_each_extra_s_own_requirements():
+    project = needs.module("tomllib").loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    for extra in project["optional-dependencies"].keys() - {"test", "dev", "benchmark"}:
+        words = shlex.split(extra_advice(extra).partition(": ")[2])
+        assert words == [sys.executable, "-m", "pip", "install", *project["optional-dependencies"][extra]]
 
 
-@pytest.mark.parametrize(
-    ("installer", "programs", "has_pip", "start"),
-    [
-        ("pip", ["/my env/bin/pip"], True, "pip install"),
-        ("pip", ["/usr/bin/pip", "/usr/bin/uv"], True, "'/my env/bin/python' -m pip install"),
-        ("uv", ["/usr/bin/pip"], False, "uv pip install --python '/my env/bin/python'"),
-        ("pdm", ["/usr/bin/uv"], False, "uv pip install --python '/my env/bin/python'"),
-    ],
-)
-def test_the_command_reaches_this_environment(environment, installer, programs, has_pip, start):
-    environment(installer, programs=programs, has_pip=has_pip)
-    assert extra_advice("serve") == f"install camloom's serve extra: {start} 'camloom[serve]'"
+def test_a_shell_runs_the_command_in_any_folder(tmp_path):
+    needs.module("aiohttp")
+    command = extra_advice("serve").partition(": ")[2] + " --no-index --dry-run"
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "already satisfied: aiohttp>=" in done.stdout and "camloom[" not in command and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("installer", [None, "pip"])
-def test_the_name_is_not_used_where_it_would_go_to_an_index_or_add_nothing(environment, installer, tmp_path):
-    environment(installer, extras=["ray"])
-    assert extra_advice("serve").endswith(": pip install '.[serve]' in its clone")
-    (tmp_path / "src" / "camloom").mkdir(parents=True)
-    (tmp_path / "pyproject.toml").touch()
-    assert extra_advice("serve").endswith(f"-m pip install -e '{tmp_path}[serve]'")
+def test_an_environment_without_pip_is_reached_through_uv(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/my env/bin/python")
+    monkeypatch.setattr(shutil, "which", {"uv": "/usr/bin/uv"}.get)
+    monkeypatch.setattr(installing, "find_spec", lambda name: None)
+    assert extra_advice("serve").endswith(": uv pip install --python '/my env/bin/python' 'aiohttp>=3.10'")
 
 
-def test_no_other_file_writes_such_a_command():
+def test_no_message_spells_out_a_command_of_its_own():
     files = Path(camloom.__file__).parent.rglob("*.py")
-    assert [file.name for file in files if re.search(r"pip install|camloom\[", file.read_text())] == ["installing.py"]
+    assert [file.name for file in files if re.search(r"pip install|camloom\[", file.read_text())] == []
 
 
 @pytest.mark.parametrize("statement", ["import absent_dependency", "raise AttributeError('absent_dependency')"])

@@ -1,7 +1,6 @@
 """The command that adds a package or an extra to the environment that camloom runs in.
 
-camloom is on no index. Its name is safe in a command only where the installer finds it installed, and reads its extras
-from there. So a command names this environment, unless the plain `pip` is known to be its own.
+camloom is on no package index, so a command never names it. It names the packages of the extra instead.
 """
 
 import shlex
@@ -9,13 +8,20 @@ import shutil
 import site
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-_CLONE = Path(__file__).absolute().parents[2]
+# As in pyproject.toml. camloom's own metadata is absent on PYTHONPATH, and may be old in an editable install.
+REQUIREMENTS = {
+    "cuda": ["cupy-cuda13x>=14", "torch>=2.11"],
+    "tensorrt": ["cupy-cuda13x>=14", "nvidia-cuda-nvrtc>=13,<14", "nvidia-cuda-runtime>=13,<14", "tensorrt>=10.3"],
+    "torch": ["torch>=2.11"],
+    "mqtt": ["paho-mqtt>=2.1"],
+    "ray": ["ray>=2.61"],
+    "serve": ["aiohttp>=3.10"],
+}
 
 
 def installed() -> "Distribution | None":
@@ -27,22 +33,11 @@ def installed() -> "Distribution | None":
 
 
 def install_command(*arguments: str) -> str:
-    record = installed()
-    is_by_uv = record is not None and (record.read_text("INSTALLER") or "").strip() == "uv"
-    if is_by_uv or (not find_spec("pip") and shutil.which("uv")):
+    if not find_spec("pip") and shutil.which("uv"):  # an environment that uv makes has no pip
         return shlex.join(["uv", "pip", "install", "--python", sys.executable, *arguments])
-    is_active = sys.prefix != sys.base_prefix and shutil.which("pip") == str(Path(sys.prefix, "bin", "pip"))
-    return shlex.join([*(["pip"] if is_active else [sys.executable, "-m", "pip"]), "install", *arguments])
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
 
 
 def extra_advice(extra: str) -> str:
     """The end of a message about a package that this extra would bring."""
-    record = installed()
-    # An editable install's record may be older than the extra.
-    if record is not None and extra in (record.metadata.get_all("Provides-Extra") or ()):
-        command = install_command(f"camloom[{extra}]")
-    elif (_CLONE / "pyproject.toml").is_file() and (_CLONE / "src" / "camloom").is_dir():
-        command = install_command("-e", f"{_CLONE}[{extra}]")
-    else:
-        command = f"pip install '.[{extra}]' in its clone"
-    return f"install camloom's {extra} extra: {command}"
+    return f"install camloom's {extra} extra: {install_command(*REQUIREMENTS[extra])}"

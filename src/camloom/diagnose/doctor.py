@@ -29,7 +29,7 @@ from camloom.version import __version__
 from camloom.video import descriptors
 
 BASE = ["numpy", "av", "cloudpickle", "msgspec", "numba", "onnx", "onnxruntime", "pillow", "psutil", "pyyaml"]
-BASE += ["rich", "typer"]
+BASE += ["rich", "typer", "webencodings"]
 EXTRAS = {
     "cuda": ["cupy-cuda13x", "torch"],
     "torch": ["torch"],
@@ -99,7 +99,8 @@ def tools(name: str) -> Row:
     """An extra for work on camloom itself. Its many packages are only looked up."""
     wanted = _floors(name)
     if lacking := [x for x in wanted if not any(metadata.distributions(name=x))]:
-        return Row(MISSING, f"no {', '.join(lacking[:3])}{', ...' if lacking[3:] else ''}", extra_advice(name))
+        command = install_command(*(f"{x}>={wanted[x]}" if wanted[x] else x for x in lacking))
+        return Row(MISSING, f"no {', '.join(lacking[:3])}{', ...' if lacking[3:] else ''}", command)
     return Row(OK, f"all {len(wanted)} packages")
 
 
