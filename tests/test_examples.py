@@ -19,15 +19,17 @@ def on_device(device, monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-def python(*arguments):
+def python(*arguments, status=0):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
 def test_prelu(device):
-    checked = python("-m", "camloom", "check", EXAMPLES / "prelu.py", "--input", "2,8,5,5", "--set", "slope=8")
-    assert checked.startswith('layer "prelu": ok') and ("NOT run" in checked) == (device == "cpu")
+    status, verdict = (3, "NOT CHECKED") if device == "cpu" else (0, "ok")
+    options = "--input", "2,8,5,5", "--set", "slope=8"
+    checked = python("-m", "camloom", "check", EXAMPLES / "prelu.py", *options, status=status)
+    assert checked.startswith(f'layer "prelu": {verdict}') and ("NOT run" in checked) == (device == "cpu")
     replaced = python(EXAMPLES / "prelu.py", needs.data("models/mtcnn_rnet.onnx"))
     assert "replaced 4 nodes" in replaced and f"on {device}" in replaced and ": ok" in replaced
 

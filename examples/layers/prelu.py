@@ -24,6 +24,8 @@ def prelu(x: np.ndarray, *, slope: np.ndarray) -> np.ndarray:
 
 
 if __name__ == "__main__":
+    example, slope = np.random.randn(2, 8, 5, 5), np.random.rand(8)
+    print(camloom.check(prelu, example.astype("f4"), slope=slope.astype("f4")))  # the kernel needs a GPU
     net = camloom.Network(sys.argv[1])
     print("replaced", net.replace("PRelu", prelu), "nodes")
     print(camloom.check(net, precision="fp32", compile=False))

@@ -158,9 +158,19 @@ def test_checking_layers(command):
     assert "by the wrong axis" in command(
         "check", "mine.py:mistaken", "--input", "1,3,4,5", "--set", "slope=3", status=1
     )
-    assert ": ok" in command(
-        "check", "camloom.layers:max_pool2d", "--input", "1,2,5,5", "--set", "kernel_size=3", "--device", "cpu"
-    )
+    pool = "check", "camloom.layers:max_pool2d", "--input", "1,2,5,5", "--set", "kernel_size=3", "--device"
+    assert ": NOT CHECKED" in command(*pool, "cpu", status=3)
+    assert "not available" in command(*pool, "cuda:99", status=3)
+
+
+def test_a_build_does_not_replace_the_file_that_another_run_wrote_meanwhile(command, monkeypatch):
+    build = Engine.build
+    monkeypatch.setattr(Engine, "build", lambda *x, **y: Path("spot.loom").write_text("theirs") and build(*x, **y))
+    arguments = "build", "spot.onnx", "--device", "cpu", "--batch", "2"
+    assert '"spot.loom": another run has just written it' in command(*arguments, status=1)
+    assert [path.read_text() for path in Path().glob("*.loom")] == ["theirs"]
+    command(*arguments, "--overwrite")
+    Engine.load("spot.loom").close()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import sys
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import camloom
 from camloom import CamloomError, Kernel, check, layers
-from camloom.diagnose.layer import child
+from camloom.diagnose.layer import child, versions
 from tests import needs
 from tests.layers.samples import LEAKY, PRELU, flat, leaky, noise, prelu, prelu_reference
 
@@ -24,7 +25,7 @@ def right(x, *, slope):
 
 
 def assert_diagnosis(report, kind, where, *words):
-    assert not report.ok and not report
+    assert not report.ok and not report and report.status == 1
     assert [(finding.kind, finding.where) for finding in report.findings] == [(kind, where)], report
     assert all(word in str(report) for word in (*words, "FAILED")), report
 
@@ -47,12 +48,13 @@ SOUND = {
 def test_sound_layers_pass(name, device):
     layer, example, attributes = SOUND[name]
     report = check(layer, example, device=device, **SMALL, **attributes)
-    assert report.ok, report
+    assert (report.status, report.ok) == ((0, True) if device == "cuda" else (3, False)), report
     everything = "the example, batch 1, batch 3, batch 5, odd sizes, float16"
     assert f"{'cuda' if device == 'cuda' else 'cpu' if layer.cpu else 'reference'}: {everything}" in report.passed
     assert f"loaded engine ({'torch on cuda' if device == 'cuda' else 'onnxruntime on cpu'}" in str(report)
     assert ("the cuda version was NOT run" in str(report)) == (device == "cpu")
-    assert ("ok, but its cuda version is unchecked" in str(report).splitlines()[0]) == (device == "cpu")
+    assert str(report).splitlines()[0].endswith(": ok" if device == "cuda" else ": NOT CHECKED")
+    assert any(line.startswith("cuda") for line in report.passed) == (device == "cuda")
     assert (f"expression: {everything}" in report.passed) == bool(layer.expression)
 
 
@@ -233,9 +235,56 @@ def test_a_wrong_launch_needs_no_gpu():
 
     assert_diagnosis(checked(args=lambda x, out: (x, out)), "error", "cuda", "but args= gives 2")
     assert_diagnosis(checked(grid=lambda x: x.size // 256), "error", "cuda", "grid= of", "is 0")
-    assert checked(args=lambda x, out, slope: (x.data.ptr, out.data.ptr, x.size, slope)).ok
+    assert checked(args=lambda x, out, slope: (x.data.ptr, out.data.ptr, x.size, slope)).status == 3
     with pytest.raises(CamloomError, match="a compiled library; give the kernel's source"):
         camloom.layer(leaky.__wrapped__, cuda="libleaky.so")
+
+
+COPY = "__global__ void copy(const float* x, float* out, int batch, int channels) { %s }"
+COLUMN, ROW = "blockIdx.x * blockDim.x + threadIdx.x", "blockIdx.y * blockDim.y + threadIdx.y"
+STORE = "if (r < batch && c < channels) out[r * channels + c] = x[r * channels + c];"
+TWO_D = COPY % f"int c = {COLUMN}, r = {ROW}; {STORE}"
+FLAT = f"int i = {COLUMN}, r = i / channels, c = i % channels; {STORE}"
+LAUNCHES = {
+    "default": (TWO_D, {}, False),
+    "1-D grid": (TWO_D, {"grid": lambda x: x.size, "block": (32, 1, 1)}, False),
+    "2-D block only": (TWO_D, {"block": (2, 2)}, False),
+    "in a function": (f"__device__ int row() {{ return {ROW}; }}" + TWO_D.replace(ROW, "row()"), {}, False),
+    "in a macro": (f"#define ROW ({ROW})\n" + TWO_D.replace(ROW, "ROW"), {}, False),
+    "3-D kernel": (TWO_D.replace(ROW, "blockIdx.z"), {"grid": lambda x: (1, len(x))}, False),
+    "2-D grid": (TWO_D, {"grid": lambda x: (1, len(x))}, True),
+    "loop": (COPY % f"int c = {COLUMN}; for (int r = {ROW}; r < batch; r += gridDim.y * blockDim.y) {STORE}", {}, True),
+    "folded": (COPY % FLAT.replace("blockIdx.x", "(blockIdx.x + blockIdx.y * gridDim.x)"), {}, True),
+    "a neighbour": (TWO_D.replace("copy", "other") + COPY % f"{FLAT} /* blockIdx.y */", {"name": "copy"}, True),
+}
+
+
+@pytest.mark.parametrize("device", needs.DEVICES)
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_a_kernel_needs_a_launch_with_each_of_its_axes(name, device):
+    source, settings, is_right = LAUNCHES[name]
+    layer = camloom.layer(lambda x: x.copy(), name="copy", cuda=Kernel(source, **settings))
+    report = check(layer, noise(3, 7), device=device, **SMALL)
+    if is_right:
+        assert report.status == (0 if device == "cuda" else 3), report
+    else:
+        assert_diagnosis(report, "error", "cuda", "-D (it reads blockIdx.", "a size for each axis")
+
+
+def test_a_kernel_that_could_not_even_be_compiled_is_not_ok(monkeypatch):
+    monkeypatch.setitem(sys.modules, "camloom.layers.launch", None)  # as without CuPy
+    layer = camloom.layer(leaky.__wrapped__, name="typo", cuda=LEAKY.replace("y[i]", "z[i]"))
+    report = check(layer, X, slope=0.1, device="cpu", **SMALL)
+    assert report.status == 3 and not report and "was not compiled either" in str(report)
+
+
+def test_an_expression_that_the_runtime_cannot_run_is_not_ok(monkeypatch):
+    def lacking(model):
+        raise versions.RunFailure("Could not find an implementation for PRelu")
+
+    monkeypatch.setattr(versions, "Session", lacking)
+    layer = camloom.layer(prelu_reference, expression=lambda x, slope: x.prelu(slope))
+    assert check(layer, X, slope=SLOPE, **SMALL).status == 3
 
 
 @pytest.mark.parametrize(

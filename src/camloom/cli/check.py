@@ -1,5 +1,8 @@
 """`camloom check`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +10,7 @@ import typer
 from camloom.cli import options
 from camloom.cli.options import option
 from camloom.cli.run import with_flags_of_run
-from camloom.errors import ArgumentError, one_line, quoted, suggest
+from camloom.errors import ArgumentError, DeviceError, one_line, quoted, suggest
 
 _LAYER, _MODEL = "For a layer", "For a model"
 _OF_RUN = ("backend", "precision", "compile", "trust", "input_size", "score", "color", "scale", "mean", "std")
@@ -28,13 +31,16 @@ def check(
     head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
     **settings: Any,
 ) -> None:
-    """Check a layer against its reference, or a model against float32 ONNX Runtime. A fault gives status 1."""
+    """Check a layer against its reference, or a model against float32 ONNX Runtime.
+
+    The status is 0 if everything ran and is right, 1 for a fault, and 3 if a version could not be run here.
+    """
     settings |= {"device": device, "tolerance": tolerance, "video": video, "frames": frames, "head": head}
     flags = options.given(**settings, batch=options.batch_profile(batch))
     import camloom
     from camloom.cli.session import working
 
-    with working(layers):
+    with _status_3_without_a_device(), working(layers):
         examples = [_array("--input", text, seed) for seed, text in enumerate(input or ())]
         if subject.endswith(".py") or (":" in subject and subject.rpartition(":")[2].isidentifier()):
             report = _check_layer(subject, examples, set or [], flags)
@@ -48,7 +54,17 @@ def check(
         else:
             report = camloom.check(subject, *examples, **flags)
     print(report)
-    raise typer.Exit(0 if report.ok else 1)
+    raise typer.Exit(report.status)
+
+
+@contextmanager
+def _status_3_without_a_device() -> Iterator[None]:
+    """A device or back end that this machine lacks is no fault of what is checked."""
+    try:
+        yield
+    except DeviceError as error:
+        print("camloom: error:", error, file=sys.stderr)
+        raise typer.Exit(3) from None
 
 
 def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dict[str, Any]) -> Any:

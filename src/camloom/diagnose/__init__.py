@@ -13,7 +13,7 @@ def check(subject: Any, /, *examples: Any, **options: Any) -> Report:
 
     A layer takes the arguments of a call, and `batch`, `device` and `tolerance` unless it has attributes of those
     names. A model takes `backend`, `device`, `precision`, `batch`, `video` and more: see docs/checking.md.
-    `report.ok` is the verdict, and `str(report)` says what is wrong.
+    `report.ok` is true only if everything ran and is right, and `str(report)` says what is wrong or did not run.
     """
     if isinstance(subject, Layer):
         from camloom.diagnose.layer import OPTIONS, check_layer

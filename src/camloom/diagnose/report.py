@@ -17,12 +17,18 @@ class Report:
     subject: str
     findings: list[Finding] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # among them, what could not be checked
-    caveat: str = ""  # what an "ok" must not be read without
+    notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # each version that could not be run here, and why
 
     @property
     def ok(self) -> bool:
-        return not self.findings
+        """Everything ran, and is right."""
+        return self.status == 0
+
+    @property
+    def status(self) -> int:
+        """The command's exit status: 1 for a fault, or else 3 if something could not be run, or else 0."""
+        return 1 if self.findings else 3 if self.unchecked else 0
 
     def __bool__(self) -> bool:
         return self.ok
@@ -31,13 +37,15 @@ class Report:
         self.findings += other.findings
         self.passed += other.passed
         self.notes += other.notes
+        self.unchecked += other.unchecked
 
     def rows(self) -> list[tuple[str, str]]:
-        """Each line, after its label: wrong, ok or note."""
+        """Each line, after its label: wrong, unrun, ok or note."""
         wrong = [("wrong", f"{finding.where}: {finding.text}") for finding in self.findings]
-        return wrong + [("ok", text) for text in self.passed] + [("note", text) for text in self.notes]
+        unrun = [("unrun", text) for text in self.unchecked]
+        return wrong + unrun + [("ok", text) for text in self.passed] + [("note", text) for text in self.notes]
 
     def __repr__(self) -> str:
-        passes = f"ok, but {self.caveat}" if self.caveat else "ok"
+        verdict = "FAILED" if self.findings else "NOT CHECKED" if self.unchecked else "ok"
         lines = [f"  {label:7}{text}" for label, text in self.rows()]
-        return "\n".join([f"{self.subject}: {passes if self.ok else 'FAILED'}", *lines])
+        return "\n".join([f"{self.subject}: {verdict}", *lines])

@@ -42,9 +42,13 @@ class Declaration(NamedTuple):
     arguments: list[Argument]
 
 
+def without_comments(source: str) -> str:
+    return re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.DOTALL)
+
+
 def read_declaration(source: str, name: str | None) -> Declaration:
     """`name` may be left out if there is one kernel, and may have a namespace and template arguments."""
-    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", source, flags=re.DOTALL)
+    code = without_comments(source)
     kernels = {match[2]: match for match in _KERNEL.finditer(code)}
     if not kernels:
         raise LayerError(f"the CUDA source {quoted(source.strip())} has no __global__ void function")

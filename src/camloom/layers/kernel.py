@@ -12,6 +12,7 @@ from typing import Any
 from camloom.errors import LayerError, quoted
 from camloom.files import read_text
 from camloom.layers.declaration import Argument, read_declaration
+from camloom.layers.indexing import needed_axes
 from camloom.layers.parameters import Function, Parameters
 
 Setting = int | Sequence[int] | Callable[..., Any]
@@ -69,6 +70,7 @@ class Launcher:
             for name in ("args", "grid", "block", "shared")
             if (value := getattr(kernel, name)) is not None
         }
+        self._axes = needed_axes(self.source, self.declaration.symbol)
         self._getters = [] if kernel.args else self._match(parameters, list(outputs))
 
     def _match(self, parameters: Parameters, outputs: list[str]) -> list[_Getter]:
@@ -138,15 +140,34 @@ class Launcher:
     ) -> tuple[Sequence[Any], tuple[int, ...], tuple[int, ...], int]:
         """The arguments, the grid, the block and the shared bytes."""
         results, arguments = _listed(keywords["out"]), self.declaration.arguments
-        given = {name: x(tensors, keywords) if isinstance(x, Function) else x for name, x in self._settings.items()}
-        values = given.get("args", [getter([*tensors, *results], keywords) for getter in self._getters])
+
+        def setting(name: str, default: Any = None) -> Any:
+            value = self._settings.get(name, default)
+            return value(tensors, keywords) if isinstance(value, Function) else value
+
+        block = self._dimensions("block", setting("block"))
+        grid = self._dimensions("grid", setting("grid", -(-results[0].size // math.prod(block))))
+        self._check_axes(grid, block)
+        values = setting("args", [getter([*tensors, *results], keywords) for getter in self._getters])
         if not isinstance(values, list | tuple) or len(values) != len(arguments):
             count = len(values) if isinstance(values, list | tuple) else quoted(values)
             names = ", ".join(argument.name for argument in arguments)
             raise LayerError(f"{self.subject} takes {len(arguments)} arguments ({names}), but args= gives {count}")
-        block = self._dimensions("block", given["block"])
-        grid = self._dimensions("grid", given.get("grid", -(-results[0].size // math.prod(block))))
-        return values, grid, block, int(given["shared"])
+        return values, grid, block, int(setting("shared"))
+
+    def _check_axes(self, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
+        """On an axis that the launch lacks, every thread has the index 0, and most of the result is never written."""
+        for axis in self._axes:
+            # A function may give a size of 1 for a small input. A constant 1 is the same as no axis.
+            in_grid, in_block = (
+                len(sizes) > axis.number and (sizes[axis.number] > 1 or isinstance(self._settings.get(name), Function))
+                for name, sizes in (("grid", grid), ("block", block))
+            )
+            if not (in_grid or in_block) or (axis.by_block and "grid" not in self._settings):
+                raise LayerError(
+                    f"{self.subject} is {axis.number + 1}-D (it reads {axis}), but its launch lacks that axis, with "
+                    f"grid={grid} and block={block}; give Kernel(source, grid=..., block=...) a size for each axis"
+                )
 
     def _dimensions(self, name: str, value: Any) -> tuple[int, ...]:
         sizes = tuple(value) if isinstance(value, list | tuple) else (value,)

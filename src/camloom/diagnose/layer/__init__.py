@@ -11,7 +11,7 @@ from camloom.diagnose.layer.child import check_in_child
 from camloom.diagnose.layer.versions import check_cpu, check_engine, check_expression
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile
-from camloom.errors import ArgumentError, DeviceError, LayerError, quoted
+from camloom.errors import ArgumentError, DeviceError, LayerError, one_line, quoted
 from camloom.layers import Layer
 from camloom.layers.call import Call, borrowed
 from camloom.layers.kernel import Launcher
@@ -55,14 +55,13 @@ def check_layer(
     report.extend(check_cpu(cases))
     if layer.expression:
         report.extend(check_expression(cases))
-    for inline in (False, True)[: 1 + bool(layer.expression)] if report.ok else ():
+    for inline in (False, True)[: 1 + bool(layer.expression)] if not report.findings else ():
         report.extend(check_engine(cases, "onnxruntime", "cpu", inline))
     if layer.cuda and place.gpu is not None:
-        report.extend(check_in_child(cases, place.gpu, with_engine=report.ok))
+        report.extend(check_in_child(cases, place.gpu, with_engine=not report.findings))
     elif layer.cuda:
         why = "the device is cpu" if device == "cpu" else place.reason
-        report.notes.append(f"the cuda version was NOT run: {why}")
-        report.caveat = "its cuda version is unchecked; run this on a GPU"
+        report.unchecked.append(f"the cuda version was NOT run: {why}; check it on a GPU")
         if isinstance(layer.cuda, Launcher):
             report.extend(_compiles(layer.cuda, cases))
     return report
@@ -76,6 +75,6 @@ def _compiles(kernel: Launcher, cases: Cases) -> Report:
         compile_kernel(kernel, cases.all[0].tensors[0].dtype.name, _ANY_ARCHITECTURE)
     except LayerError as error:
         return Report("cuda", [Finding("error", "cuda", str(error))])
-    except (DeviceError, ImportError, OSError, RuntimeError):  # no CuPy, or no NVRTC
-        return Report("cuda")
-    return Report("cuda", passed=["cuda: compiles"])
+    except (DeviceError, ImportError, OSError, RuntimeError) as error:  # no CuPy, or no NVRTC
+        return Report("cuda", notes=[f"the cuda source was not compiled either: {one_line(error, 300)}"])
+    return Report("cuda", notes=["the cuda source compiles"])

@@ -28,6 +28,8 @@ def main(folder: Path) -> None:
     if report.ok and with_engine and find_spec("torch"):
         announce("an engine")
         report.extend(check_engine(cases, "torch", f"cuda:{gpu}", inline=False))
+    elif report.ok and with_engine:
+        report.notes.append("the cuda version was not tried in an engine, since PyTorch is not installed")
     with written_whole(folder / REPORT) as partial:
         partial.write_bytes(pickle.dumps(report))
 

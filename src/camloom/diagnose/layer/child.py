@@ -27,7 +27,7 @@ def check_in_child(cases: Cases, gpu: int, with_engine: bool) -> Report:
         job = _packed((cases, gpu, with_engine))
     except Exception as error:  # whatever the user's functions hold
         text = f"it cannot be sent to the process that checks it ({one_line(error)}); define the layer in a module"
-        return Report("cuda", [Finding("error", "cuda", text)])
+        return Report("cuda", unchecked=[f"the cuda version was NOT run: {text}"])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / JOB).write_bytes(job)
@@ -36,7 +36,7 @@ def check_in_child(cases: Cases, gpu: int, with_engine: bool) -> Report:
             return pickle.loads((folder / REPORT).read_bytes())
         last = (folder / "output").read_text(errors="replace").strip().rpartition("\n")[2][:300]
         if not (step := _progress(folder)):
-            return Report("cuda", [Finding("error", "cuda", f"the process that checks it did not start: {last}")])
+            return Report("cuda", unchecked=[f"the cuda version was NOT run: its process did not start: {last}"])
     if status is None:
         return Report("cuda", [Finding("hang", "cuda", f"it had not ended after {STEP_S:g} s. Seen at {step}")])
     how = f"{signal.Signals(-status).name}" if status < 0 else f"status {status} ({last})"

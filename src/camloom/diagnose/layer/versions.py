@@ -33,7 +33,9 @@ def judge(where: str, cases: Iterable[Case], attempt: Callable[[Case], Iterable[
         try:
             faults = list(attempt(case))
         except Unavailable as error:
-            report.notes.append(f"{where} was not checked at {case.name}: {error}")
+            # An engine in fp32 has no use for float16, so without that case the version still counts as checked.
+            missed = report.notes if case.name == "float16" else report.unchecked
+            missed.append(f"{where} was not checked at {case.name}: {error}")
             continue
         except (CamloomError, RunFailure) as error:
             faults = [("host pointer" if "host pointer" in str(error) else "error", str(error))]
