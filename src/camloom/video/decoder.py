@@ -6,7 +6,8 @@ from camloom.ops.letterbox.pictures import Picture
 from camloom.video.messages import Opened, Packet
 
 Decoded = tuple[int | None, Picture]  # with its pts_us
-_MATRICES = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
+_MATRICES = {1: "bt709", 4: "bt601", 5: "bt601", 6: "bt601", 7: "bt709", 9: "bt2020", 10: "bt2020"}
+_HD_LINES = 720
 _FULL_RANGE = 2
 _HDR = {16: "PQ", 18: "HLG"}
 
@@ -28,10 +29,15 @@ class Decoder(Protocol):
         """The frames that the last `send` made due, in display order."""
 
 
-def colour(pixel_format: str, colorspace: int, color_range: int) -> tuple[str, bool]:
-    """The matrix, and whether the range is full. Untagged video is BT.601, as FFmpeg and OpenCV take it."""
+def untagged_matrix(height: int) -> str:
+    """The matrix of video that states none: HD is made with BT.709, and smaller video with BT.601."""
+    return "bt709" if height >= _HD_LINES else "bt601"
+
+
+def colour(pixel_format: str, colorspace: int, color_range: int, height: int) -> tuple[str, bool]:
+    """The matrix, and whether the range is full. FFmpeg tags every JPEG as BT.601, which its standard fixes."""
     full = color_range == _FULL_RANGE or pixel_format.startswith("yuvj")
-    return _MATRICES.get(colorspace, "bt601"), full
+    return _MATRICES.get(colorspace) or untagged_matrix(height), full
 
 
 def caveats(stream: Opened) -> list[str]:

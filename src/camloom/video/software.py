@@ -24,6 +24,8 @@ _LAYOUTS = {
     "rgb24": (((0, 0, 3), (0, 1, 3), (0, 2, 3)), (0, 0)),
     "bgr24": (((0, 2, 3), (0, 1, 3), (0, 0, 3)), (0, 0)),
 }
+# How the names of YUV formats begin. FFmpeg would take these to RGB by a matrix of its own choice.
+_YUV = ("yuv", "yvyu", "uyv", "vuy", "vyu", "ayuv", "nv", "p0", "p2", "p4", "y2", "xv", "v30")
 # Gives the addresses at which the pipeline will read a frame's planes, and what keeps that memory alive.
 Keep = Callable[[Any], tuple[list[int], Any]]
 
@@ -83,9 +85,9 @@ class SoftwareDecoder:
         self.concealed += frame.is_corrupt
         pts_us, name = frame.pts, frame.format.name
         space = stream.colorspace if frame.colorspace == 2 else frame.colorspace
-        matrix, full_range = colour(name, space, frame.color_range or stream.color_range)
+        matrix, full_range = colour(name, space, frame.color_range or stream.color_range, frame.height)
         if name not in _LAYOUTS or frame.planes[0].line_size < 0 or width != frame.width:
-            if name.startswith(("yuv", "p0")):  # only the depth or a size changes; the levels stay
+            if name.startswith(_YUV):  # only the depth or a size changes; the levels stay
                 name = "yuv420p" if "420" in name else "yuv444p"
                 frame = self._reformatter.reformat(
                     frame, width, format=name, src_color_range=1 + full_range, dst_color_range=1 + full_range, threads=1

@@ -72,7 +72,7 @@ class Nvdec:
             stream.width,
             stream.height,
             sample,
-            *colour(stream.pixel_format or "", stream.colorspace, stream.color_range),
+            *colour(stream.pixel_format or "", stream.colorspace, stream.color_range, stream.height),
         )
         self._software: SoftwareDecoder | None = None
         self._unproven: list[Packet | None] | None = []  # kept until the first frame, for software to start over with
