@@ -1,6 +1,7 @@
 """A decode thread that falls behind a live camera."""
 
 import pytest
+from msgspec.structs import replace
 
 from camloom.pipeline.pixels import to_rgb
 from camloom.video.camera import Camera
@@ -48,6 +49,22 @@ def test_it_jumps_to_the_newest_keyframe(device, params, tmp_path):
     for frame in frames:
         rgb, _ = to_rgb(frame.picture, surfaces and 0, 32, 24)
         assert int(rgb[12, 12, 1]) == pytest.approx(level(frame.number), abs=2)
+
+
+@pytest.mark.parametrize(("options", "dropped"), [({"max_fps": 5}, 4), ({"interval": 9}, 2), ({"max_fps": 50}, 20)])
+def test_lost_frames_that_were_not_wanted_count_as_skipped(options, dropped, tmp_path):
+    (source,) = resolve(write_video(tmp_path / "clip.mp4", 40))
+    camera, frames = Camera(0, "late", replace(source, **options), True), []
+    feed = Feed(camera, lambda _, stream: SoftwareDecoder(stream, keep_on_host), None)
+    for report in demux(0, source):
+        if not isinstance(report, Packet):
+            report.live = True
+        feed.receive(report)
+    steps = 0
+    while feed.step(100, 0 if steps <= 10 else 2 * LATE_S):
+        steps += 1
+        feed.collect(frames)
+    assert (camera.dropped, camera.skipped) == (dropped, 40 - dropped - len(frames))
 
 
 def test_times_span_a_jump_that_comes_before_the_first_frame(tmp_path):

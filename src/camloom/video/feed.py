@@ -1,6 +1,7 @@
 """One camera inside a decode thread: its packets, its decoder and its frame numbers."""
 
 import logging
+import math
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -41,6 +42,7 @@ class Feed:
         self._given, self._first = camera.source.resume.processed, camera.source.resume.frame
         self._may_skip = False  # a keyframe may be queued; looking at each step would make a late lane later
         self._dropped_undecoded = 0
+        self._wanted_lost = 0.0  # the fraction of a frame that is not yet counted as dropped
         self._clock: SteadyClock | None = None  # a live camera's, for one connection
         source = camera.source
         self._stride = source.interval + 1
@@ -190,8 +192,7 @@ class Feed:
             camera.skipped += report.count
             self._numbering.gap(report.count)
         elif isinstance(report, Gap):
-            camera.dropped += report.count
-            self._dropped_undecoded += report.count
+            self._count_lost(report.count)
             self._numbering.gap(report.count)
         elif isinstance(report, Damaged):
             self._numbering.damaged(report.pts_us)
@@ -205,6 +206,17 @@ class Feed:
         elif isinstance(report, Ended):
             nothing = not self._given and NO_FRAME
             self.ending = Ended(camera.id, report.error or nothing or None)
+
+    def _count_lost(self, count: int) -> None:
+        """Of a live camera's lost packets, the share that `interval` and `max_fps` leave out counts as skipped."""
+        camera = self.camera
+        share = min(1 / self._stride, (camera.source.max_fps or math.inf) / camera.source_fps)
+        self._wanted_lost += count * share
+        dropped = min(round(self._wanted_lost), count)
+        self._wanted_lost -= dropped
+        camera.dropped += dropped
+        camera.skipped += count - dropped
+        self._dropped_undecoded += dropped
 
     def _open(self, stream: Opened) -> None:
         camera = self.camera
@@ -228,7 +240,7 @@ class Feed:
         self._numbering.flushed()
         for report in self.reports:
             if isinstance(report, Gap) and self.camera.live:
-                self.camera.dropped += report.count
+                self._count_lost(report.count)
             elif isinstance(report, Gap | Damaged | Orphans) or (isinstance(report, Packet) and not report.hidden):
                 self.camera.skipped += getattr(report, "count", 1)
         self.reports.clear()
