@@ -27,6 +27,19 @@ def test_other_text_stays(text):
     assert without_secrets(text) == text
 
 
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("rtsps://a.example:7441/hunter2?b", "'rtsps://a.example:7441/***'"),
+        (["http://me:hunter 2@a.example"], "['http://***@a.example']"),
+        ("http://a.example/?b=c@hunter2", "'http://***'"),
+        ("rtsp://me:hunter2", "'rtsp://***'"),
+    ],
+)
+def test_a_url_given_as_another_value_shows_only_its_host(value, shown):
+    assert quoted(value) == shown
+
+
 def test_long_text_is_no_trouble():
     """A pattern that starts anew at each character would take minutes over these."""
     assert quoted(" " * 200_000, 8) == "'    ..."

@@ -9,6 +9,7 @@ _SECRET_IN_URL = re.compile(rf"(?i)((?:{_SECRET}|pass|pw|auth|key|sig|signature)
 _SECRET_ANYWHERE = re.compile(
     rf"(?i)((?:{_SECRET}|(?<![a-z])(?:pass|pw|auth)|(?:api|access|model|pass|private|secret)[-_]?key)=)[^\s\"']+"
 )
+_CAMERA_URL = re.compile(r"(?i)((?:rtsps?|rtmps?|https?)://)(.*[^'\"\]})])")
 
 
 class CamloomError(Exception):
@@ -87,7 +88,17 @@ def _without_password(match: re.Match[str]) -> str:
     return f"{match[1]}***@{address}" if password else match[0]
 
 
+def _only_host(match: re.Match[str]) -> str:
+    """A key may be anywhere in the path or query, and a password may hold any character, so all the rest goes."""
+    login, _, address = match[2].rpartition("@")
+    host = re.split(r"[/?#]", address)[0]
+    if re.search(r"[/?#]", login) or not re.fullmatch(r"[\w.-]+(:[0-9]+)?\W*", host):  # that may be no host
+        return f"{match[1]}***"
+    return match[1] + "***@" * bool(login) + host + "/***" * (host != address)
+
+
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value for a message. It is masked before it is shortened, which could hide that it is a URL."""
-    text = without_secrets(" ".join(line.strip() for line in repr(value).splitlines()))
+    text = " ".join(line.strip() for line in repr(value).splitlines())
+    text = without_secrets(_CAMERA_URL.sub(_only_host, text, count=1))
     return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -38,7 +38,7 @@ def free_ports():
 class MediaMtx:
     """Paths that begin with "open" need no password. It can be stopped and started again on the same ports."""
 
-    def __init__(self, folder, transports=("tcp", "udp")):
+    def __init__(self, folder, transports=("tcp", "udp"), **settings):
         self._program = program() or needs.lacking("MediaMTX (put it on PATH, or set CAMLOOM_TEST_MEDIAMTX)")
         self.port, udp = free_ports()
         self.transports, self._folder = transports, folder / f"mediamtx-{self.port}"
@@ -56,7 +56,7 @@ class MediaMtx:
             ],
             "paths": {"all_others": {}},
         }
-        (self._folder / "config.yml").write_text(json.dumps(config))
+        (self._folder / "config.yml").write_text(json.dumps(config | settings))
 
     def url(self, path):
         return f"rtsp://127.0.0.1:{self.port}/{path}"

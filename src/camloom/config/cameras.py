@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from camloom.config.settings import Settings, convert
 from camloom.config.slips import path_problem
+from camloom.config.tls import with_authorities
 from camloom.errors import ArgumentError, unknown_key
 from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count, check_name
 from camloom.video.messages import Source
@@ -16,7 +17,7 @@ from camloom.video.sources import resolve
 
 # The settings that a camera may have for itself, and their fields in Source.
 _FIELDS = {"max_fps": "max_fps", "loop": "loop", "transport": "transport", "timeout": "timeout_s"}
-_FIELDS |= {"interval": "interval", "zones": "zones", "lines": "lines"}
+_FIELDS |= {"interval": "interval", "zones": "zones", "lines": "lines", "tls": "tls"}
 CAMERA_KEYS = ("source", *_FIELDS)
 _PLAIN = Source("url", (), "")
 
@@ -52,7 +53,7 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
 
 
 def _sources(which: str, entry: Any, base: Path | None) -> list[Source]:
-    own = _options(which, entry) if isinstance(entry, Mapping) else {}
+    own = _options(which, entry, base) if isinstance(entry, Mapping) else {}
     origin = entry.get("source") if isinstance(entry, Mapping) else entry
     # Its value is not shown: it may hold a password.
     if isinstance(origin, bool) or not isinstance(origin, str | int | os.PathLike | Source):
@@ -65,13 +66,16 @@ def _sources(which: str, entry: Any, base: Path | None) -> list[Source]:
     return [replace(source, **own, own=source.own.union(own)) for source in sources] if own else sources
 
 
-def _options(which: str, entry: Mapping[Any, Any]) -> dict[str, Any]:
+def _options(which: str, entry: Mapping[Any, Any], base: Path | None) -> dict[str, Any]:
     for key in entry:
         if key not in CAMERA_KEYS:
             subject = which if "source" in entry else f"{which} has no source"
             raise ArgumentError(f"{subject}: {unknown_key(key, CAMERA_KEYS)}")
     try:
-        return {field: convert(key, entry[key]) for key, field in _FIELDS.items() if entry.get(key) is not None}
+        own = {field: convert(key, entry[key]) for key, field in _FIELDS.items() if entry.get(key) is not None}
+        if "tls" in own:
+            own["tls"] = with_authorities(own["tls"], base)
+        return own
     except ArgumentError as error:
         raise ArgumentError(f"{which}: {error}") from None
 
@@ -82,4 +86,6 @@ def _with_defaults(source: Source, defaults: Settings) -> Source:
         for key, field in _FIELDS.items()
         if field not in source.own and getattr(source, field) == getattr(_PLAIN, field)
     }
+    if (tls := unset.pop("tls", None)) and source.kind == "url":
+        unset["tls"] = with_authorities(tls)
     return replace(source, **unset)

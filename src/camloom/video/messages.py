@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from camloom.video.regions import Region
+from camloom.video.tls import Tls
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -43,7 +44,8 @@ class Source(msgspec.Struct, frozen=True):
     zones: tuple[Region, ...] = ()
     lines: tuple[Region, ...] = ()
     interval: int = 0  # frames that are skipped after each one that is not
-    own: frozenset[str] = frozenset()  # which of those seven the camera set itself, whatever the pipeline's are
+    tls: Tls = Tls()
+    own: frozenset[str] = frozenset()  # which of those eight the camera set itself, whatever the pipeline's are
     resume: Resume = Resume()
 
     @property

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from camloom.errors import SourceError, one_line, without_secrets
 from camloom.video.messages import Source
+from camloom.video.urls import read_url
 
 MAX_FOLDER_FILES = 1_000_000
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
@@ -30,7 +31,8 @@ def resolve(source: str | int | os.PathLike[str], base: Path | None = None) -> l
             return resolve(unquote(rest), base)
         if scheme not in SCHEMES:
             raise SourceError(f'a source begins with "{scheme}://"; use one of {", ".join(SCHEMES)}')
-        return [Source("url", (os.fsencode(f"{scheme}://{rest}"),), _url_name(rest))]
+        url, name = read_url(scheme, rest)
+        return [Source("url", (os.fsencode(url),), name)]
     if re.match(r"-$|/dev/(stdin|fd/)|/proc/self/", text):  # a reader process has descriptors of its own
         raise SourceError(f'source "{_shown(text)}" is a pipe of this process; use a named pipe, made with mkfifo')
     folder = (base or Path()).absolute()
@@ -78,20 +80,13 @@ def _group(text: str, entries: Iterable[Path], name: str | None) -> list[Source]
     return sources
 
 
-def _url_name(rest: str) -> str:
-    """Host and path, leaving out every place where cameras put a password."""
-    credentials, _, address = rest.rpartition("@")
-    if "?" in credentials or "=" in credentials:  # that @ may be inside a password in the query
-        return "camera"
-    match = re.match(r"([\w.:\[\]-]*)(/[\w/.-]*(?=$|\?))?", address)
-    return (match[0].rstrip("/") if match else "") or "camera"
-
-
 def _shown(text: str) -> str:
-    """A source for a message. A mistyped URL counts as a path, and may still hold a password."""
+    """A source for a message. A mistyped URL counts as a path, and may still hold a password or a key."""
     login, _, place = text.rpartition("@")
     user, _, password = login.partition(":")
-    return printable(without_secrets(f"{user}:***@{place}" if password else text))
+    if password or re.match(r"[^\w/.~]*(\w+(:/|//)|[\w-]+(\.[\w-]+)+[:/]|[\w-]+:[0-9]+/)", text):
+        text = re.sub(r"(?s)(\w[.:][\w.:-]*[/?]|[:/]/+[\w-]+(?=[/?]).).+", r"\1***", place if password else text)
+    return printable(without_secrets(f"{user}:***@{text}" if password else text))
 
 
 def printable(name: str) -> str:

@@ -46,7 +46,10 @@ def demux(camera: int, source: Source, watch: Watch | None = None) -> Generator[
     path = Path(os.fsdecode(location))
     cut = source.kind == "video" and missing_bytes(path)
     try:
-        with open_source(source, watch) as container:
+        with open_source(camera, source, watch) as container:
+            if not isinstance(container, InputContainer):
+                yield from container
+                return
             indexed = container.format.name.startswith(_RECORDINGS)
             if location.startswith(b"http") and container.duration and indexed:
                 watch.data_due_s = watch.frame_due_s = math.inf  # it waits for the pipeline; PyAV's timeout remains

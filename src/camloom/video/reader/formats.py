@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from camloom.errors import SourceError
 from camloom.video import annexb
-from camloom.video.messages import MAX_PIXELS, Opened, Packet, size_problem
+from camloom.video.messages import MAX_PIXELS, NO_FRAME, Opened, Packet, size_problem
 from camloom.video.padding import padded_packet
 from camloom.video.reader.orientation import container_turn, frame_turn
 
@@ -73,6 +73,18 @@ def describe(camera: int, container: InputContainer, stream: Any, live: bool) ->
         pixel_aspect=_pixel_aspect(stream.sample_aspect_ratio),
         transfer=context.color_trc,
     )
+
+
+def describe_picture(camera: int, codec: str, picture: bytes, fps: float) -> Opened:
+    """A live stream of pictures like this one."""
+    context: Any = av.CodecContext.create(codec, "r")
+    context.thread_count, context.options = 1, {"max_pixels": str(2 * MAX_PIXELS)}
+    frames = context.decode(padded_packet(picture)) or context.decode(None)
+    if not frames:
+        raise SourceError(NO_FRAME)
+    frame = frames[0]
+    opened = Opened(camera, codec, frame.width, frame.height, frame.format.name, live=True, fps=fps)
+    return _within_limits(replace(opened, turn=frame_turn(frame)))
 
 
 def _measure(stream: Any, described: Opened, headers: bytes, keyframe: bytes) -> Opened | None:

@@ -14,10 +14,11 @@ import ctypes
 import itertools
 import math
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import av.container.core
@@ -52,6 +53,8 @@ class Watch:
         self._clock: dict[str, Any] | None = None
         self._thread = 0
         self._timeout: ctypes.c_double | None = None
+        self._sockets: set[socket.socket] = set()
+        self._ended = False
 
     def __enter__(self) -> None:
         vars(av.container.core)["time"] = _CLOCK
@@ -64,6 +67,27 @@ class Watch:
             vars(_CLOCK).clear()
             self._clock, self._interrupted_s = None, math.inf
             self.data_due_s = self.frame_due_s = math.inf
+            self._ended = True
+            self._hang_up()
+
+    @contextmanager
+    def guarding(self, connection: socket.socket) -> Iterator[None]:
+        """Shut a connection of our own down at an interruption, and at the attempt's end. Any thread may ask."""
+        with connection.dup() as copy:  # its owner may close it at any time, and the number be given out again
+            with self._lock:
+                if self.reason or self._ended:
+                    raise ConnectionAbortedError(self.reason)
+                self._sockets.add(copy)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._sockets.remove(copy)
+
+    def _hang_up(self) -> None:
+        for connection in self._sockets:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
     def reading(self, container: Any) -> Iterator[None]:
@@ -85,6 +109,7 @@ class Watch:
             if not self.reason:
                 self.reason, self._interrupted_s = reason, time.monotonic()
                 self.interrupted.set()
+            self._hang_up()
             self._break_in()
 
     def _break_in(self) -> None:
