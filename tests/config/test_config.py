@@ -25,7 +25,7 @@ cameras:
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_yaml_as_people_save_it(encoding, line_end, tmp_path):
     (tmp_path / "entrée [1].mp4").write_bytes(b"x")

@@ -138,7 +138,12 @@ def test_formats_sizes_and_strides_may_change_from_frame_to_frame(rig):
 def test_colours_follow_the_caps(rig):
     rig = rig(probing("look"))
     red = bytes([81] * 8 * 720 + [90] * 8 * 720 + [240] * 8 * 720)
-    for tag, wanted in {"": (254, 0, 0), "bt601": (254, 0, 0), "bt709": (255, 24, 0), "1:4:0:0": (238, 14, 14)}.items():
+    for tag, wanted in {
+        "": (255, 24, 0),
+        "bt601": (254, 0, 0),
+        "bt709": (255, 24, 0),
+        "1:4:0:0": (238, 14, 14),
+    }.items():
         buffer = rig.Gst.Buffer.new_wrapped(red)
         rig.through("Y444", np.empty((720, 8)), buffer, tag and f", colorimetry=(string){tag}")
         assert np.abs(SEEN[-1].astype(int) - wanted).max() <= 1, tag

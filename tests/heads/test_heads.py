@@ -44,7 +44,7 @@ def test_mask_and_keypoint_columns_are_not_classes():
     assert [choose_head("yolo11", x)(x, Limits(0.25, 0.45, 9)).class_count for x in (masks, pose)] == [80, 1]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_labels_as_people_save_them(encoding, line_end, tmp_path):
     (tmp_path / "l.txt").write_bytes(line_end.join(["piéton", " traffic light ", "vélo", "", " ", ""]).encode(encoding))

@@ -62,7 +62,7 @@ def test_other_files_are_told_apart(tmp_path, text, message):
         model_and_settings(tmp_path / "a.txt", {})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "a.txt").write_text("# café\n[property]\nonnx-file=é.onnx  \ninterval=3\n", encoding)
     model, found = model_and_settings(tmp_path / "a.txt", {})

@@ -209,5 +209,5 @@ def test_what_is_missing_is_named(monkeypatch):
         Sinks(make_settings({"mqtt_send": "events"}))
     monkeypatch.delitem(sys.modules, connection.__name__)
     monkeypatch.setitem(sys.modules, "paho.mqtt.client", None)
-    with pytest.raises(CamloomError, match=r"install camloom's mqtt extra: .*pip install .*\[mqtt\]"):
+    with pytest.raises(CamloomError, match=r"install camloom's mqtt extra: .*pip install .*paho-mqtt"):
         Sinks(make_settings({"mqtt": "mqtt://host/t"}))

@@ -67,7 +67,7 @@ def test_a_taken_port_fails_before_the_model_and_is_free_after_close():
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp.web", None)
-    with pytest.raises(CamloomError, match=r"install camloom's serve extra: .*pip install .*\[serve\]"):
+    with pytest.raises(CamloomError, match=r"install camloom's serve extra: .*pip install .*aiohttp"):
         Server("0", None)
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.live import TcpCamera, refusing_port
-from tests.media import square
+from tests.media import spot_pipeline, square
 from tests.needs import DEVICES
 from tests.web.serving import DOWN, RUNNING, running, staged, wait_for
 
@@ -91,3 +91,15 @@ def test_a_name_that_python_gives_to_another_camera_does_not_show_the_old_pictur
         wait_for(lambda: (x := pipeline.health().totals)["received"] == x["processed"] + x["skipped"] + x["dropped"])
         assert client.get("/api/thumbnail", name="a", wait="false").status == 204
         assert client.cameras()["a"]["id"] != old.headers["Camera-Id"]
+
+
+def test_a_removed_cameras_last_frames_are_not_its_successors_snapshot(clip):
+    with refusing_port() as port, spot_pipeline(cameras={"a": clip}, batch=1) as pipeline:
+        frames = iter(pipeline)
+        next(frames)
+        wait_for(lambda: pipeline.stats()["a"].waiting)
+        pipeline.remove_camera("a")
+        pipeline.add_camera("a", f"tcp://127.0.0.1:{port}")
+        snapshot = pipeline.snapshot("a")
+        assert next(frames).camera == "a"
+        assert not snapshot.done()

@@ -69,15 +69,19 @@ class Roaming(Camera):
         return msgspec.structs.replace(self.source, resume=resume)
 
     def close_gap(self, now_s: float, fresh: int = 0) -> None:
-        """What a live camera sent meanwhile counts as dropped, but for the `fresh` frames that end the gap."""
+        """What a live camera sent meanwhile counts as dropped or skipped, but for the `fresh` frames that end the gap."""
         if self.silent_since_s is None:
             return
         gap_s, self.silent_since_s = now_s - self.silent_since_s, None
         self.gap_s += gap_s
         if self.live and (before := self.before):
             missed = max(round(gap_s * self.source_fps) - self.lost - fresh, 0)
-            self.before = replace(before, received=before.received + missed, dropped=before.dropped + missed)
-            self.received, self.dropped = self.received + missed, self.dropped + missed
+            dropped = round(missed * self.source.wanted_share(self.source_fps))
+            self.received, self.dropped = self.received + missed, self.dropped + dropped
+            self.skipped += missed - dropped
+            counts = {"received": missed, "dropped": dropped, "skipped": missed - dropped}
+            sums: dict[str, Any] = {key: getattr(before, key) + count for key, count in counts.items()}
+            self.before = replace(before, **sums)
 
     def advance(self, progress: Progress, now_s: float) -> None:
         self.live = progress.live

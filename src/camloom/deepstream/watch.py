@@ -79,7 +79,7 @@ class Watch:
         sample["contention"] = self._contention.read([threading.get_native_id()])
         for name, timer in self.timers.items():
             sample |= stage_times(name, timer.take_recent())
-            sample[f"{name}.item_s"] = sample[f"{name}.frame_s"] / load
+            sample[f"{name}.item_s"] = sample[f"{name}.frame_q1_s"] / load
             sample[f"{name}.busy"] = (totals[name] - spent[name]) / (self._sampled[0] - then_s)
         return sample
 

@@ -6,12 +6,12 @@ import logging
 import os
 import pkgutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 
 import torch
 
+from camloom.engine.compile_cache import checked_cache
 from camloom.errors import one_line
-from camloom.files import cache_dir
 
 log = logging.getLogger("camloom")
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
@@ -27,16 +27,15 @@ def inductor(device: torch.device, stored: Mapping[str, bytes], made: dict[str, 
     from torch._inductor.runtime.cache_dir_utils import default_cache_dir
     from torch.compiler._cache import CacheArtifactManager
 
-    # Its default folder is lost at a reboot. PyTorch writes that into the variable, so being set says nothing.
-    if os.environ.get(_CACHE_VARIABLE) in (None, default_cache_dir()):
-        with suppress(OSError):
-            (cache_dir() / "inductor").mkdir(parents=True, exist_ok=True)
-            os.environ[_CACHE_VARIABLE] = str(cache_dir() / "inductor")
     machine = f"{torch.__version__} {torch.cuda.get_device_name(device)}"
     name = f"torch/{hashlib.sha256(machine.encode()).hexdigest()[:16]}"
     try:
         # A fresh cache holds no other model's work.
-        with getattr(CacheArtifactManager, "with_fresh_cache", nullcontext)(), steady_keys():
+        fresh = getattr(CacheArtifactManager, "with_fresh_cache", nullcontext)
+        with checked_cache("inductor") as folder, fresh(), steady_keys():
+            # Its default folder is lost at a reboot. PyTorch writes that into the variable, so being set says nothing.
+            if folder and os.environ.get(_CACHE_VARIABLE) in (None, default_cache_dir()):
+                os.environ[_CACHE_VARIABLE] = str(folder)
             if name in stored:
                 _load(stored[name])
             yield

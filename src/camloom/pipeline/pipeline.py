@@ -134,9 +134,11 @@ class Pipeline:
 
     def remove_camera(self, name: str) -> None:
         """Stop reading a camera and forget it. Its frames that are already decoded still come out."""
-        self._ledger.note(self._intake.cameras)
+        self._ledger.note(cameras := self._intake.cameras)
         self._intake.remove(name)
-        self._pixels.forget(name)
+        for camera in cameras:
+            if camera.name == name:
+                self._pixels.forget(camera)
 
     def stats(self) -> dict[str, CameraStats]:
         return {camera.name: CameraStats.of(camera) for camera in self._intake.cameras}
@@ -151,10 +153,12 @@ class Pipeline:
 
     def snapshot(self, name: str, width: int = 480) -> Future[Snapshot]:
         """A camera's next frame, with its picture scaled down. Callers who ask before it comes share one future."""
-        future = self._pixels.request(name, checks.integer("width", width, 16, 4096))
-        if all(camera.name != name for camera in self._intake.cameras):  # afterwards, so that no removal comes between
-            self._pixels.forget(name)
+        width = checks.integer("width", width, 16, 4096)
+        if (camera := next((each for each in self._intake.cameras if each.name == name), None)) is None:
             raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
+        future = self._pixels.request(camera, width)
+        if camera not in self._intake.cameras:  # it was removed meanwhile
+            self._pixels.forget(camera)
         return future
 
     def __iter__(self) -> Iterator[Frame]:

@@ -15,7 +15,7 @@ from camloom.ops._core.arrays import borrow
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.pictures import Picture
-from camloom.video.camera import DecodedFrame
+from camloom.video.camera import Camera, DecodedFrame
 from camloom.video.messages import MAX_SIDE, Source
 
 
@@ -46,7 +46,7 @@ class Pixels:
     def __init__(self, gpu: int | None) -> None:
         self._gpu = gpu
         self._batch: tuple[Sequence[Any], Sequence[DecodedFrame]] = (), ()
-        self._wanted: dict[str, tuple[int, Future[Snapshot]]] = {}
+        self._wanted: dict[Camera, tuple[int, Future[Snapshot]]] = {}
         self._lock = threading.Lock()
 
     def lend(self, frames: Sequence[Any], decoded: Sequence[DecodedFrame]) -> None:
@@ -56,7 +56,7 @@ class Pixels:
     def take_back(self) -> None:
         self._batch = (), ()
 
-    def request(self, camera: str, width: int) -> Future[Snapshot]:
+    def request(self, camera: Camera, width: int) -> Future[Snapshot]:
         with self._lock:
             if camera not in self._wanted or self._wanted[camera][1].cancelled():
                 self._wanted[camera] = width, Future()
@@ -66,13 +66,13 @@ class Pixels:
         """Answer the requests that the current batch can."""
         for frame, decoded in zip(*self._batch, strict=True) if self._wanted else ():
             with self._lock:
-                width, future = self._wanted.pop(decoded.camera.name, (0, None))
+                width, future = self._wanted.pop(decoded.camera, (0, None))
             if future and not future.cancelled():
                 with suppress(InvalidStateError):
                     scaled = to_rgb(decoded.picture, self._gpu, *_fitted(decoded, width))
                     future.set_result(Snapshot(*scaled, frame, decoded.camera.source))
 
-    def forget(self, camera: str) -> None:
+    def forget(self, camera: Camera) -> None:
         with self._lock:
             if wanted := self._wanted.pop(camera, None):
                 wanted[1].cancel()

@@ -10,9 +10,10 @@ from camloom.deepstream.gst.bindings import Gst, GstVideo
 from camloom.deepstream.gst.layouts import LAYOUTS
 from camloom.deepstream.gst.raw import RawFrame, Video
 from camloom.errors import SourceError
+from camloom.video.decoder import untagged_matrix
 from camloom.video.messages import size_problem
 
-_MATRICES = {"bt709": "bt709", "smpte240m": "bt709", "bt2020": "bt2020"}
+_MATRICES = {"bt601": "bt601", "fcc": "bt601", "bt709": "bt709", "smpte240m": "bt709", "bt2020": "bt2020"}
 
 
 class Reader:
@@ -26,9 +27,10 @@ class Reader:
             raise SourceError(f"the video is refused: {problem}; put videoscale before the element")
         layout, matrix, full_range = LAYOUTS[info.finfo.name], "rgb", True
         if layout.is_yuv:
-            # GStreamer would guess BT.709 for large untagged video. camloom, like FFmpeg, takes it as BT.601.
+            # GStreamer's own guess for untagged video changes at 576 lines, and camloom's at 720.
             is_tagged = caps.get_structure(0).has_field("colorimetry")
-            matrix = _MATRICES.get(info.colorimetry.matrix.value_nick, "bt601") if is_tagged else "bt601"
+            tagged = _MATRICES.get(info.colorimetry.matrix.value_nick) if is_tagged else None
+            matrix = tagged or untagged_matrix(info.height)
             full_range = info.colorimetry.range.value_nick == "0-255"
         fps = info.fps_n / info.fps_d if info.fps_n else 25.0
         self._video = Video(layout, info.width, info.height, matrix, full_range, fps)

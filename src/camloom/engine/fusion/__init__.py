@@ -16,19 +16,18 @@ import triton
 from torch import fx
 
 from camloom.devices import cpu_count
+from camloom.engine.compile_cache import checked_cache
 from camloom.engine.fusion import proof
 from camloom.engine.fusion.operators import PLAIN
 from camloom.engine.fusion.rewrite import fuse, launches
-from camloom.files import cache_dir
 
 
 def fused(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModule:
     """The module for inputs like these, at any batch size up to theirs, with its kernels compiled and checked."""
     result = fuse(module, inputs)
     calls = launches(result, inputs)
-    with triton.knobs.cache.scope():
-        with suppress(OSError):
-            (folder := cache_dir() / "triton").mkdir(parents=True, exist_ok=True)
+    with checked_cache("triton") as folder, triton.knobs.cache.scope():
+        if folder:
             triton.knobs.cache.dir = str(folder)
         # Only a head start: a real fault comes again below. After one, Triton's mode would stay on in its context.
         with suppress(Exception):

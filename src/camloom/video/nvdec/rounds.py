@@ -5,7 +5,6 @@ more than the decoding. Here, every packet is first sent to the video engines, w
 each frame is copied once, into memory that camloom owns.
 """
 
-from collections.abc import Callable
 from ctypes import Structure, c_int64
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ import numba
 import numpy as np
 from numba import types
 
-from camloom.ops._core.cpu import I32, I64, inline, kernel, pointer, untyped
+from camloom.ops._core.cpu import I32, I64, callback, inline, kernel, pointer, untyped
 from camloom.ops._core.native import call
 from camloom.video.nvdec.driver import FIRST_BAD_STATUS, MAX_SURFACES, Copy, fields
 
@@ -123,15 +122,8 @@ def _on_display(address: int, announcement: int) -> int:
 @cache
 def callbacks() -> tuple[Any, Any]:
     """The parser's decode and display callbacks."""
-    return _callback(_on_decode), _callback(_on_display)
-
-
-def _callback(function: Callable[[int, int], int]) -> Any:
     signature = types.int32(types.int64, types.int64)
-    try:
-        return numba.cfunc(signature, cache=True)(function)
-    except RuntimeError:  # nowhere to write a cache
-        return numba.cfunc(signature)(function)
+    return callback(_on_decode, signature), callback(_on_display, signature)
 
 
 @kernel
