@@ -10,7 +10,7 @@ import pytest
 
 from camloom import CamloomError, Pipeline, demo
 from camloom.pipeline.past import Past
-from tests.media import spot_pipeline, write_video
+from tests.media import read_events, spot_pipeline, write_video
 from tests.needs import DEVICES
 from tests.tiles import colour_classifier
 
@@ -99,6 +99,19 @@ def test_the_zone_events_of_a_skipped_frame_come_later_or_fail_the_run(is_poison
         frames = list(pipeline)
     assert [(x.frame, event.type) for x in frames for event in x.events] == ([] if is_poison else [(31, "cross")])
     assert len(frames) == (36 if is_poison else 20)
+
+
+def test_run_camera_and_id_name_one_track_through_restarts_and_additions(tmp_path):
+    clip, out = write_video(tmp_path / "a.mp4", 3), tmp_path / "events.jsonl"
+    for _ in range(2):
+        with spot_pipeline(track=True, out=out, append=True) as pipeline:
+            for _ in range(2):
+                pipeline.add_camera("a", clip)
+                pipeline.run()
+                pipeline.remove_camera("a")
+    events = read_events(out)
+    assert len({(x["run"], x["camera"], x["frame"]) for x in events}) == len(events) == 12
+    assert len({(x["run"], x["camera"], x["objects"][0]["track_id"]) for x in events}) == 4
 
 
 def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path, one_worker):

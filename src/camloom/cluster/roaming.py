@@ -60,12 +60,14 @@ class Roaming(Camera):
         """The source that takes it on from its last event."""
         self.member, self.bound_for, self.before = member, None, CameraStats.of(self)
         if not self.moves:
-            return self.source
+            return msgspec.structs.replace(self.source, resume=Resume(run=self.run))
         if self.live and self.heard_s:  # beyond any number that a dead worker may have sent to a broker
             self.next_frame += math.ceil((now_s - self.heard_s) * self.source_fps)
         first_id = self.next_id = (self.next_id // _ID_STEP + 1 + (self.next_id % _ID_STEP > _ID_STEP // 2)) * _ID_STEP
         skippable = 0 if self.live else max(min(self.regular, self.next_frame - _UNSETTLED), 0)
-        resume = Resume(self.next_frame, self.live, skippable, self.processed, first_id + 1, _whole(self.counts))
+        resume = Resume(
+            self.next_frame, self.live, skippable, self.processed, first_id + 1, self.run, _whole(self.counts)
+        )
         return msgspec.structs.replace(self.source, resume=resume)
 
     def close_gap(self, now_s: float, fresh: int = 0) -> None:

@@ -154,6 +154,16 @@ class Analysis:
 def _frames(decoded: Sequence[DecodedFrame], objects: list[list[Detection]]) -> list[Frame]:
     """Their time is set when they are complete."""
     return [
-        Frame(x.camera.name, x.number, x.pts_s, 0.0, x.picture.format.width, x.picture.format.height, found, x.file)
+        Frame(
+            x.camera.name,
+            x.number,
+            x.pts_s,
+            0.0,
+            x.picture.format.width,
+            x.picture.format.height,
+            found,
+            x.file,
+            run=x.camera.run,
+        )
         for x, found in zip(decoded, objects, strict=True)
     ]

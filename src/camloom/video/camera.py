@@ -1,5 +1,6 @@
 """A camera's state and its account of frames."""
 
+import secrets
 import sys
 from collections import deque
 from dataclasses import dataclass, field
@@ -39,6 +40,10 @@ class Camera:
     reconnects: int = 0
     waiting: "deque[DecodedFrame]" = field(default_factory=deque)  # the inbox's
     past: Any = None  # the pipeline's: tracks, counts and votes
+    run: str = field(init=False)  # within which its frame numbers and track ids are unique
+
+    def __post_init__(self) -> None:
+        self.run = self.source.resume.run or secrets.token_hex(8)
 
 
 class DecodedFrame(msgspec.Struct, gc=False):

@@ -1,7 +1,6 @@
 """One camera inside a decode thread: its packets, its decoder and its frame numbers."""
 
 import logging
-import math
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -210,8 +209,7 @@ class Feed:
     def _count_lost(self, count: int) -> None:
         """Of a live camera's lost packets, the share that `interval` and `max_fps` leave out counts as skipped."""
         camera = self.camera
-        share = min(1 / self._stride, (camera.source.max_fps or math.inf) / camera.source_fps)
-        self._wanted_lost += count * share
+        self._wanted_lost += count * camera.source.wanted_share(camera.source_fps)
         dropped = min(round(self._wanted_lost), count)
         self._wanted_lost -= dropped
         camera.dropped += dropped

@@ -28,6 +28,7 @@ class Resume(msgspec.Struct, frozen=True):
     skippable: int = 0  # of a file's first frames, each of which is known to be one packet
     processed: int = 0
     track_id: int = 1
+    run: str = ""  # a new one is made if this is empty
     counts: dict[str, dict[str, int]] | None = None  # of its zones and lines
 
 
@@ -56,6 +57,10 @@ class Source(msgspec.Struct, frozen=True):
     @property
     def looped(self) -> bool:
         return self.loop and self.kind == "video"
+
+    def wanted_share(self, fps: float) -> float:
+        """Of frames that come at this rate, those that `interval` and `max_fps` let pass."""
+        return min(1 / (self.interval + 1), (self.max_fps or fps) / fps)
 
     @property
     def patience_s(self) -> float:
