@@ -13,6 +13,7 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 
 from camloom.errors import ArgumentError, ModelError, one_line
 from camloom.files import saving
+from camloom.graph.downgrading import for_runtime
 from camloom.graph.walk import tensors_in
 from camloom.layers.nodes import STANDARD_DOMAINS
 
@@ -69,7 +70,7 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     _check_whole(model, subject)
     _load_external_data(model, folder, subject)
     _drop_weights_from_inputs(model)
-    return model
+    return for_runtime(model, subject)
 
 
 def save_model(model: onnx.ModelProto, path: Path) -> None:
