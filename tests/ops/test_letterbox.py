@@ -39,7 +39,7 @@ def image(seed, source, half_size):
     size=sides,
     strided=st.booleans(),
     color=st.sampled_from(["rgb", "bgr", "gray"]),
-    fit=st.sampled_from(["center", "corner", "stretch"]),
+    fit=st.sampled_from(["center", "corner", "stretch", "crop"]),
     interpolation=st.sampled_from(["linear", "nearest"]),
 )
 def test_equals_the_reference(device, seed, source, halves, size, strided, **recipe):

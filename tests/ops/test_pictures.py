@@ -49,7 +49,7 @@ def run(device, pictures, size, recipe, dtype="f4", channels_last=False):
     matrix=st.sampled_from(["bt601", "bt709", "bt2020"]),
     full_range=st.booleans(),
     color=st.sampled_from(["rgb", "bgr", "gray"]),
-    fit=st.sampled_from(["center", "corner", "stretch"]),
+    fit=st.sampled_from(["center", "corner", "stretch", "crop"]),
     dtype=st.sampled_from(list(TOLERANCE)),
     channels_last=st.booleans(),
 )

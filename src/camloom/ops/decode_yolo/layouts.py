@@ -20,6 +20,7 @@ LAYOUTS = (*RAW, *TABLES, *BUFFERS)
 MAX_INPUT_SIDE = 1 << 15
 MAX_CLASSES = 1 << 24  # float32 holds every whole number up to here
 _BUFFER_RECORDS = 1000
+_RECORD_SIZES = {76001: 38, 27001: 90}  # by length: YOLOv9 has 2000 records, and YOLO26 has 300
 
 
 class Rows(NamedTuple):
@@ -136,9 +137,9 @@ def _records(address: int, rows: int, strides: tuple[int, ...], itemsize: int, c
 
 
 def usual_record_size(length: int) -> int | None:
-    """The record size of a tensorrtx buffer of this length, if it was built for the usual 1000 records."""
+    """The record size of a tensorrtx buffer of this length, if it was built for its model's usual number of records."""
     size, rest = divmod(length - 1, _BUFFER_RECORDS)
-    return size if size >= 6 and not rest else None
+    return _RECORD_SIZES.get(length, size) if size >= 6 and not rest else None
 
 
 def _buffer(name: str, tensor: Tensor, record_size: Any, corners: bool, classes: int) -> Records:

@@ -83,7 +83,7 @@ def _records(output: Any, layout: str, num_classes: int, record_size: int | None
         output, corners = np.dstack(output), False
     table = output.astype(np.float32)
     if layout.startswith("tensorrtx"):
-        size = record_size or (table.shape[1] - 1) // 1000
+        size = record_size or (table.shape[1] - 1) // {76001: 2000, 27001: 300}.get(table.shape[1], 1000)
         counts = table[:, 0].reshape(-1, 1)
         table = table[:, 1:].reshape(len(table), (table.shape[1] - 1) // size, size)
         table = np.where((np.arange(table.shape[1]) < np.floor(counts))[..., None], table, np.float32(np.nan))

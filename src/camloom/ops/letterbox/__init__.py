@@ -11,7 +11,7 @@ from camloom.ops._core.results import Result, output, result, scratch
 from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Recipe, Target, fill, make_table, write_pictures
 from camloom.ops.letterbox.images import MAX_SIDE, pictures_of
 
-FITS = ("center", "corner", "stretch")
+FITS = ("center", "corner", "stretch", "crop")
 Levels = float | Sequence[float]
 
 

@@ -78,7 +78,7 @@ class Cut(NamedTuple):
     id_bytes: int
     height: int
     width: int
-    fit: int  # center, corner, stretch
+    fit: int  # center, corner, stretch, crop
 
 
 class Mapping(NamedTuple):

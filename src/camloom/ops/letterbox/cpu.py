@@ -24,7 +24,7 @@ from camloom.ops._core.cpu import (
     widen,
 )
 from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
-from camloom.ops.letterbox.geometry import back, fitted
+from camloom.ops.letterbox.geometry import back, covering, fitted
 
 _PICTURE = np.dtype(
     [
@@ -36,7 +36,7 @@ _PICTURE = np.dtype(
         ("matrix", "f4", 12),
     ]
 )
-_back, _fitted = inline(back), inline(fitted)
+_back, _covering, _fitted = inline(back), inline(covering), inline(fitted)
 
 
 def letterbox(table: int, count: int, target: Target, dtype: str, levels: tuple[float, ...], nearest: bool) -> None:
@@ -84,6 +84,8 @@ def _cut(job: Any, element: Any, round_down: bool) -> None:
             crop.width, crop.height = (job.width, job.height) if job.fit == 2 else (across, down)
             crop.left = 0 if job.fit else (job.width - crop.width) // 2
             crop.top = 0 if job.fit else (job.height - crop.height) // 2
+            if job.fit == 3:
+                crop.left, crop.top, crop.width, crop.height = _covering(width, height, job.width, job.height)
 
 
 @inline
@@ -118,15 +120,18 @@ def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, lev
     planes = np.empty((3, target.width), np.float32)
     for index in range(start, stop):
         picture = _row(table, index)
-        for x in range(picture.width):
-            left, right, weights[x] = _taps(x, picture.width, picture.source_left, picture.source_width, nearest)
+        hidden, shown = max(-picture.left, 0), min(picture.width, target.width)  # a centre crop overhangs the input
+        for x in range(shown):
+            left, right, weights[x] = _taps(
+                hidden + x, picture.width, picture.source_left, picture.source_width, nearest
+            )
             for plane in range(3):
                 shift, stride = picture.shift_x if plane else 0, picture.x_strides[plane]
                 offsets[plane, 0, x], offsets[plane, 1, x] = (left >> shift) * stride, (right >> shift) * stride
         for y in range(target.height):
-            covered = picture.width if 0 <= y - picture.top < picture.height else 0
+            covered = shown if 0 <= y - picture.top < picture.height else 0
             if covered:
-                _interpolate(picture, y - picture.top, offsets, weights, planes, nearest)
+                _interpolate(picture, y - picture.top, covered, offsets, weights, planes, nearest)
             for channel in range(target.channels):
                 at = index * target.image_step + channel * target.channel_step + y * target.row_step
                 row = advance(pointer(target.data, element), at)
@@ -138,13 +143,13 @@ def _letterbox(start: int, stop: int, table: int, target: Any, element: Any, lev
 
 
 @inline
-def _interpolate(picture: Any, y: int, offsets: Any, weights: Any, planes: Any, nearest: bool) -> None:
+def _interpolate(picture: Any, y: int, covered: int, offsets: Any, weights: Any, planes: Any, nearest: bool) -> None:
     top, bottom, down = _taps(y, picture.height, picture.source_top, picture.source_height, nearest)
     for plane in range(3):
         shift, stride = picture.shift_y if plane else 0, picture.y_strides[plane]
         upper = pointer(picture.planes[plane] + (top >> shift) * stride, U8)
         lower = pointer(picture.planes[plane] + (bottom >> shift) * stride, U8)
-        for x in range(picture.width):
+        for x in range(covered):
             left, right = offsets[plane, 0, x], offsets[plane, 1, x]
             a, b = np.float32(upper[left]), np.float32(upper[right])
             c, d = np.float32(lower[left]), np.float32(lower[right])
@@ -156,7 +161,7 @@ def _interpolate(picture: Any, y: int, offsets: Any, weights: Any, planes: Any, 
 def _write(
     row: Any, step: int, width: int, picture: Any, covered: int, channel: int, planes: Any, levels: Any, element: Any
 ) -> None:
-    gain, bias, left = levels[channel], levels[3 + channel], np.int64(picture.left)
+    gain, bias, left = levels[channel], levels[3 + channel], np.int64(max(picture.left, 0))
     padding = narrow(levels[6] * gain + bias, element)
     for x in range(left):
         row[x * step] = padding

@@ -4,12 +4,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Fit = Literal["center", "corner", "stretch"]
+Fit = Literal["center", "corner", "stretch", "crop"]
 Rounding = Literal["nearest", "down"]
+MAX_COVER = 1 << 15  # pixels a side, within which the CUDA kernel's 32-bit arithmetic is exact
 
 
 class Placement(NamedTuple):
-    """The whole pixels that a picture covers in the input, and the picture's own size."""
+    """The whole pixels that a picture covers in the input, and the picture's own size.
+
+    With the fit "crop" the picture reaches beyond the input, so `left` or `top` may be negative.
+    """
 
     left: int
     top: int
@@ -30,11 +34,20 @@ def fitted(source_width: int, source_height: int, width: int, height: int, round
     return max(across, 1), max(down, 1)
 
 
+def covering(source_width: int, source_height: int, width: int, height: int) -> tuple[int, int, int, int]:
+    """Left, top, width and height of a centred picture that just fills the input, rounded as torchvision does."""
+    across = min(max(width, height * source_width // source_height), MAX_COVER)
+    down = min(max(height, width * source_height // source_width), MAX_COVER)
+    return round((width - across) / 2), round((height - down) / 2), across, down
+
+
 def place(
     source_width: int, source_height: int, width: int, height: int, fit: Fit, rounding: Rounding | None = None
 ) -> Placement:
     if fit == "stretch":
         return Placement(0, 0, width, height, source_width, source_height)
+    if fit == "crop":
+        return Placement(*covering(source_width, source_height, width, height), source_width, source_height)
     across, down = fitted(source_width, source_height, width, height, rounding == "down")
     left, top = ((width - across) // 2, (height - down) // 2) if fit == "center" else (0, 0)
     return Placement(left, top, across, down, source_width, source_height)

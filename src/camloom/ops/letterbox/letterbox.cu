@@ -87,7 +87,7 @@ struct CutArgs {
   const void* image_ids;  // or null, for `per_image` boxes from each source in turn
   i64 image_step, box_step, side_step, id_step, total, per_image, source_count;
   int id_bytes, height, width;
-  int fit;  // center, corner, stretch
+  int fit;  // center, corner, stretch, crop
 };
 
 // One thread turns one box into a Picture. Its place follows `place` in geometry.py, and is empty for a bad box.
@@ -111,6 +111,11 @@ CAMLOOM_INLINE void cut(const CutArgs& a) {
   crop.width = a.fit == 2 ? a.width : max(int(rint(crop.source_width * ratio)), 1);
   crop.height = a.fit == 2 ? a.height : max(int(rint(crop.source_height * ratio)), 1);
   crop.left = a.fit ? 0 : (a.width - crop.width) / 2, crop.top = a.fit ? 0 : (a.height - crop.height) / 2;
+  if (a.fit == 3) {  // follows `covering`
+    crop.width = min(max(a.width, a.height * crop.source_width / crop.source_height), 1 << 15);
+    crop.height = min(max(a.height, a.width * crop.source_height / crop.source_width), 1 << 15);
+    crop.left = int(rint((a.width - crop.width) / 2.0)), crop.top = int(rint((a.height - crop.height) / 2.0));
+  }
   a.crops[index] = crop;
 }
 

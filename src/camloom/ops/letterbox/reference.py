@@ -38,7 +38,10 @@ def letterbox(
 ) -> Any:
     """One RGB image [H,W,3] as float64 [C,height,width]."""
     height, width = down, across = size
-    if fit != "stretch":
+    if fit == "crop":
+        down = min(max(height, int(width * image.shape[0] / image.shape[1])), 32768)
+        across = min(max(width, int(height * image.shape[1] / image.shape[0])), 32768)
+    elif fit != "stretch":
         ratio = min(height / image.shape[0], width / image.shape[1])
         down, across = (max(round(side * ratio), 1) for side in image.shape[:2])
     top, left = ((height - down) // 2, (width - across) // 2) if fit == "center" else (0, 0)
@@ -50,6 +53,9 @@ def letterbox(
             wanted = np.floor((2 * np.arange(count) + 1) * len(known) / (2 * count))
         weights = np.stack([np.interp(wanted, known, known == index) for index in known], axis=1)
         resized = np.moveaxis(np.tensordot(weights, resized, (1, axis)), 0, axis)
+    if fit == "crop":
+        resized = resized[round((down - height) / 2) :, round((across - width) / 2) :][:height, :width]
+        down, across = size
     channels = {"rgb": resized, "bgr": resized[..., ::-1], "gray": resized @ [[0.299], [0.587], [0.114]]}[color]
     canvas = np.full((height, width, channels.shape[2]), float(pad))
     canvas[top : top + down, left : left + across] = channels.clip(0, 255)
