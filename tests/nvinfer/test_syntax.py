@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from camloom import CamloomError
+from camloom import CamloomError, Pipeline
 from camloom.config import model_and_settings, read_config
 from tests.nvinfer import files
 
@@ -124,3 +124,18 @@ def test_any_file_gives_settings_or_one_line(tmp_path, groups, name):
             assert read(path, {})
         except CamloomError as error:
             assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kind"),
+    [
+        ("pgie.txt", "# Triton\ninfer_config {\n  unique_id: 1\n}\n", "nvinferserver"),
+        ("pgie.pbtxt", "infer_config {\n  gpu_ids: [0]\n}\n", "nvinferserver"),
+        ("config.pbtxt", 'name: "yolo"\nplatform: "onnxruntime_onnx"\n', "a model config of Triton"),
+    ],
+)
+def test_tritons_configs_are_called_by_their_name(name, text, kind, tmp_path):
+    (tmp_path / name).write_text(text)
+    for start in (Pipeline, Pipeline.from_yaml):
+        with pytest.raises(CamloomError, match=f"{kind}.*give the ONNX file .* as --model"):
+            start(tmp_path / name)

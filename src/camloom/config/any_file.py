@@ -6,9 +6,10 @@ from typing import Any
 
 from camloom.config.deepstream.app import GROUPS, read_app
 from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.syntax import DEEPSTREAM_SUFFIXES
 from camloom.config.yaml_file import read_yaml
 from camloom.config.yaml_syntax import parse
-from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES
+from camloom.files import YAML_SUFFIXES
 from camloom.video.intake import check_count
 
 
@@ -30,4 +31,4 @@ def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 def _is_deepstreams(path: Path) -> bool:
     if path.suffix.lower() in YAML_SUFFIXES:
         return any(key.value in GROUPS for key, _ in parse(path).value)
-    return path.suffix.lower() in CONFIG_SUFFIXES
+    return path.suffix.lower() in DEEPSTREAM_SUFFIXES

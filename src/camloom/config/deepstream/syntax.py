@@ -16,11 +16,16 @@ from camloom.errors import ArgumentError
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES, read_text
 
 _MAX_GROUPS, _MAX_KEYS = 4096, 1024  # YAML's aliases could multiply them
+DEEPSTREAM_SUFFIXES = (*CONFIG_SUFFIXES, ".pbtxt")
+_TRITONS = {  # both are protobuf text
+    r"^[ \t]*infer_config[ \t:]*(\{|$)": "a config of nvinferserver, DeepStream's element for Triton",
+    r"^(platform|max_batch_size)[ \t]*:": "a model config of Triton",
+}
 
 
 def is_config(name: Any) -> bool:
     """Whether a model is named like a config file."""
-    return isinstance(name, str | os.PathLike) and str(name).lower().endswith(CONFIG_SUFFIXES)
+    return isinstance(name, str | os.PathLike) and str(name).lower().endswith(DEEPSTREAM_SUFFIXES)
 
 
 def read_groups(path: Path, report: Report) -> dict[str, Group]:
@@ -34,7 +39,13 @@ def _key_file(path: Path, report: Report) -> dict[str, Group]:
     """No message quotes a line, which may hold a password."""
     groups: dict[str, Group] = {}
     group = None
-    for number, line in enumerate(read_text(path, "the config file").split("\n"), 1):
+    text = read_text(path, "the config file")
+    if kind := next((kind for pattern, kind in _TRITONS.items() if re.search(pattern, text, re.MULTILINE)), None):
+        raise ArgumentError(
+            f"\"{path}\" is {kind}, and camloom reads only nvinfer's; give the ONNX file from Triton's model "
+            "repository as --model, with --labels, --scale and --mean as that config has them"
+        )
+    for number, line in enumerate(text.split("\n"), 1):
         line = line.lstrip("\ufeff").lstrip()  # files that were joined have a BOM in the middle
         key, equals, value = line.partition("=")
         if not line or line.startswith("#"):
