@@ -30,8 +30,9 @@ def test_a_head_is_inferred_and_the_others_are_refused(shape, name):
 
 
 def test_a_doubt_lists_the_candidates():
-    decoded_yolox = sample((1, 126, 85), fill=90)
-    with pytest.raises(CamloomError, match="name one of yolov5, yolov8 with --head"):
+    decoded_yolox = sample((1, 126, 85))
+    decoded_yolox.outputs["0"][..., :4] = 90
+    with pytest.raises(CamloomError, match="name one of yolov5 with --head"):
         choose_head(None, decoded_yolox)
     assert choose_head("yolov5", decoded_yolox).name == "yolov5"
     with pytest.raises(CamloomError, match=r"no head fits the model, which gives \[1, 3, 8, 8\]"):

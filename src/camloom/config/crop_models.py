@@ -18,7 +18,7 @@ EVERY_S, VOTES = 0.5, 15
 # The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
 RECIPE = ("color", "fit", "interpolation", "rounding", "pad", "scale", "mean", "std")
 _DECODING = ("head", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "output", "softmax")
-OWN = ("nvinfer", *_DECODING, "blank", "batch", "input_size", *RECIPE)
+OWN = ("nvinfer", "task", *_DECODING, "blank", "batch", "input_size", *RECIPE)
 INHERITED = ("backend", "precision", "compile", "trust")
 OPTIONS = {
     "of": Annotated[str, "another crop model's name"],

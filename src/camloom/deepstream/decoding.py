@@ -1,6 +1,7 @@
 """From a batch's tensors to its objects in the muxer's pixels. Nothing here knows of a binding."""
 
 import logging
+import re
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ from camloom.deepstream.tensors import Gpu, Host
 from camloom.errors import ArgumentError, ModelError
 from camloom.heads import Head, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
+from camloom.heads.head import OWN_HEAD
 from camloom.heads.records import Tensorrtx
 from camloom.ops.decode_centers import decode_centers
 from camloom.ops.decode_yolo.layouts import RAW
@@ -30,8 +32,9 @@ _FIELDS = Head.fields  # DeepStream's objects have no place for keypoints
 class Decoder:
     """For one layout of outputs, and one thread at a time. The first batch tells it the head."""
 
-    def __init__(self, layout: Layout, settings: Settings) -> None:
-        self.layout, self._settings = layout, settings
+    def __init__(self, layout: Layout, settings: Settings, batch: int = 1) -> None:
+        """`batch` is nvinfer's batch-size."""
+        self.layout, self._settings, self._batch = layout, settings, batch
         self._memory = Host(layout.outputs) if layout.gpu is None else Gpu(layout.outputs, layout.gpu)
         self._reading: tuple[Head, Meaning] | None = None
         self._refusal: str | None = None
@@ -46,6 +49,10 @@ class Decoder:
                 head, meaning = self._reading or self._recognise([to_host(array[:1]) for array in outputs])
                 decoded, count = head.decode(outputs, None), len(outputs[0])
                 arrays = [to_host(getattr(decoded, name)) for name in _FIELDS]
+                try:
+                    meaning.monitor.check(arrays, count)
+                except ModelError as error:
+                    raise ModelError(_for_probe(error)) from None
                 parts.append(meaning.locate(placed[:count], arrays).found)
                 placed = placed[count:]
         return parts
@@ -81,14 +88,22 @@ class Decoder:
 
     def _head(self, first: list[Any]) -> Head:
         outputs = {output.name: array.copy() for output, array in zip(self.layout.outputs, first, strict=True)}
-        sample = Sample(outputs, self.layout.input_size, {})
+        sample = Sample(outputs, self.layout.input_size, {}, given_task=self._settings.task)
         try:
             kind = choose_head(self._settings.head, sample)
         except ModelError as error:
-            raise ModelError(str(error).replace("with --head", "with head=")) from None
+            raise ModelError(_for_probe(error)) from None
         if kind.gives != "objects":
             raise ModelError(f"the model gives {sample}, which is no detector's output; check gie-unique-id and head")
+        if self._batch > 1 and not kind.takes_batches:
+            raise ModelError(f"the plugin of {kind.name} fills in only a batch's first picture; set batch-size=1")
         return kind(sample, limits_of(self._settings))
+
+
+def _for_probe(error: ModelError) -> str:
+    """With the probe's keywords in place of flags. It takes no function as its head."""
+    text = str(error).replace(OWN_HEAD, "decode it in a pad probe of your own, with camloom.ops")
+    return re.sub(r"--task (\w+)", r'task="\1"', text).replace("--head", "head=")
 
 
 def _fitted(label: str) -> str:
@@ -108,6 +123,8 @@ def compile_kernels(head: str | None) -> None:
         if kind is None or kind.name not in RAW:
             ops.decode_yolo(np.zeros((1, 1, 6), dtype), "deepstream-yolo")
     settings, empty = Settings(class_count=1), np.zeros((1, 1, 4), np.float32)
-    stand_in = Tensorrtx(Sample({}, (1, 1), {}), limits_of(settings))
+    stand_in = Tensorrtx(Sample({"prob": np.zeros((1, 6001), np.float32)}, (1, 1), {}), limits_of(settings))
     arrays = [np.zeros(1, np.int32), empty, np.zeros((1, 1), np.float32), np.zeros((1, 1), np.int32)]
-    Meaning(stand_in, settings).locate(np.ones((1, 8), np.int32), arrays)
+    meaning = Meaning(stand_in, settings)
+    meaning.monitor.check(arrays, 1)
+    meaning.locate(np.ones((1, 8), np.int32), arrays)

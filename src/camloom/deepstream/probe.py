@@ -20,7 +20,7 @@ from camloom.heads.labels import names_of, read_lines
 from camloom.ops._core import checks
 
 log = logging.getLogger("camloom")
-_SETTINGS = ("labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "input_size", "fit")
+_SETTINGS = ("task", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "input_size", "fit")
 _USUAL_ID = 15  # nvinfer's own default
 _PATIENCE = 300  # buffers without the model's tensors, before that is said
 _PASS = 1  # Gst.PadProbeReturn.OK, which spares importing it
@@ -52,7 +52,7 @@ class Probe:
         given = {key: value for key, value in {"head": head, **settings}.items() if value is not None}
         found = read_for_probe(Path(config), given)
         _check(config, found)
-        self._settings = found.settings
+        self._settings, self._batch = found.settings, found.batch
         if isinstance(labels := found.settings.labels, str):  # now, so that a wrong path stops the start
             self._settings = replace(found.settings, labels=names_of(read_lines(Path(labels))))
         self._wanted = Wanted(
@@ -101,7 +101,7 @@ class Probe:
         count = len(inferred.areas)
         start = timers["read"].stop(start, count)
         if self._decoder is None or self._decoder.layout != inferred.layout:
-            self._decoder = Decoder(inferred.layout, self._settings)
+            self._decoder = Decoder(inferred.layout, self._settings, self._batch)
         parts = self._decoder.decode(inferred)
         start = timers["decode"].stop(start, count)
         objects = self._decoder.rows(parts)

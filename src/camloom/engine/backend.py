@@ -12,10 +12,15 @@ import onnx
 
 from camloom.devices import Device
 from camloom.engine.profile import BatchProfile
+from camloom.errors import DeviceError
 from camloom.graph import TensorSpec
 from camloom.ops._core.arrays import Tensor, borrow
 
 Sequel = Callable[[list[Any], int], Any]
+
+
+class GpuMemoryError(DeviceError):
+    """The GPU has too little free memory for a model at this batch."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import onnx
 
 from camloom.devices import Device
 from camloom.engine import choice
-from camloom.engine.backend import Backend, Plan
+from camloom.engine.backend import Backend, GpuMemoryError, Plan
 from camloom.engine.choice import Choices
 from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import TensorSpec, exported_batch, inputs_of
@@ -77,6 +77,8 @@ def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: boo
         except LayerError:
             raise  # a fault in the user's code, which another back end would only hide
         except (DeviceError, ModelError) as error:
+            if isinstance(error, GpuMemoryError) and plan.batch.max > plan.batch.min:
+                raise  # a smaller batch on the GPU is far faster than any on the CPU
             passed_over.append(f"{name} on {place}: {error}")
             if index + 1 == len(options):
                 raise type(error)("; ".join(passed_over)) from error

@@ -1,5 +1,6 @@
 """The PyTorch back end: the lowered graph, and on a GPU, compiled and replayed from CUDA graphs."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -7,11 +8,11 @@ from typing import Any
 
 import torch
 
-from camloom.engine.backend import Backend, Plan, Stage
+from camloom.engine.backend import Backend, GpuMemoryError, Plan, Stage
 from camloom.engine.lowering import lower
 from camloom.engine.replay import Replayer, exact_float32
 from camloom.engine.torch_layers import Layers
-from camloom.errors import DeviceError, ModelError, one_line
+from camloom.errors import ModelError, one_line
 from camloom.ops._core.arrays import Tensor, borrow
 from camloom.ops._core.transport import deliver
 
@@ -83,7 +84,8 @@ class Torch(Backend):
 def _explained(batch: int) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise DeviceError(f"the GPU is out of memory at batch {batch}; use a smaller batch") from None
     except (IndexError, RuntimeError) as error:
+        # Only PyTorch's own allocator raises its own type. CUDA, cuDNN and cuBLAS say it in words.
+        if isinstance(error, torch.OutOfMemoryError) or re.search("out of memory|_ALLOC(ATION)?_FAILED", str(error)):
+            raise GpuMemoryError(f"the GPU is out of memory at batch {batch}; use a smaller batch") from None
         raise ModelError(f"PyTorch failed at batch {batch}: {one_line(error)}") from error

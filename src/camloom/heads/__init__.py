@@ -1,11 +1,13 @@
 """What a model expects, and what its outputs mean."""
 
+from dataclasses import replace
+
 from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.centers import CenterFace, CenterNet
 from camloom.heads.classifier import Classifier
 from camloom.heads.decoded import Decoded
 from camloom.heads.detectnet import DetectNet
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import OWN_HEAD, Head, Limits, Sample
 from camloom.heads.readers import Ctc, LprNet
 from camloom.heads.records import (
     DeepStreamYolo,
@@ -13,7 +15,9 @@ from camloom.heads.records import (
     DeepStreamYoloObjectness,
     End2End,
     Tensorrtx,
+    TensorrtxYolo26,
     TensorrtxYolov8,
+    TensorrtxYolov10,
 )
 from camloom.heads.yolo import Yolov5, Yolov8, Yolox
 
@@ -29,6 +33,8 @@ HEADS: dict[str, type[Head]] = {
         DeepStreamYoloObjectness,
         Tensorrtx,
         TensorrtxYolov8,
+        TensorrtxYolov10,
+        TensorrtxYolo26,
         Decoded,
         CenterNet,
         CenterFace,
@@ -45,7 +51,9 @@ _SAME_AS = {
     "yolov11": "yolov8",
     "yolo12": "yolov8",
     "yolov12": "yolov8",
+    **{f"tensorrtx-{model}": "tensorrtx-yolov8" for model in ("yolov9", "yolo11", "yolov12", "yolov13")},
 }
+_TALLEST_LINE = 128  # pixels of a reader's input
 
 __all__ = ["HEADS", "Head", "Limits", "Sample", "choose_head", "head_named"]
 
@@ -58,21 +66,49 @@ def head_named(name: str) -> type[Head]:
 
 def choose_head(name: str | None, sample: Sample) -> type[Head]:
     """The named head if it fits the model, or else the one head that recognises the model's outputs."""
-    possible = [head for head in HEADS.values() if head.misfit(sample) is None]
+    if sample.task == "obb":
+        raise ModelError(f"the model's boxes are rotated, and the heads read upright ones; {OWN_HEAD}")
+    misfits = {head: _misfit(head, sample) for head in HEADS.values()}
+    possible = [head for head, misfit in misfits.items() if misfit is None]
     recognised = [head for head in possible if head.recognises(sample)]
     if name is not None:
         head = head_named(name)
-        misfit = head.misfit(sample)
         is_anothers = head.plain and any(other.plain and other.gives == "objects" for other in recognised)
-        if misfit is None and (head in recognised or not is_anothers):
+        if head in recognised or (head in possible and not is_anothers):
             return head
-        advice = f"use head {recognised[0].name}" if recognised else "check the model and its export"
-        raise ModelError(f"head {name} does not fit the model, which gives {sample}: {misfit or head.needs}; {advice}")
+        if len(recognised) == 1:
+            advice = f"use head {recognised[0].name}"
+        elif recognised:
+            advice = f"name one of {_names(recognised)} with --head"
+        else:
+            advice = (_advice(sample) or OWN_HEAD).removeprefix(f"read as {head.name}, {misfits[head]}; ")
+        reason = misfits[head] or head.needs
+        raise ModelError(f"head {head.name} does not fit the model, which gives {sample}: {reason}; {advice}")
     if len(recognised) == 1:
         return recognised[0]
-    if not possible:
-        raise ModelError(f"no head fits the model, which gives {sample}; the heads are {', '.join(HEADS)}")
-    # A reader can make something of any three axes, so it is offered last.
-    likely = recognised or [head for head in possible if head.gives != "text"] or possible
-    names = ", ".join(head.name for head in likely)
-    raise ModelError(f"the head cannot be told from the model, which gives {sample}; name one of {names} with --head")
+    # A reader can make something of any three axes, so it is offered last, and only for the shape of a line of text.
+    height, width = sample.input_size
+    readers = possible if width > height and height <= _TALLEST_LINE else []
+    if likely := recognised or [head for head in possible if head.gives != "text"] or readers:
+        raise ModelError(
+            f"the head cannot be told from the model, which gives {sample}; name one of {_names(likely)} with --head"
+        )
+    raise ModelError(f"no head fits the model, which gives {sample}: {_advice(sample) or OWN_HEAD}")
+
+
+def _misfit(head: type[Head], sample: Sample) -> str | None:
+    if sample.given_task and head.gives != ("class" if sample.given_task == "classify" else "objects"):
+        return f"it is not for the task {sample.given_task}"
+    return head.misfit(sample)
+
+
+def _names(heads: list[type[Head]]) -> str:
+    return ", ".join(head.name for head in heads)
+
+
+def _advice(sample: Sample) -> str | None:
+    """What is seen and the next step, if the outputs are near to some head's."""
+    untasked = replace(sample, given_task=None)
+    if sample.given_task and any(not head.misfit(untasked) and head.recognises(untasked) for head in HEADS.values()):
+        return f"it is no model for the task {sample.given_task}; leave that setting out"
+    return next(filter(None, (head.advice(sample) for head in HEADS.values() if head.misfit(sample))), None)

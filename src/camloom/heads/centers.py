@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.ops.decode_centers import Centers, decode_centers
 from camloom.ops.letterbox.batch import Recipe
 
@@ -55,6 +55,9 @@ class CenterNet(Head):
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         return CenterFace.misfit(sample) is not None
+
+    def fault(self, sample: Sample) -> str | None:
+        return None if self._is_logits else not_scores(list(sample.outputs.values())[self._indices[0]])
 
     def decode(self, outputs: list[Any], stream: int | None) -> Centers:
         return decode_centers(

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from camloom.errors import ArgumentError
-from camloom.heads.head import Head, Limits, Sample
-from camloom.heads.records import Tensorrtx, TensorrtxYolov8
+from camloom.heads.head import Head, Limits, Sample, not_scores
+from camloom.heads.labels import names_in
+from camloom.heads.records import TENSORRTX_LENGTHS
 from camloom.ops import Sequences, ctc_decode
 from camloom.ops.letterbox.batch import Recipe
+
+_EMBEDDING_STEP = 64  # embeddings are 128, 192, 256, 512 ... long, and few models have such a number of classes
 
 
 class Classifier(Head):
@@ -25,9 +30,19 @@ class Classifier(Head):
             )
         self._index = positions[limits.output or 0]
         self._is_logits = not sample.holds_probabilities(self._index, 1) if limits.softmax is None else limits.softmax
+        self.has_raw_scores = limits.softmax is False
         self.class_count, self.image_bytes = list(sample.outputs.values())[self._index].shape[1], 12
-        if sample.metadata.get("task") == "classify":  # Ultralytics' take no mean
-            self.recipe = Recipe("rgb", "stretch", scale=1 / 255)
+        if sample.metadata.get("task") == "classify":  # Ultralytics' take no mean, and the centre if they are square
+            self.recipe = Recipe("rgb", "crop" if len(set(sample.input_size)) == 1 else "stretch", scale=1 / 255)
+        if not sample.holds_probabilities(self._index, 1) and len(names_in(sample.metadata)) != self.class_count:
+            self.doubt = _as_embedding(self._values(sample), sample.task == "classify")
+
+    def _values(self, sample: Sample) -> Any:
+        return list(sample.outputs.values())[self._index][0].ravel().astype(np.float32)
+
+    def fault(self, sample: Sample) -> str | None:
+        seen = None if self._is_logits or self.has_raw_scores else not_scores(self._values(sample))
+        return seen and f"{seen}; if they are logits, pass --softmax"
 
     @staticmethod
     def _positions(sample: Sample) -> list[int]:
@@ -44,10 +59,30 @@ class Classifier(Head):
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         first = next(iter(sample.outputs.values()))
-        return len(sample.outputs) == 1 and first.shape[1] not in (*Tensorrtx.lengths, *TensorrtxYolov8.lengths)
+        return len(sample.outputs) == 1 and first.shape[1] not in TENSORRTX_LENGTHS
 
     def decode(self, outputs: list[Any], stream: int | None) -> Sequences:
         """As a text of one step."""
         scores = outputs[self._index]
         steps = scores[(slice(None), None, slice(None), *[0] * (scores.ndim - 2))]
         return ctc_decode(steps, blank=None, softmax=self._is_logits, stream=stream)
+
+
+def _as_embedding(values: Any, is_said_to_classify: bool) -> str | None:
+    """The refusal, if these values may be an embedding rather than logits."""
+    count, has_usual_length = len(values), len(values) % _EMBEDDING_STEP == 0
+    if count >= 16 and abs(np.linalg.norm(values) - 1) < 0.002:
+        seen = "of length 1"
+    elif has_usual_length and values.min() == 0 and values.max() > 0:
+        seen = "that a ReLU has cut off at 0"
+    elif has_usual_length and not is_said_to_classify:
+        return (
+            f"the model gives {count} values that are no probabilities, and may be logits or an embedding, "
+            "which no head reads; if it is a classifier, pass --task classify"
+        )
+    else:
+        return None
+    return (
+        f"the model gives a vector of {count} values {seen}: an embedding, which no head reads; "
+        f"get it from camloom.Engine, or if they are class scores, name all {count} with --labels"
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import names_in
 from camloom.ops import Detections
 from camloom.ops._core.arrays import Place, borrow
@@ -15,6 +15,7 @@ class Decoded(Head):
     name = "decoded"
     needs = "it needs the results of camloom.layers.decode_yolo as its outputs"
     recipe = Recipe("rgb", "center", scale=1 / 255)
+    has_shown_boxes = False
 
     def __init__(self, sample: Sample, limits: Limits) -> None:
         self._places, self._limits = self._positions(sample), limits
@@ -29,6 +30,10 @@ class Decoded(Head):
     def misfit(cls, sample: Sample) -> str | None:
         shapes = [list(sample.outputs.values())[place].shape for place in cls._positions(sample)]
         return None if shapes and shapes[:3] == [(*shapes[1], 4), shapes[1], shapes[1]] else cls.needs
+
+    def fault(self, sample: Sample) -> str | None:
+        seen = not_scores(list(sample.outputs.values())[self._places[1]])
+        return seen and f"{seen}; check the decode_yolo layer's layout and num_classes"
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.ops import Detections, decode_yolo
 from camloom.ops._core.arrays import Place, borrow
 from camloom.ops._core.transport import deliver
@@ -39,7 +39,8 @@ class DetectNet(Head):
 
     @classmethod
     def misfit(cls, sample: Sample) -> str | None:
-        return None if cls._positions(sample) else cls.needs
+        positions = cls._positions(sample)
+        return not_scores(list(sample.outputs.values())[positions[0]], "coverage") if positions else cls.needs
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

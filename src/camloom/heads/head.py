@@ -8,10 +8,31 @@ import numpy as np
 
 from camloom.ops.letterbox.batch import Recipe
 
+SLACK = 0.001  # by which rounding may take a probability beyond 0 or 1
+LARGEST_FRACTION = 2.0  # a box that is given as fractions of the picture may overhang it
+OWN_HEAD = "decode it with a function of your own, given as --head FILE.py:FUNCTION"
+
+
+def not_scores(values: Any, what: str = "scores") -> str | None:
+    """What is seen, if these cannot be probabilities. NaN and infinity tell nothing, since decoding ignores them."""
+    values = values.astype(np.float32, copy=False)  # NumPy compares float16 slowly
+    if not values.size or (values.min() >= -SLACK and values.max() <= 1 + SLACK):
+        return None
+    finite = values[np.isfinite(values)]
+    low, high = float(finite.min(initial=1)), float(finite.max(initial=0))
+    if low >= -SLACK and high <= 1 + SLACK:
+        return None
+    return f"its {what} would run from {finite.min():.3g} to {finite.max():.3g}, not from 0 to 1"
+
+
+def are_fractions(boxes: Any) -> bool:
+    """Whether the boxes, read as pixels, would all be specks in the top left corner."""
+    return bool(0 < np.abs(boxes[np.isfinite(boxes)]).max(initial=0) <= LARGEST_FRACTION)
+
 
 @dataclass(frozen=True)
 class Sample:
-    """A model's outputs for a plain grey picture. Real outputs tell more than declared shapes, which may be free."""
+    """A model's outputs for one picture. Real outputs tell more than declared shapes, which may be free."""
 
     outputs: dict[str, Any]
     input_size: tuple[int, int]
@@ -19,6 +40,16 @@ class Sample:
     decoded_classes: int | None = None  # how many a decoding layer in the model chooses from
     batch: int = 1
     squashed: frozenset[str] = frozenset()  # the outputs that come from a Sigmoid or a Softmax
+    given_task: str | None = None  # the user's word, which overrides the file's
+
+    @property
+    def task(self) -> str | None:
+        return self.given_task or self.metadata.get("task")
+
+    @property
+    def has_prototypes(self) -> bool:
+        """Of masks, with the channels first or last."""
+        return any(array.ndim == 4 and 32 in array.shape[1::2] for array in self.outputs.values())
 
     def holds_probabilities(self, index: int, axis: int | None = None) -> bool:
         """Rather than logits. With an `axis` of classes, they must add up to 1, unless the graph tells."""
@@ -57,6 +88,10 @@ class Head(ABC):
     class_count: int | None
     takes_class_ious: ClassVar[bool] = False
     class_ious: dict[int, float] | None = None  # set once the classes' names are known
+    has_shown_boxes = True  # whether the sample had boxes that proved their units and their order
+    doubt: str | None = None  # a refusal, which a name for each class would lift
+    has_raw_scores = False  # whether the model's own numbers were asked for, in place of probabilities
+    takes_batches: ClassVar[bool] = True
 
     @abstractmethod
     def __init__(self, sample: Sample, limits: Limits) -> None: ...
@@ -70,6 +105,15 @@ class Head(ABC):
     @abstractmethod
     def recognises(cls, sample: Sample) -> bool:
         """Whether outputs that it can read are unmistakably its family's."""
+
+    @classmethod
+    def advice(cls, sample: Sample) -> str | None:
+        """For outputs that it cannot read but that look like its family's: what is seen, and the next step."""
+        return None
+
+    def fault(self, sample: Sample) -> str | None:
+        """Why the outputs for another picture cannot be what this head has taken them for, or None."""
+        return self.misfit(sample)
 
     @abstractmethod
     def decode(self, outputs: list[Any], stream: int | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import Labels
 from camloom.ops import Sequences, ctc_decode
 from camloom.ops.letterbox.batch import Recipe
@@ -59,6 +59,9 @@ class Ctc(Head):
     def recognises(cls, sample: Sample) -> bool:
         height, width = sample.input_size
         return height <= 64 and width >= 2 * height and not (cls is Ctc and LprNet.recognises(sample))
+
+    def fault(self, sample: Sample) -> str | None:
+        return None if self._is_logits else not_scores(self._steps(sample))
 
     def alphabet(self, given: Sequence[str] | None) -> Labels:
         """The symbol of each class. A list may leave out the blank, and then a last space too, as PaddleOCR's do."""

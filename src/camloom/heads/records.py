@@ -1,27 +1,33 @@
 """Exports that have already picked each row's class. Their shapes are alike, so their values tell them apart."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.heads.head import Head, Limits, Sample
+from camloom.heads.head import OWN_HEAD, Head, Limits, Sample, are_fractions, not_scores
 from camloom.heads.labels import names_in
 from camloom.ops import Detections, decode_yolo
-from camloom.ops.decode_yolo.layouts import grid_cells
+from camloom.ops.decode_yolo.layouts import describe, grid_cells, usual_record_size
 from camloom.ops.letterbox.batch import Recipe
 
 _MOST_FINAL_ROWS = 1000  # a model that has done its own NMS keeps no more
+_MANY_ROWS = 100  # of which some have a centre beyond their size, unless they hold corners
 
 
 class _Records(Head):
     recipe = Recipe("rgb", "center", scale=1 / 255)
     takes_class_ious = True
     columns: ClassVar[int] = 6
+    corners: ClassVar[bool] = True  # rather than centre and size
+    layout: ClassVar[str | None] = None  # of `decode_yolo`, if that is not the head's name
 
     def __init__(self, sample: Sample, limits: Limits) -> None:
         self._indices, self._limits = self._positions(sample), limits
         self.class_count = len(names_in(sample.metadata)) or None
+        self.has_shown_boxes = len(self._filled(sample)) >= _MANY_ROWS
+        self._record_size = self._width(sample)
 
     @classmethod
     def _positions(cls, sample: Sample) -> list[int]:
@@ -37,17 +43,44 @@ class _Records(Head):
         return np.dstack(cls._arrays(sample))[0]
 
     @classmethod
-    def misfit(cls, sample: Sample) -> str | None:
+    def _filled(cls, sample: Sample) -> Any:
+        """The rows that are not padding."""
+        table = cls._table(sample)
+        return table[table[:, :4].any(axis=1) & (table[:, 5] >= 0)]
+
+    @classmethod
+    def _width(cls, sample: Sample) -> int | None:
+        """Of a record with further columns."""
+        return None
+
+    @classmethod
+    def _has_shape(cls, sample: Sample) -> bool:
         try:
-            decode_yolo([np.atleast_1d(array)[:0] for array in cls._arrays(sample)], cls.name)
+            nothing = [np.atleast_1d(array)[:0] for array in cls._arrays(sample)]
+            describe(nothing, cls.layout or cls.name, None, None, cls._width(sample), None)
         except ArgumentError:
+            return False
+        return True
+
+    @classmethod
+    def misfit(cls, sample: Sample) -> str | None:
+        if not cls._has_shape(sample):
             return cls.needs
-        classes = cls._table(sample)[:, 5]
-        return None if (classes == np.floor(classes)).all() else f"{cls.needs}, and these classes are fractions"
+        table = cls._filled(sample)
+        if (table[:, 5] != np.floor(table[:, 5])).any():
+            return f"{cls.needs}, and these classes are fractions"
+        if seen := not_scores(table[:, [4, 6] if cls.columns == 7 else 4]):
+            return seen
+        if are_fractions(table[:, :4]):
+            return "it needs boxes in pixels, and these are fractions of the picture"
+        wants_corners = cls.corners and len(cls._positions(sample)) == 1
+        if wants_corners != cls._has_corners(sample) and (wants_corners or len(table) >= _MANY_ROWS):
+            return f"{cls.needs}, and these boxes are {'centres and sizes' if wants_corners else 'corners'}"
+        return None
 
     @classmethod
     def _has_corners(cls, sample: Sample) -> bool:
-        table = cls._table(sample)
+        table = cls._filled(sample)
         return 10 * (table[:, 2:4] < table[:, :2]).any(axis=1).sum() <= len(table)
 
     @classmethod
@@ -58,10 +91,11 @@ class _Records(Head):
     def decode(self, outputs: list[Any], stream: int | None) -> Detections:
         return decode_yolo(
             [outputs[index] for index in self._indices],
-            self.name,
+            self.layout or self.name,
             **self._limits.of_decoding(),
             class_ious=self.class_ious,
             num_classes=self.class_count,
+            record_size=self._record_size,
             stream=stream,
         )
 
@@ -73,6 +107,27 @@ class End2End(_Records):
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         return not cls._has_every_anchor(sample) and cls._has_corners(sample)
+
+    @classmethod
+    def _positions(cls, sample: Sample) -> list[int]:
+        """Mask coefficients or keypoints may follow the class."""
+        widths = [array.shape[2] if array.ndim == 3 else 0 for array in sample.outputs.values()]
+        has_more = sample.task in ("segment", "pose") or sample.has_prototypes
+        return super()._positions(sample) or [index for index, x in enumerate(widths) if has_more and x > 7][:1]
+
+    @classmethod
+    def _width(cls, sample: Sample) -> int | None:
+        return next((array.shape[2] for array in cls._arrays(sample)), None)
+
+    @classmethod
+    def advice(cls, sample: Sample) -> str | None:
+        if cls._has_shape(sample):
+            return f"read as {cls.name}, {cls.misfit(sample)}; {OWN_HEAD}"
+        if cls.misfit(posed := replace(sample, given_task="pose")) or not cls.recognises(posed):
+            return None
+        further = (cls._width(posed) or 0) - cls.columns
+        what, task = ("mask coefficients", "segment") if further == 32 else ("keypoints", "pose")
+        return f"the last {further} columns look like {what}, so pass --task {task}"
 
 
 class DeepStreamYolo(_Records):
@@ -92,6 +147,7 @@ class DeepStreamYolo(_Records):
 class DeepStreamYoloCenters(_Records):
     name = "deepstream-yolo-centers"
     needs = "it needs [batch, boxes, 6] as centre, size, score, class"
+    corners = False
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -101,7 +157,12 @@ class DeepStreamYoloCenters(_Records):
 class DeepStreamYoloObjectness(_Records):
     name = "deepstream-yolo-objectness"
     needs = "it needs [batch, boxes, 7] as centre, size, class score, class, objectness"
-    columns = 7
+    columns, corners = 7, False
+
+    @classmethod
+    def misfit(cls, sample: Sample) -> str | None:
+        """Seven columns in a few rows are rotated boxes, or begin with the picture's index."""
+        return super().misfit(sample) or (None if cls.recognises(sample) else f"{cls.needs}, for every anchor")
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -109,9 +170,12 @@ class DeepStreamYoloObjectness(_Records):
 
 
 class Tensorrtx(_Records):
+    """YOLOv5's buffer. Later models' have the same lengths but hold corners, and only the output's name tells."""
+
     name = "tensorrtx"
-    needs = "it needs a count and 1000 records, as [batch, 6001] or [batch, 38001]"
+    needs = "it needs a count and 1000 records of centre and size, as [batch, 6001] or [batch, 38001]"
     recipe = Recipe("rgb", "center", pad=128, scale=1 / 255)
+    corners = False
     lengths: ClassVar[tuple[int, ...]] = (6001, 38001)
 
     @classmethod
@@ -119,15 +183,62 @@ class Tensorrtx(_Records):
         return [0]  # a segmentation model's prototypes come second
 
     @classmethod
+    def _length(cls, sample: Sample) -> int:
+        return cls._arrays(sample)[0].shape[1]
+
+    @classmethod
     def _table(cls, sample: Sample) -> Any:
-        return np.empty((0, 6))  # records beyond the count are stale, and tell nothing
+        """Records beyond the count are stale, and tell nothing."""
+        buffer = cls._arrays(sample)[0][0].ravel()
+        records = buffer[1:].reshape(-1, usual_record_size(len(buffer)) or 6)
+        return records[np.arange(len(records)) + 1 <= buffer[0], :6]
+
+    @classmethod
+    def misfit(cls, sample: Sample) -> str | None:
+        if not cls._has_shape(sample):
+            return cls.needs
+        name, is_shared = next(iter(sample.outputs)), cls._length(sample) in Tensorrtx.lengths
+        if cls.corners and is_shared and name == "prob":
+            return 'it reads corners, and an output called "prob" holds the centres and sizes of YOLOv5'
+        is_later = name == "output" if is_shared else cls._length(sample) in TENSORRTX_LENGTHS
+        if not cls.corners and is_later and cls._has_corners(sample):
+            return 'it reads centres and sizes, as in YOLOv5\'s output "prob", and the later models write corners'
+        return super().misfit(sample)
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return cls._arrays(sample)[0].shape[1] in cls.lengths
+        return cls._length(sample) in cls.lengths
+
+    @classmethod
+    def advice(cls, sample: Sample) -> str | None:
+        is_ours = cls._has_shape(sample) and cls.recognises(sample)
+        return f"read as {cls.name}, {cls.misfit(sample)}; {OWN_HEAD}" if is_ours else None
 
 
 class TensorrtxYolov8(Tensorrtx):
     name = "tensorrtx-yolov8"
-    needs = "it needs a count and 1000 records, as [batch, 90001]"
-    lengths = (90001,)
+    needs = "it needs a count and records of corners, as [batch, 90001], [batch, 76001] or [batch, 6001]"
+    layout, corners = "tensorrtx-yolov8", True
+    lengths: ClassVar[tuple[int, ...]] = (6001, 38001, 76001, 90001)
+
+
+class TensorrtxYolov10(TensorrtxYolov8):
+    """It needs no NMS. Nothing tells its buffer from YOLOv13's, which does, so it is only ever chosen by name."""
+
+    name = "tensorrtx-yolov10"
+    needs = "it needs a count and 1000 records of corners, as [batch, 6001]"
+    takes_class_ious = False
+    lengths: ClassVar[tuple[int, ...]] = ()
+
+    def __init__(self, sample: Sample, limits: Limits) -> None:
+        super().__init__(sample, replace(limits, iou=1))
+
+
+class TensorrtxYolo26(TensorrtxYolov10):
+    name = "tensorrtx-yolo26"
+    needs = "it needs a count and 300 records of corners, as [batch, 27001]"
+    lengths = (27001,)
+    takes_batches = False  # its plugin fills only the first picture's buffer
+
+
+TENSORRTX_LENGTHS = (*TensorrtxYolov8.lengths, *TensorrtxYolo26.lengths)

@@ -104,6 +104,8 @@ class Detector:
         if self._download:
             self._download.wait()  # even after a failure, since the pictures are still being read
             lap("inference")
+        if arrays is not None:
+            model.meaning.monitor.check(arrays, count)
         return placed, arrays
 
     def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
@@ -131,6 +133,8 @@ class Detector:
                     arrays = head.arrays(outputs, count)
             except Failed:
                 return None
+            if self._download and len(arrays) > 4 and not isinstance(arrays[0], np.ndarray):
+                self._download.make_room(arrays)  # for keypoints; warming up begins with the largest batch
         else:
             found = head.decode(outputs, stream if self._download else None)
             arrays = [getattr(found, name) for name in head.fields]

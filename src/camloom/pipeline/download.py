@@ -14,12 +14,22 @@ class Download:
     def __init__(self, gpu: int, size: int) -> None:
         import cupy
 
-        self._cuda = cupy.cuda
+        self._cuda, self._gpu = cupy.cuda, gpu
         with cupy.cuda.Device(gpu):
-            self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
             self._done = cupy.cuda.Event(block=True, disable_timing=True)
         self.event: int = self._done.ptr  # what `mark` records
+        self._allocate(size)
+
+    def _allocate(self, size: int) -> None:
+        with self._cuda.Device(self._gpu):
+            self._pinned = self._cuda.PinnedMemoryPointer(self._cuda.PinnedMemory(size), 0)
         self._bytes = np.frombuffer(self._pinned, np.uint8, size)
+
+    def make_room(self, arrays: Sequence[Any]) -> None:
+        """For results whose size was not known beforehand. No CUDA graph may have recorded a `start`."""
+        tensors = [borrow("result", array) for array in arrays]
+        if (size := sum(tensor.size * tensor.itemsize for tensor in tensors)) > len(self._bytes):
+            self._allocate(size)
 
     def start(self, arrays: Sequence[Any], stream: int) -> list[Any]:
         """Queue copies of contiguous arrays. They can be read after `mark` and `wait`."""

@@ -1,5 +1,6 @@
 """From the models' names and the settings to models that are ready for pictures."""
 
+import gc
 import logging
 import re
 import threading
@@ -14,15 +15,16 @@ from camloom.config import CropModel, Settings
 from camloom.config.crop_models import EVERY_S, INHERITED, VOTES, blamed
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
+from camloom.engine.backend import GpuMemoryError
 from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.engine import engine_for
 from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
-from camloom.errors import ArgumentError, BatchError, DeviceError
+from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
 from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
-from camloom.heads import head_named, zoo
+from camloom.heads import Head, head_named, zoo
 from camloom.importing import import_source
 from camloom.layers import registry
 from camloom.pipeline.cascade import chain
@@ -35,6 +37,7 @@ GPU_BATCH = 64
 CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
 _CPU_CROP_BATCH = 8
 _CROP_DETECTIONS = 20
+_FLAG = r"--(head|task|labels|softmax|input-size)(?: (FILE\S+|pose|segment|classify))?"
 
 
 class Loader:
@@ -57,6 +60,11 @@ class Loader:
             log.info("the engine is built again from the file's graph, for that size")
             engine.close()
             self._engine = None
+        if engine and engine.batch.max > 1 and isinstance(head, Head) and not head.takes_batches:
+            raise ModelError(
+                f"the engine takes batches of {engine.batch.max}, but the plugin of {head.name} fills in only the "
+                "first picture; build it for a batch of 1"
+            )
         meaning = Meaning(head, settings, metadata_of(graph))
         self.model = Model(head, recipe, image.channels_last, meaning, settings.max_detections)
 
@@ -94,6 +102,7 @@ class Models:
                 loader = Loader(options.model, own, resources)
                 if not settings.track and (options.every, options.votes) != (EVERY_S, VOTES):
                     log.warning("every and votes do nothing without track, so it runs in each frame")
+            loader.model.meaning.monitor.subject = f'crop model "{options.name}"'
             if code := loader.model.code:
                 code.stage = f"head:{options.name}.{code.name}"
             self._crops.append((options, loader))
@@ -112,6 +121,7 @@ class Models:
 
 @contextmanager
 def _notices_of(name: str) -> Iterator[None]:
+    """Notices and refusals name the crop model's own settings, rather than the first model's flags."""
     thread = threading.get_ident()
 
     def rename(record: logging.LogRecord) -> bool:
@@ -123,8 +133,14 @@ def _notices_of(name: str) -> Iterator[None]:
     log.addFilter(rename)
     try:
         yield
+    except ModelError as error:
+        raise type(error)(re.sub(_FLAG, lambda flag: _crop_flag(name, *flag.groups()), str(error))) from None
     finally:
         log.removeFilter(rename)
+
+
+def _crop_flag(name: str, key: str, value: str | None) -> str:
+    return f"--crop-models {name}.{key}={value or ('true' if key == 'softmax' else '...')}"
 
 
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:
@@ -136,7 +152,13 @@ def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Eng
         if settings.batch or settings.input_size or any(None in spec.shape[1:] for spec in inputs_of(graph)):
             log.info("the engine is built again from the file's graph, for this batch and input size")
             return graph, None
-    engine = load_engine(source, settings, threads=1)
+    try:
+        engine = load_engine(source, settings, threads=1)
+    except GpuMemoryError as error:
+        if not is_engine_file(source):
+            raise
+        log.warning("the engine is built again from the file's graph: %s", str(error).partition(";")[0])
+        return graph, None
     return engine.graph, engine
 
 
@@ -149,6 +171,19 @@ def load_engine(path: str | Path, settings: Settings, threads: int | None = None
 
 
 def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
+    """For the largest batch, or for half of it as often as the GPU's memory demands."""
+    while True:
+        try:
+            return _build_for(graph, settings, largest)
+        except GpuMemoryError:
+            if largest == 1:
+                raise
+            log.warning("the GPU is out of memory at batch %d, so %d is tried; --batch sets it", largest, largest // 2)
+        largest //= 2
+        gc.collect()  # the failed engine's tensors, which its traceback held
+
+
+def _build_for(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
     chosen = settings.backend, settings.device, settings.precision
     try:
         # On the CPU, one-thread runs side by side beat one run on all the cores.

@@ -9,9 +9,10 @@ import numpy as np
 
 from camloom.config import Settings
 from camloom.config.filters import ALL, DEFAULTS
-from camloom.errors import ArgumentError, quoted
+from camloom.errors import ArgumentError, ModelError, quoted
 from camloom.heads import Head
 from camloom.heads.labels import Labels, choose_labels, names_of, read_lines
+from camloom.heads.monitor import ResultMonitor
 from camloom.heads.readers import Ctc
 from camloom.ops._core.cpu import brief
 from camloom.ops.decode_yolo import MAX_CLASS_ID
@@ -28,6 +29,7 @@ class Meaning:
 
     def __init__(self, head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str] | None = None) -> None:
         self.labels = _labels(head, settings, metadata or {}).remapped(settings.remap or {}, head.class_count)
+        self.monitor = ResultMonitor(head.name, head.gives, head.has_shown_boxes, head.has_raw_scores)
         self._class_count, self._has_warned = settings.class_count, False
         if head.gives != "objects" and (settings.filters or settings.class_count):
             log.warning("filters and class_count do nothing, since the model is no detector; remap can drop a class")
@@ -80,6 +82,8 @@ def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, 
     if settings.blank is not None:
         raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
     names = names_of(lines) if file else lines
+    if head.doubt and head.class_count not in (len(names), sum(map(bool, names))):
+        raise ModelError(head.doubt)
     count = len(names) if names and len(names) == settings.class_count else head.class_count
     return choose_labels(names, metadata, count, head.names)
 

@@ -1,4 +1,4 @@
-"""How to feed a model and how to read it, from its outputs for a grey picture."""
+"""How to feed a model and how to read it, from its outputs for a grey picture and a patterned one."""
 
 import logging
 from contextlib import suppress
@@ -18,6 +18,7 @@ from camloom.graph import exported_batch
 from camloom.graph.inference import infer_types, shape_of
 from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
+from camloom.heads.head import OWN_HEAD
 from camloom.heads.image_input import ImageInput, settle_input
 from camloom.importing import split_named
 from camloom.layers import decode_yolo
@@ -91,19 +92,30 @@ def working_size(graph: onnx.ModelProto, settings: Settings, if_free: bool) -> t
 def reading(
     graph: onnx.ModelProto, image: ImageInput, head_name: Any, settings: Settings, engine: Engine | None = None
 ) -> Reading:
-    """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture."""
+    """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture.
+
+    Its reading must then hold for a patterned picture too, preprocessed as the frames will be.
+    """
     limits = limits_of(settings)
     if head_name and not is_known_head(head_name):
         custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
         return Reading(custom, recipe_for(custom.recipe, image, settings))
     layout, classes = _appended_decoder(graph)
-    sample = replace(_sample(graph, image, engine), decoded_classes=classes)
+    batch = engine.batch.min if engine else exported_batch(graph) or 1
+    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), "onnxruntime", "cpu"))
+    grey = _outputs(runner, np.array(114 if image.is_uint8 else 0.5))
+    task = settings.task or ("classify" if head_name == "classifier" else None)
+    sample = Sample(grey, image.size, metadata_of(graph), classes, batch, _squashed(graph), settings.task)
     kind = choose_head("decoded" if layout and not HEADS["decoded"].misfit(sample) else head_name, sample)
     if not head_name:
         log.info("the head is %s, judged by the model's output %s; --head overrides", kind.name, sample)
-    head = kind(sample, limits)
+    head = kind(replace(sample, given_task=task), limits)
     family = HEADS.get(head_name or layout or "", kind).recipe if kind.name == "decoded" else head.recipe
-    return Reading(head, recipe_for(family, image, settings))
+    recipe = recipe_for(family, image, settings)
+    if fault := head.fault(replace(sample, outputs=_outputs(runner, _pattern(image, recipe)))):
+        advice = "" if ";" in fault else f"; check the preprocessing, or {OWN_HEAD}"
+        raise ModelError(f"head {kind.name} does not fit the model, which gives {sample}: {fault}{advice}")
+    return Reading(head, recipe)
 
 
 def limits_of(settings: Settings) -> Limits:
@@ -123,17 +135,27 @@ def _appended_decoder(graph: onnx.ModelProto) -> tuple[str | None, int | None]:
     return None, None
 
 
-def _sample(graph: onnx.ModelProto, image: ImageInput, engine: Engine | None) -> Sample:
-    batch = engine.batch.min if engine else exported_batch(graph) or 1
-    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), "onnxruntime", "cpu"))
-    spec = runner.inputs[0]
-    grey = np.full((batch, *filter(None, spec.shape[1:])), 114 if image.is_uint8 else 0.5, spec.dtype)
-    outputs = runner.run({spec.name: grey})
+def _outputs(runner: Engine, picture: Any) -> dict[str, Any]:
+    """For the smallest batch, filled with this picture."""
+    spec, batch = runner.inputs[0], runner.batch.min
+    outputs = runner.run({spec.name: np.full((batch, *filter(None, spec.shape[1:])), picture, spec.dtype)})
     # A reader's steps may come before its batch.
     if not any(batch in array.shape[: 2 if array.ndim == 3 else 1] for array in outputs.values()):
         shapes = [list(array.shape) for array in outputs.values()]
         raise ModelError(f"the model gives {shapes} for a batch of {batch}; export it with the batch as first axis")
-    return Sample(outputs, image.size, metadata_of(graph), batch=batch, squashed=_squashed(graph))
+    return outputs
+
+
+def _pattern(image: ImageInput, recipe: Recipe) -> Any:
+    """Coloured patches of several sizes, as a model's input. Edges wake what a flat picture leaves at rest."""
+    (height, width), random = image.size, np.random.default_rng(0)
+    pixels = np.zeros((image.channels, height, width), np.float32)
+    for cells, contrast in ((3, 120), (11, 90), (47, 45)):
+        patches = contrast * random.random((image.channels, cells, cells), np.float32)
+        pixels += patches.take(np.arange(width) * cells // width, 2).take(np.arange(height) * cells // height, 1)
+    mean, std = (np.array(x[: image.channels], np.float32)[:, None, None] for x in (recipe.mean, recipe.std))
+    values = (pixels * recipe.scale - mean) / std
+    return values.transpose(1, 2, 0) if image.channels_last else values
 
 
 def _squashed(graph: onnx.ModelProto) -> frozenset[str]:

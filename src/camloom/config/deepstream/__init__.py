@@ -31,6 +31,7 @@ class ProbeConfig(NamedTuple):
     attaches_tensors: bool
     parses: bool  # nvinfer's own parser adds objects too
     host_copy: bool
+    batch: int
 
 
 def read_for_probe(path: str | Path, given: Mapping[str, Any]) -> ProbeConfig:
@@ -43,4 +44,5 @@ def read_for_probe(path: str | Path, given: Mapping[str, Any]) -> ProbeConfig:
     report.irrelevant.clear()
     report.log()
     host_copy = not config.keys.integer("disable-output-host-copy")
-    return ProbeConfig(settings, config.unique_id, config.on_crops, config.attaches_tensors, config.parses, host_copy)
+    facts = config.unique_id, config.on_crops, config.attaches_tensors, config.parses, host_copy
+    return ProbeConfig(settings, *facts, config.keys.integer("batch-size", 1))

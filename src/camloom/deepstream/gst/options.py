@@ -17,7 +17,7 @@ _KEYS = {
     *("model", "head", "probe", "remap", "labels", "score", "iou", "max_detections", "blank", "layers", "trust"),
     *("input_size", "color", "fit", "pad", "scale", "mean", "std", "interval", "font"),
     *("track", "track_score", "track_memory", "crop_models", "zones", "lines"),
-    *("nvinfer", "filters", "class_count", "output", "softmax", "interpolation", "rounding"),
+    *("nvinfer", "filters", "class_count", "output", "softmax", "interpolation", "rounding", "task"),
     *("device", "backend", "precision", "compile"),
 }
 _REPEATABLE = ("probe", "layers", "remap")

@@ -22,6 +22,7 @@ from camloom.graph.loading import Loaded, describe_source, layers_of
 from camloom.graph.precision import to_float32
 from camloom.graph.runtime import Feeds, RunFailure
 from camloom.heads import Head
+from camloom.heads.head import OWN_HEAD
 from camloom.heads.image_input import ImageInput, settle_input
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
@@ -117,7 +118,7 @@ def _reading(
     except ModelError as error:
         if settings.head:
             raise
-        report.notes.append(f"detections are not compared: {str(error).partition('; the heads')[0]}")
+        report.notes.append(f"detections are not compared: {str(error).removesuffix(OWN_HEAD).rstrip(':; ')}")
         return None, (image, recipe_for(Recipe("rgb", "stretch", scale=1 / 255), image, settings))
     if not isinstance(head, Head):
         raise ArgumentError("head is a function; check compares detections only through camloom's own heads")

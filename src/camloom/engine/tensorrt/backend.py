@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from camloom.engine.backend import Backend, Plan
+from camloom.engine.backend import Backend, GpuMemoryError, Plan
 from camloom.engine.choice import Choices
 from camloom.engine.opening import plan_for
 from camloom.engine.profile import BatchProfile
@@ -128,7 +128,7 @@ class TensorRT(Backend):
         try:
             yield
         except MemoryError:
-            raise DeviceError(f"the GPU is out of memory at batch {batch}; use a smaller batch") from None
+            raise GpuMemoryError(f"the GPU is out of memory at batch {batch}; use a smaller batch") from None
         except RuntimeError as error:  # CUDA's, through CuPy
             raise ModelError(
                 f"{self._library} failed at batch {batch}: {one_line(error)}; run camloom check on the model's layers"

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from camloom.engine.backend import GpuMemoryError
 from camloom.errors import CamloomError, DeviceError, ModelError, one_line
 from camloom.installing import extra_advice
 
@@ -52,7 +53,7 @@ class Library:
         if isinstance(cause, CamloomError):
             return cause
         if isinstance(cause, MemoryError) or "outofmemory" in str(cause).lower().replace(" ", ""):
-            return DeviceError(f"{self} {what}: the GPU is out of memory; use a smaller batch")
+            return GpuMemoryError(f"{self} {what}: the GPU is out of memory; use a smaller batch")
         return ModelError(f"{self} {what}: {one_line(Exception(cause))}; {advice}")
 
     @contextmanager
