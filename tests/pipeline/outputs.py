@@ -2,7 +2,10 @@
 
 from contextlib import closing, contextmanager
 
+import pytest
+
 from camloom.config import make_settings
+from camloom.errors import OutputError
 from camloom.pipeline.results import Detection, Frame
 from camloom.pipeline.sinks import Sinks
 from camloom.video.camera import Camera
@@ -18,6 +21,15 @@ def started(live=False, **settings):
     with closing(Sinks(make_settings(settings))) as sinks:
         sinks.start(lambda: [Camera(0, "gate", Source("url" if live else "video", (), "gate"), live)], None)
         yield sinks
+
+
+@contextmanager
+def falling_short(words, live=False, **settings):
+    """`started`, for a run whose end must report these words."""
+    with started(live, **settings) as sinks:
+        yield sinks
+        with pytest.raises(OutputError, match=words):
+            sinks.close()
 
 
 def feed(sinks, numbers, batch=10, **fields):

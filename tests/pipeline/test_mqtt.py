@@ -10,13 +10,13 @@ import pytest
 from camloom import CamloomError
 from camloom.config import make_settings
 from camloom.pipeline.results import ZoneEvent
-from camloom.pipeline.sinks import Sinks, outbox
+from camloom.pipeline.sinks import Sinks, mqtt, spool
 from camloom.pipeline.sinks.mqtt.address import parse
 from tests import needs
 from tests.live import Running, Server, refusing_port, wait_for
 from tests.media import read_events, spot_pipeline, write_video
 from tests.pipeline.broker import Broker, Subscriber, program
-from tests.pipeline.outputs import feed, frames, started
+from tests.pipeline.outputs import falling_short, feed, frames, started
 
 connection = needs.module("camloom.pipeline.sinks.mqtt.connection")
 ACCEPTED = b"\x20\x02\x00\x00"  # a CONNACK
@@ -33,7 +33,8 @@ def settled(sinks):
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr(outbox, "FLUSH_S", 0.1)
+    monkeypatch.setattr(spool, "FLUSH_S", 0.1)
+    monkeypatch.setattr(spool, "FILES_FLUSH_S", 0.1)
 
 
 def test_a_run_on_files_publishes_its_events(tmp_path):
@@ -49,7 +50,7 @@ def test_a_run_on_files_publishes_its_events(tmp_path):
 
 @pytest.mark.parametrize("query", ["", "qos=0", "version=5"])
 def test_files_wait_for_a_healthy_broker(query, tmp_path, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_BYTES", 200_000)  # room for some 550 events
+    monkeypatch.setattr(spool, "MAX_BYTES", 120_000)  # room for some 750 events
     with Broker(tmp_path) as broker, Subscriber(broker) as subscriber:
         with started(mqtt=f"{broker.url}/t?{query}") as sinks:
             feed(sinks, range(100))
@@ -97,10 +98,12 @@ def test_passwords(tmp_path, caplog, brief):
         with started(mqtt=broker.url.replace("//", "//me:hunter2@%2F:#?@") + "/t") as sinks:
             feed(sinks, range(5))
             assert settled(sinks) == (5, 0, 0, None)
-        with started(mqtt=broker.url.replace("//", "//me:hunter2@") + "/t") as sinks:
+        with falling_short("not taken 5 frames", mqtt=broker.url.replace("//", "//me:hunter2@") + "/t") as sinks:
             feed(sinks, range(5))
             wait_for(lambda: delivery(sinks).problem)
-    assert delivery(sinks) == (0, 5, 0, "it refused the connection: not authorized")
+        assert delivery(sinks) == (0, 0, 5, "it refused the connection: not authorized")
+        with started(mqtt=broker.url.replace("//", "//me:hunter2@%2F:#?@") + "/t") as sinks:
+            assert settled(sinks) == (5, 0, 0, None)
     assert "not authorized" in caplog.text
     assert "hunter2" not in caplog.text + repr(parse("mqtt://me:hunter2@host/t"))
 
@@ -122,7 +125,7 @@ def test_tls(tmp_path, brief):
 
 def test_a_message_that_makes_the_broker_hang_up_is_the_only_one_lost(tmp_path, caplog):
     with Broker(tmp_path, "allow_anonymous true", "max_packet_size 1000") as broker, Subscriber(broker) as subscriber:
-        with started(mqtt=f"{broker.url}/t") as sinks:
+        with falling_short("lost 1 frame: the connection ends", mqtt=f"{broker.url}/t") as sinks:
             sinks.write(frames(range(5)) + frames([5], label="x" * 2000) + frames(range(6, 10)), [])
             assert settled(sinks) == (9, 1, 0, None)
         wait_for(lambda: subscriber.events(1)[-1]["frame"] == 9)
@@ -130,11 +133,27 @@ def test_a_message_that_makes_the_broker_hang_up_is_the_only_one_lost(tmp_path, 
     assert "the connection ends at a message of 2," in caplog.text
 
 
+def test_a_broker_that_hangs_up_on_everything_costs_no_message(monkeypatch, brief):
+    monkeypatch.setattr(mqtt, "_FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(mqtt, "_LAST_PAUSE_S", 0.001)
+
+    def serve(client, _):
+        client.recv(4096)
+        client.sendall(ACCEPTED)
+        client.recv(4096)
+        client.close()
+
+    with Server(serve) as server, falling_short("not taken 3", mqtt=f"mqtt://127.0.0.1:{server.port}/t") as sinks:
+        feed(sinks, range(3))
+        wait_for(lambda: server.connections > 20)
+    assert delivery(sinks)[:3] == (0, 0, 3)
+
+
 def test_version_5_counts_what_the_broker_forbids(tmp_path):
     (tmp_path / "acl").write_text("topic write t/gate\n")
     with (
         Broker(tmp_path, "allow_anonymous true", f"acl_file {tmp_path}/acl") as broker,
-        started(mqtt=f"{broker.url}/t/{{camera}}?version=5") as sinks,
+        falling_short("lost 2 frames", mqtt=f"{broker.url}/t/{{camera}}?version=5") as sinks,
     ):
         sinks.write(frames(range(3)) + frames(range(2), "yard"), [])
         assert settled(sinks) == (3, 2, 0, 'it refused a message on "t/yard": not authorized')
@@ -147,16 +166,19 @@ def test_version_5_counts_what_the_broker_forbids(tmp_path):
 def test_a_bad_broker_holds_nothing_up(answer, live, monkeypatch, brief):
     """It refuses, stays silent, falls silent, or speaks something else. Any wait for it would outlast the test."""
     monkeypatch.setattr(connection, "TIMEOUT_S", 3600)
-    monkeypatch.setattr(outbox, "MAX_BYTES", 300_000)
+    monkeypatch.setattr(spool, "MAX_BYTES", 120_000)
     with refusing_port() as closed, Server(lambda client, _: client.sendall(answer)) as server:
-        with started(live, mqtt=f"mqtt://127.0.0.1:{closed if answer is None else server.port}/t") as sinks:
+        url = f"mqtt://127.0.0.1:{closed if answer is None else server.port}/t"
+        with falling_short("lost 2,.* frames: its spool.* full.* has not taken", live, mqtt=url) as sinks:
             wait_for(lambda: answer is None or server.connections)
             for start in range(0, 3000, 100):
                 feed(sinks, range(start, start + 100))
                 sent, lost, waiting, _ = delivery(sinks)
                 assert (sent, lost + waiting) == (0, start + 100)
-            assert 500 < waiting < 1000
-        assert delivery(sinks)[:3] == (0, 3000, 0)
+            assert 500 < waiting < 1000 + connection.WINDOW
+        sent, lost, kept, _ = delivery(sinks)
+        assert (sent, lost + kept) == (0, 3000)
+        assert 500 < kept < 1000
         assert delivery(sinks).problem
         wait_for(lambda: "camloom-mqtt" not in {thread.name for thread in threading.enumerate()})
 
@@ -169,7 +191,7 @@ def test_a_silent_broker_is_sent_one_window_and_then_left(monkeypatch, brief):
         client.sendall(ACCEPTED)
         heard.append(b"".join(iter(lambda: client.recv(1 << 16), b"")))
 
-    with Server(serve) as server, started(mqtt=f"mqtt://127.0.0.1:{server.port}/t") as sinks:
+    with Server(serve) as server, falling_short("not taken 1,000", mqtt=f"mqtt://127.0.0.1:{server.port}/t") as sinks:
         feed(sinks, range(1000))
         wait_for(lambda: heard and server.connections > 1)
         assert delivery(sinks) == (0, 0, 1000, "it has not answered for 0.5 s")

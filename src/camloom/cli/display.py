@@ -127,6 +127,8 @@ def summarise(console: Console, pipeline: "Pipeline", elapsed_s: float) -> None:
     speed = f"{elapsed_s:,.1f} s, {processed / elapsed_s:,.1f} frames/s"
     console.print(f"camloom: {_totals(totals)} from {cameras} in {speed}", soft_wrap=True)
     for name, delivery in health.sinks.items():
-        why = f" ({delivery.problem})" if delivery.lost and delivery.problem else ""
-        line = f"camloom: {name}: {delivery.sent:,} frames sent, {delivery.lost:,} lost{why}"
-        console.print(line, style="yellow" if delivery.lost else None, soft_wrap=True)
+        is_short = delivery.lost or delivery.waiting
+        kept = f", {delivery.waiting:,} kept for the next run" if delivery.waiting else ""
+        why = f" ({delivery.problem})" if is_short and delivery.problem else ""
+        line = f"camloom: {name}: {delivery.sent:,} frames sent, {delivery.lost:,} lost{kept}{why}"
+        console.print(line, style="yellow" if is_short else None, soft_wrap=True)

@@ -1,37 +1,59 @@
 """Where results go. A sink checks its target when it is made, and touches it only once it is started."""
 
+import logging
 import os
+import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Raw
 
 from camloom.config import Settings
-from camloom.errors import ArgumentError, OutputError
+from camloom.config.state import state_folder
+from camloom.errors import ArgumentError, OutputError, without_secrets
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.delivery import Delivery
-from camloom.pipeline.sinks.events import EventWriter, spelt_out
+from camloom.pipeline.sinks.direct import DirectOutput
+from camloom.pipeline.sinks.events import EventWriter, new_encoder, serialize, spelt_out
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mosaic import MosaicWriter
 from camloom.pipeline.sinks.mqtt import MqttSink
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.sinks.recordings import Recordings
+from camloom.pipeline.sinks.spool import Spool
 from camloom.pipeline.usercode import UserCode
-from camloom.timing import Timer
+from camloom.timing import Start, Timer
 from camloom.video.camera import Camera, DecodedFrame
 
+log = logging.getLogger("camloom")
 
-class Sink(Protocol):
-    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None: ...
+
+class SpooledSink(Protocol):
+    """It puts batches of JSON lines into its spool, and a thread of its own takes them out."""
+
+    spool: Spool
+    identity: str  # of the destination, without secrets; it chooses the state folder when none is set
+    folder_name: str  # of its spool in the state folder
+
+    def start(self) -> None: ...
+
+    def write(self, lines: bytes) -> None: ...
+
+    def delivery(self) -> Delivery: ...
 
     def close(self) -> None: ...
 
 
 class Sinks:
-    """All the outputs of a pipeline. Files are written by the caller's thread, the others by their own."""
+    """All the outputs of a pipeline. Files are written by the caller's thread, the others by their own.
+
+    An output that fails does not stop the others. `close` raises OutputError for whatever was not delivered.
+    """
 
     def __init__(self, settings: Settings) -> None:
         _check_combinations(settings)
@@ -41,21 +63,29 @@ class Sinks:
             raise OutputError(f'out and video are both "{settings.out}"; give each its own file')
         self._cameras: Callable[[], list[Camera]] = list
         self._live = False  # a frame of the last batch was
-        self._sinks: dict[str, Sink] = {}
-        self._buffered: dict[str, MqttSink | FunctionSink] = {}
+        self._settings, self._encoder = settings, new_encoder()
+        # Whether the results also go elsewhere, so that the run has a purpose when every output has failed.
+        self.has_other_readers = bool(settings.serve)
+        self._events = EventWriter(settings.out, settings) if settings.out else None
         self._video: MosaicWriter | Recordings | None = None
-        if settings.out:
-            self._sinks["events"] = EventWriter(settings.out, settings)
+        self._direct: dict[str, DirectOutput] = {"events": DirectOutput("the events file")} if self._events else {}
+        self._spooled: dict[str, SpooledSink] = {}
+        self._failures: dict[str, str] = {}  # to complete a file
+        self._closed = self._has_raised = False
+        self._outer_error: BaseException | None = None
         if settings.video:
             kind = Recordings if CAMERA in settings.video else MosaicWriter
-            self._sinks["video"] = self._video = kind(settings.video, settings.overwrite, font)
+            self._video, self._direct["video"] = (
+                kind(settings.video, settings.overwrite, font),
+                DirectOutput("the video"),
+            )
         if settings.mqtt:
-            self._sinks["mqtt"] = self._buffered["mqtt"] = MqttSink(settings.mqtt, settings.mqtt_send, self._may_wait)
-        self._write_timers = {name: Timer() for name in self._sinks}
+            self._spooled["mqtt"] = MqttSink(settings.mqtt, settings.mqtt_send, self._may_wait)
+        self._write_timers = {name: Timer() for name in (*self._direct, *self._spooled)}
         self.user_code: list[UserCode] = []
         for function in settings.sink or ():
-            self.user_code.append(code := UserCode("sink", function, self._sinks))
-            self._sinks[code.stage] = self._buffered[code.stage] = FunctionSink(code, self._may_wait)
+            self.user_code.append(code := UserCode("sink", function, self._spooled))
+            self._spooled[code.stage] = FunctionSink(code, self._may_wait)
         self.timers = self._write_timers | {code.stage: code.timer for code in self.user_code}
 
     def protect(self, paths: Iterable[Path]) -> None:
@@ -69,12 +99,13 @@ class Sinks:
                     self._video.spare(path)
 
     def start(self, cameras: Callable[[], list[Camera]], gpu: int | None) -> None:
-        self._cameras = cameras
+        self._cameras, self._outer_error = cameras, sys.exc_info()[1]
         if isinstance(self._video, MosaicWriter):
             self._video.attach(cameras, gpu)
         elif self._video:
             self._video.attach(gpu)
-        for sink in self._buffered.values():
+        for sink in self._spooled.values():
+            sink.spool.open(state_folder(self._settings, sink.identity) / "spool" / sink.folder_name)
             sink.start()
 
     def _may_wait(self) -> bool:
@@ -82,38 +113,104 @@ class Sinks:
         return not self._live and not any(camera.live for camera in self._cameras())
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame], spelled: list[Raw] | None = None) -> None:
-        """`spelled` is each frame's objects as JSON, which saves the events file the work."""
-        if self._buffered:
+        """`spelled` is each frame's objects as JSON, which saves serializing them here."""
+        if self._spooled:
             self._live = any(frame.camera.live for frame in decoded)
-        for name, sink in self._sinks.items():
+        if self._events or self._spooled:
             start = Timer.start()
-            sink.write(spelt_out(frames, spelled) if name == "events" else frames, decoded)
-            if timer := self._write_timers.get(name):
-                timer.stop(start, len(frames))
+            lines, left_out, why = serialize(self._encoder, spelt_out(frames, spelled))
+            if left_out:
+                self._lose(left_out, why)
+            self._write_lines(lines, len(frames) - left_out, start)
+        if self._video:
+            start, count = Timer.start(), len(frames)
+            self._direct["video"].write(
+                count, partial(self._video.write, frames, decoded), lambda: count, self._is_alone
+            )
+            self._write_timers["video"].stop(start, count)
+        self._check_purpose()
 
-    def relay(self, lines: bytes, frames: Sequence[Frame]) -> None:
-        """For events that were made elsewhere. Only functions need them as `frames` too."""
-        for name, sink in self._sinks.items():
-            if isinstance(sink, EventWriter):
-                start = Timer.start()
-                sink.write_lines(lines)
-                self._write_timers[name].stop(start, len(frames) or lines.count(b"\n"))
-            else:
-                sink.write(frames, ())
+    def relay(self, lines: bytes, frames: Sequence[Frame] = ()) -> None:
+        """For events that were serialized elsewhere. `frames` only saves counting them."""
+        self._write_lines(lines, len(frames) or lines.count(b"\n"), Timer.start())
+        self._check_purpose()
+
+    def _write_lines(self, lines: bytes, count: int, start: Start) -> None:
+        """Spools first, so that no kill leaves an event in the file that a sink never gets.
+
+        The first timer includes what has passed since `start`, which is the serializing.
+        """
+        if not count:
+            return
+        for name, sink in self._spooled.items():
+            sink.write(lines)
+            start = timer.stop(start, count) if (timer := self._write_timers.get(name)) else Timer.start()
+        if events := self._events:
+            self._direct["events"].write(count, partial(events.write, lines), lambda: events.unwritten, self._is_alone)
+            self._write_timers["events"].stop(start, count)
+
+    def _lose(self, count: int, why: str) -> None:
+        if self._events:
+            self._direct["events"].losses.add(count, why)
+        for sink in self._spooled.values():
+            sink.spool.lose(count, why)
+
+    def _may_go_on(self) -> bool:
+        """Whether the results still go somewhere when every file has failed. Each camera's video fails on its own."""
+        has_several_videos = isinstance(self._video, Recordings) and len(self._cameras()) > 1
+        return bool(self._spooled) or self.has_other_readers or has_several_videos
+
+    def _is_alone(self) -> bool:
+        return len(self._direct) == 1 and not self._may_go_on()
+
+    def _check_purpose(self) -> None:
+        """End a run whose results no longer go anywhere."""
+        problems = [output.problem or "" for output in self._direct.values()]
+        if problems and all(problems) and not self._may_go_on():
+            self._has_raised = True
+            raise OutputError("; ".join(problems))
 
     def idle(self) -> None:
         """While no batch comes, in the thread that writes: completes the videos of cameras that have ended."""
         if isinstance(self._video, Recordings):
-            self._video.finish_ended()
+            try:
+                self._video.finish_ended()
+            except OutputError as error:
+                if not self._failures:
+                    log.warning("%s; the run goes on", error)
+                self._failures["video"] = str(error)
 
     def deliveries(self) -> dict[str, Delivery]:
-        return {name: sink.delivery() for name, sink in self._buffered.items()}
+        """A file is listed once it has lost frames."""
+        failed = {name: output.delivery() for name, output in self._direct.items() if output.losses.count}
+        return failed | {name: sink.delivery() for name, sink in self._spooled.items()}
 
     def close(self) -> None:
         """The files first, so that an impatient second signal finds them complete."""
+        if self._closed:
+            return
+        self._closed, ending = True, sys.exc_info()[1]
         with ExitStack() as closing:
-            for sink in reversed(self._sinks.values()):
+            for sink in reversed(self._spooled.values()):
+                sink.spool.ended_s = time.monotonic()
                 closing.callback(sink.close)
+            for name, file in (("video", self._video), ("events", self._events)):
+                if file:
+                    closing.callback(self._close_file, name, file)
+        losses = [] if self._has_raised else [output.shortfall() for output in self._direct.values()]
+        shortfalls = [sink.spool.shortfall() for sink in self._spooled.values()]
+        if text := "; ".join(filter(None, [*losses, *self._failures.values(), *shortfalls])):
+            if isinstance(ending, Exception) and ending is not self._outer_error:  # which must not be hidden
+                log.warning("%s", without_secrets(text))
+            else:
+                raise OutputError(text)
+
+    def _close_file(self, name: str, file: EventWriter | MosaicWriter | Recordings) -> None:
+        try:
+            file.close()
+        except OutputError as error:
+            if str(error) != self._direct[name].problem:
+                self._failures[name] = str(error)
 
 
 def _check_combinations(settings: Settings) -> None:

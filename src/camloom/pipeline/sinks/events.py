@@ -16,7 +16,6 @@ from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.rotation import Rotation
-from camloom.video.camera import DecodedFrame
 
 NOT_JSON = RecursionError, TypeError, UnicodeError
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
@@ -31,10 +30,12 @@ class EventWriter:
             f'events cannot be written to "{target}"' if self._path else "events cannot be written to stdout"
         )
         self._overwrite, self._append = settings.overwrite, settings.append
-        self._encoder = new_encoder()
+        self.unwritten = 0  # events, at the last failure
+        self._file: os.stat_result | None = None  # of the descriptor, if it is a plain file's
         self._descriptor: int | None = None
         self._rotation: Rotation | None = None
         self._size, self._written_s = 0, 0.0
+        self._done = 0  # bytes of the batch in hand
         if self._path:
             check_writable(self._path, self._subject)
         if settings.rotate_bytes or settings.rotate_every:
@@ -50,38 +51,76 @@ class EventWriter:
             problem = "it is not empty" if size else "an earlier run has left rotated files beside it"
             raise OutputError(f"{self._subject}: {problem}; pass --overwrite or --append, or name another file")
 
-    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:
+    def write(self, lines: bytes) -> None:
+        """It may be called again after a failure."""
+        self.unwritten, self._done = 0, 0
         try:
-            self.write_lines(self._encoder.encode_lines(frames))
-        except NOT_JSON as error:
-            raise OutputError(
-                f"{self._subject}: a probe has put in what JSON cannot hold ({one_line(error)})"
-            ) from None
+            self._write(lines)
+        except (OSError, OutputError) as error:
+            self.unwritten = lines.count(b"\n", self._done)
+            if isinstance(error, BrokenPipeError):
+                raise OutputError(f"{self._subject}: the program that read them closed the pipe") from None
+            if isinstance(error, OSError):
+                raise OutputError(f"{self._subject}: {one_line(error)}; those written so far are whole") from None
+            raise
 
-    def write_lines(self, lines: bytes) -> None:
+    def _write(self, lines: bytes) -> None:
+        if self._descriptor is None:
+            self._descriptor = self._open(self._path) if self._path else os.dup(1)
+        elif self._path and self._file:
+            self._descriptor = self._follow(self._path, self._file, self._descriptor)
+        while lines and self._rotation and self._path:
+            now = time.time()
+            if end := self._rotation.fitting(lines, self._size, self._written_s, now):
+                self._write_whole(self._descriptor, lines[:end])
+                lines, self._size, self._written_s = lines[end:], self._size + end, now
+            else:
+                self._rotation.set_aside(self._descriptor)
+                self.close()
+                self._descriptor = self._open(self._path)
+        self._write_whole(self._descriptor, lines)
+
+    def _follow(self, path: Path, file: os.stat_result, descriptor: int) -> int:
+        """The descriptor of the file that has the name now. Log rotation may have moved, deleted or emptied ours."""
+        with suppress(OSError):
+            if os.path.samestat(status := path.stat(), file):
+                self._size = status.st_size
+                return descriptor
         try:
-            if self._descriptor is None:
-                self._descriptor = self._open(self._path) if self._path else os.dup(1)
-            while lines and self._rotation and self._path:
-                now = time.time()
-                if end := self._rotation.fitting(lines, self._size, self._written_s, now):
-                    _write_lines(self._descriptor, lines[:end])
-                    lines, self._size, self._written_s = lines[end:], self._size + end, now
-                else:
-                    self._rotation.set_aside(self._descriptor)
-                    self.close()
-                    self._descriptor = self._open(self._path)
-            _write_lines(self._descriptor, lines)
-        except BrokenPipeError:
-            raise OutputError(f"{self._subject}: the program that read them closed the pipe") from None
-        except OSError as error:
-            raise OutputError(f"{self._subject}: {one_line(error)}; those written so far are whole") from None
+            fresh = self._open(path)
+        except (OSError, OutputError):
+            if os.fstat(descriptor).st_nlink:  # the moved file is better than none, until the name can be had
+                return descriptor
+            raise
+        with suppress(OSError):
+            os.close(descriptor)
+        return fresh
+
+    def _write_whole(self, descriptor: int, lines: bytes) -> None:
+        written = 0
+        try:
+            while written < len(lines):
+                try:
+                    written += os.write(descriptor, memoryview(lines)[written:])
+                except BlockingIOError:  # a pipe that its reader made non-blocking
+                    select.select([], [descriptor], [])
+        except BaseException:
+            if torn := written - lines.rfind(b"\n", 0, written) - 1:
+                with suppress(OSError):
+                    os.ftruncate(descriptor, os.lseek(descriptor, -torn, os.SEEK_CUR))
+            raise
+        finally:
+            self._done += written
 
     def _open(self, path: Path) -> int:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC, 0o666)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_CLOEXEC
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)  # it may have been taken away with the file
+        descriptor = os.open(path, flags, 0o666)
         try:
-            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            if is_plain := stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
                 self._claim(path, descriptor)
+            self._file = status if is_plain else None
         except BaseException:
             os.close(descriptor)
             raise
@@ -91,6 +130,7 @@ class EventWriter:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            self._overwrite = False  # a later try must not delete what that run wrote
             raise OutputError(f"{self._subject}: another run is writing to it; name another file") from None
         except OSError:
             pass  # a file system without locks
@@ -125,6 +165,19 @@ def spelt_out(frames: Sequence[Frame], spelled: list[msgspec.Raw] | None) -> Seq
     return [msgspec.structs.replace(frame, objects=text) for frame, text in zip(frames, spelled, strict=True)]
 
 
+def serialize(encoder: msgspec.json.Encoder, frames: Sequence[Frame]) -> tuple[bytes, int, str]:
+    """The frames as JSON Lines, how many of them had to be left out, and why."""
+    with suppress(*NOT_JSON):
+        return encoder.encode_lines(frames), 0, ""
+    lines, why = [], ""
+    for frame in frames:
+        try:
+            lines.append(encoder.encode(frame) + b"\n")
+        except NOT_JSON as error:
+            why = f"a probe has put in what JSON cannot hold ({one_line(error)})"
+    return b"".join(lines), len(frames) - len(lines), why
+
+
 def new_encoder() -> msgspec.json.Encoder:
     return msgspec.json.Encoder(enc_hook=_plain)
 
@@ -132,18 +185,3 @@ def new_encoder() -> msgspec.json.Encoder:
 def _plain(value: object) -> object:
     """Whatever a probe has put into a result: NumPy's numbers and arrays as JSON's, and anything else as text."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _write_lines(descriptor: int, lines: bytes) -> None:
-    written = 0
-    try:
-        while written < len(lines):
-            try:
-                written += os.write(descriptor, memoryview(lines)[written:])
-            except BlockingIOError:  # a pipe that its reader made non-blocking
-                select.select([], [descriptor], [])
-    except BaseException:
-        if torn := written - lines.rfind(b"\n", 0, written) - 1:
-            with suppress(OSError):
-                os.ftruncate(descriptor, os.lseek(descriptor, -torn, os.SEEK_CUR))
-        raise

@@ -14,31 +14,30 @@ from typing import Any
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
+from camloom.errors import one_line
 from camloom.pipeline.sinks.mqtt.address import Address
-from camloom.pipeline.sinks.outbox import Outbox, Parcel
+from camloom.pipeline.sinks.mqtt.messages import SUSPECT, Message, Messages
 
 TIMEOUT_S = 10.0  # to connect, and for the next acknowledgement
 WINDOW = 256
 _WINDOW_BYTES = 1 << 20
 _KEEPALIVE_S = 30
-# A broker hangs up on a message that it will not have, such as one too large. To find which, a message that was
-# under way at so many hang-ups is sent alone; after so many, it is given up.
-_SUSPECT, _GUILTY = 2, 4
 _IDLE_S, _BUSY_MS = 0.25, 10
 
 
 class Connection:
     """`on_working` hears that the broker took a message (True), or that it is there while none waits (False)."""
 
-    def __init__(self, address: Address, outbox: Outbox, on_working: Callable[[bool], None]) -> None:
-        self._address, self._outbox, self._on_working = address, outbox, on_working
-        self._flying: dict[int, Parcel] = {}
+    def __init__(self, address: Address, messages: Messages, on_working: Callable[[bool], None]) -> None:
+        self._address, self._messages, self._on_working = address, messages, on_working
+        self._spool = messages.spool
+        self._flying: dict[int, Message] = {}
         self._window, self._flying_bytes = WINDOW, 0
         self._heard_s = 0.0
         self._farewell = "it closed the connection"
 
     def run(self) -> None:
-        """Publish until the outbox is closed. Raises OSError when the connection fails."""
+        """Publish until the spool is closed. Raises OSError when the connection fails."""
         address = self._address
         protocol = MQTTProtocolVersion.MQTTv5 if address.version5 else MQTTProtocolVersion.MQTTv311
         client = Client(CallbackAPIVersion.VERSION2, address.client_id, protocol=protocol, reconnect_on_failure=False)
@@ -54,30 +53,39 @@ class Connection:
         try:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._heard_s = time.monotonic()
-            while not self._outbox.closed.is_set():
+            while not self._spool.closed.is_set():
                 if client.is_connected():
                     self._fill(client)
                 self._exchange(client, link)
             client.disconnect()
             client.loop_write()
+        except TimeoutError:  # silence says nothing against the messages
+            self._messages.give_back(list(self._flying.values()))
+            raise
+        except Exception:
+            self._messages.hung_up(list(self._flying.values()))
+            raise
         finally:
             with suppress(OSError):
                 link.close()
-            self._give_back()
 
     def _fill(self, client: Client) -> None:
+        address = self._address
         while len(self._flying) < self._window and self._flying_bytes < _WINDOW_BYTES:
-            if not (parcel := self._outbox.take(0 if self._flying else _IDLE_S)):
+            if not (message := self._messages.take(0 if self._flying else _IDLE_S)):
                 return
             if not self._flying:
                 self._heard_s = time.monotonic()
-            elif max(parcel.failures, next(iter(self._flying.values())).failures) >= _SUSPECT:
-                self._outbox.give_back([parcel])
+            elif max(message.hang_ups, next(iter(self._flying.values())).hang_ups) >= SUSPECT:
+                self._messages.give_back([message])
                 return
-            self._flying[client.publish(parcel.topic, parcel.payload, self._address.qos, self._address.retain).mid] = (
-                parcel
-            )
-            self._flying_bytes += parcel.size
+            try:
+                number = client.publish(message.topic, message.payload, address.qos, address.retain).mid
+            except ValueError as error:  # larger than MQTT allows
+                self._spool.settle(message.batch, 1, f"a message cannot be published: {one_line(error)}")
+            else:
+                self._flying[number] = message
+                self._flying_bytes += len(message.payload)
 
     def _exchange(self, client: Client, link: Any) -> None:
         failed = client.loop_write()
@@ -96,24 +104,15 @@ class Connection:
         self._window = min(getattr(properties, "ReceiveMaximum", WINDOW), WINDOW)
         if reason.is_failure:
             self._farewell = f"it refused the connection: {str(reason).lower()}"
-        elif not self._outbox.read().waiting:
+        elif not self._spool.read().waiting:
             self._on_working(False)
 
     def _published(self, _: Client, __: object, number: int, reason: Any, ___: object) -> None:
-        parcel, self._heard_s = self._flying.pop(number), time.monotonic()
-        self._flying_bytes -= parcel.size
+        message, self._heard_s = self._flying.pop(number), time.monotonic()
+        self._flying_bytes -= len(message.payload)
         if reason.is_failure:
-            self._outbox.problem = f'it refused a message on "{parcel.topic}": {str(reason).lower()}'
-            self._outbox.settle(parcel, self._outbox.problem)
+            self._spool.problem = f'it refused a message on "{message.topic}": {str(reason).lower()}'
+            self._messages.settle(message, self._spool.problem)
         else:
             self._on_working(True)
-            self._outbox.settle(parcel)
-
-    def _give_back(self) -> None:
-        parcels, self._flying = list(self._flying.values()), {}
-        for parcel in parcels:
-            parcel.failures += 1
-            if parcel.failures >= _GUILTY:
-                why = f'the connection ends at a message of {len(parcel.payload):,} bytes on "{parcel.topic}"'
-                self._outbox.settle(parcel, why)
-        self._outbox.give_back([parcel for parcel in parcels if parcel.failures < _GUILTY])
+            self._messages.settle(message)
