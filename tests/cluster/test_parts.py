@@ -16,12 +16,12 @@ from PIL import Image
 
 from camloom import CamloomError, Detection, Frame
 from camloom.cluster import balance
-from camloom.cluster.events import frames_of
 from camloom.cluster.messages import Progress
 from camloom.cluster.roaming import Roaming
 from camloom.cluster.shipping import Packer
 from camloom.config import make_settings
 from camloom.pipeline.results import Attribute
+from camloom.pipeline.sinks.decoding import frames_of
 from camloom.video.messages import Resume
 from camloom.video.reader.demux import demux
 from camloom.video.reader.resuming import skipping

@@ -45,7 +45,8 @@ def is_worker(process):
 def by_camera(events):
     found = defaultdict(list)
     for event in events:
-        found[event["camera"]].append(event | {"time": 0})
+        found[event["camera"]].append(event | {"time": 0, "run": ""})
+    assert len({(event["camera"], event["run"]) for event in events}) == len(found)  # a move keeps the run
     return found
 
 

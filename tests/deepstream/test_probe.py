@@ -104,7 +104,7 @@ def test_labels_are_read_once_and_remapped(start, tmp_path):
     _, push = start(remap={"truck": "car", "person": None})
     (tmp_path / "labels.txt").unlink()
     records = [(*BOX, 0.9 - 0.1 * class_id, class_id) for class_id in (0, 2, 5)]
-    assert [(x.label, x.class_id) for x in push(frames_of(tensorrtx([records])))[0].added] == [("car", 2), ("5", 5)]
+    assert [(x.label, x.class_id) for x in push(frames_of(tensorrtx([records])))[0].added] == [("car", 1), ("5", 5)]
 
 
 def test_long_labels_are_cut_between_characters(start):

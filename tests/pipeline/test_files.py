@@ -14,7 +14,7 @@ from PIL import Image
 
 from camloom import CamloomError
 from camloom.video import link
-from tests.media import assert_shows, packets_of, picture, spot_pipeline, write_video
+from tests.media import assert_shows, packets_of, picture, read_events, spot_pipeline, write_video
 from tests.needs import DEVICES
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
@@ -289,6 +289,18 @@ def test_cameras_come_and_go_and_nothing_is_left(device, tmp_path, caplog):
     assert 6 <= camera.processed < 700
     assert not readers()
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_a_run_without_with_completes_its_outputs_and_lets_go_of_them(tmp_path):
+    clip, out, video = write_video(tmp_path / "clip.mp4"), tmp_path / "events.jsonl", tmp_path / "mosaic.mp4"
+    first = spot_pipeline(cameras=[clip], out=out)
+    first.run()
+    assert len(list(spot_pipeline(cameras=[clip], out=out, video=video, overwrite=True))) == 30
+    assert len(read_events(out)) == len(packets_of(video)) == 30
+    first.add_camera("later", clip)
+    first.run()
+    first.close()
+    assert len(read_events(out)) == 60 and not readers()
 
 
 def test_keep_open_waits_for_the_next_camera(tmp_path):

@@ -236,6 +236,18 @@ def test_labels_are_remapped_or_dropped(remap, labels, clip):
         assert [[found.label for found in frame.objects] for frame in pipeline] == [labels]
 
 
+def test_a_class_that_is_remapped_to_another_takes_its_id_and_is_not_reported_twice(clip):
+    def head(outputs):
+        boxes = [[[16, 20, 32, 44], [16, 20, 32, 43], [40, 20, 50, 44]]]
+        found = {"boxes": boxes, "scores": [[0.9, 0.8, 0.7]], "class_ids": [[1, 0, 1]], "counts": [3]}
+        return {name: np.array(value) for name, value in found.items()}
+
+    settings = {"labels": ["car", "truck"], "remap": "truck=car", "batch": 1, "max_frames": 1}
+    with spot_pipeline(cameras=[clip], head=head, **settings) as pipeline:
+        found = [(x.class_id, x.label, x.score) for frame in pipeline for x in frame.objects]
+    assert found == [(0, "car", 0.9), (0, "car", 0.7)]
+
+
 @pytest.mark.parametrize(
     ("change", "errors", "objects"),
     [

@@ -123,6 +123,8 @@ def summarise(console: Console, pipeline: "Pipeline", elapsed_s: float) -> None:
         console.print(_table(stats, {name: camera.processed / elapsed_s for name, camera in stats.items()}))
     for name in down[:_MAX_ROWS]:
         log.warning('camera "%s" was down at the end: %s', name, stats[name].problem)
+    for warning in health.warnings:
+        log.warning("%s", warning)
     cameras = f"{len(stats)} camera{'s' * (len(stats) != 1)}"
     speed = f"{elapsed_s:,.1f} s, {processed / elapsed_s:,.1f} frames/s"
     console.print(f"camloom: {_totals(totals)} from {cameras} in {speed}", soft_wrap=True)

@@ -115,6 +115,7 @@ class Fleet:
     def _welcome(self, member: Member, started: Started) -> None:
         member.engine, member.state, self._failed_starts = started.engine, "running", 0
         self.first = self.first or started
+        del self.overview.stranded[member.node]
         for level, text in (notice for notice in started.log if notice[1] not in self._said and not self._is_ready):
             self._said.add(text)
             log.log(level, "%s", text)

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -23,6 +23,8 @@ class Overview:
         self.history, self.lost = History(), 0
         self._retired, self._is_over = _NOTHING, False
         self._started_s = self._sampled_s = 0.0
+        self.stranded: Counter[str] = Counter()  # frames in dead workers' spools, by node, until a worker starts there
+        self._undelivered = 0
 
     def retire(self, member: Member, is_last: bool) -> None:
         """Its sinks' problems stay only if the run is over, for the summary."""
@@ -30,11 +32,16 @@ class Overview:
         if member.status:
             health = member.status.health
             resources = {key: value for key, value in health.resources.items() if key in _COUNTERS}
-            sinks = {
-                name: Delivery(x.sent, x.lost + x.waiting, 0, x.problem if is_last else None)
-                for name, x in health.sinks.items()
-            }
+            sinks = {name: x if is_last else Delivery(x.sent, x.lost, 0, None) for name, x in health.sinks.items()}
+            self.stranded[member.node] += sum(x.waiting for x in health.sinks.values())
+            self._undelivered += sum(x.lost for x in health.sinks.values())
             self._retired = _merged([self._retired, replace(health, resources=resources, sinks=sinks)])
+
+    def take_shortfall(self) -> str:
+        """What the outputs of workers that are gone have not delivered. Empty if there is nothing."""
+        lost, self._undelivered, stranded, self.stranded = self._undelivered, 0, +self.stranded, Counter()
+        left = [f"{count:,} frames wait in a spool on {node}, for its next worker" for node, count in stranded.items()]
+        return "; ".join([f"the outputs of workers have lost {lost:,} frames"] * bool(lost) + left[:8])
 
     def health(self, members: list[Member], own: dict[str, Timing], totals: dict[str, int]) -> Health:
         """`own` are the driver's stages."""

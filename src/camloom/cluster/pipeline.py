@@ -17,13 +17,12 @@ from msgspec import structs
 
 from camloom.cluster.capacity import check_device, demand_for
 from camloom.cluster.connection import connected, import_ray
-from camloom.cluster.events import frames_of
 from camloom.cluster.fleet import FAREWELL_S, Fleet
 from camloom.cluster.messages import Started
 from camloom.cluster.roster import Roster
 from camloom.cluster.shipping import Packer
 from camloom.config import Settings, named_sources
-from camloom.errors import ArgumentError, CamloomError, ClusterError
+from camloom.errors import ArgumentError, CamloomError, ClusterError, OutputError
 from camloom.ops._core import checks
 from camloom.pipeline import CameraStats, Frame, Pipeline
 from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
@@ -31,6 +30,7 @@ from camloom.pipeline.health import Health
 from camloom.pipeline.pipeline import POLL_S
 from camloom.pipeline.pixels import Snapshot
 from camloom.pipeline.sinks import Sinks
+from camloom.pipeline.sinks.decoding import frames_of
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import Ledger
 from camloom.pipeline.zones import Zones, check_regions
@@ -64,12 +64,13 @@ class Cluster(Pipeline):
         Sinks(structs.replace(chosen, sink=None))
         self._sinks = Sinks(structs.replace(chosen, video=None, mqtt=None, mqtt_send="all"))
         self._sinks.protect(inputs_of(sources.values(), model, chosen))
+        self._sinks.has_other_readers |= bool(chosen.mqtt or chosen.video)
         self.user_code = self._sinks.user_code
         self._loop, self._ledger, self._roster = Timer(), Ledger(), Roster()
         self._removals = itertools.count(1)
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
-        self._stopping = self._closed = self._is_iterated = False
+        self._stopping = self._closed = self._is_iterated = self._is_entered = self._has_failed = False
         parcel = Packer().pack(model, chosen)
         with ExitStack() as resources:
             server = open_server(chosen, resources)
@@ -181,6 +182,9 @@ class Cluster(Pipeline):
     def _raise_workers_failure(self) -> None:
         with self._fleet.changed:
             failure, self._fleet.failure = self._fleet.failure, None
+            if self._closed and (shortfall := self._fleet.overview.take_shortfall()) and not self._has_failed:
+                failure = failure or OutputError(shortfall)
+            self._has_failed |= failure is not None
         if failure:
             raise failure
 
@@ -192,9 +196,9 @@ class Cluster(Pipeline):
                 return False
             member, lines = fleet.events.popleft()
             member.queued -= 1
-        frames = frames_of(lines) if keep or self.settings.sink else []
+        frames = frames_of(lines) if keep else []
         self._sinks.relay(lines, frames)
-        self._ready += frames if keep else ()
+        self._ready += frames
         return True
 
     def _dismiss(self) -> None:

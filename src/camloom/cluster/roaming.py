@@ -71,7 +71,7 @@ class Roaming(Camera):
         return msgspec.structs.replace(self.source, resume=resume)
 
     def close_gap(self, now_s: float, fresh: int = 0) -> None:
-        """What a live camera sent meanwhile counts as dropped or skipped, but for the `fresh` frames that end the gap."""
+        """A live camera has lost what it sent meanwhile, but for the `fresh` frames that end the gap."""
         if self.silent_since_s is None:
             return
         gap_s, self.silent_since_s = now_s - self.silent_since_s, None

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from camloom.cluster import balance
-from camloom.cluster.events import frames_of
 from camloom.cluster.member import Member, shares
 from camloom.cluster.messages import Reply
 from camloom.cluster.roaming import Roaming
 from camloom.errors import ArgumentError, quoted
 from camloom.pipeline.pixels import Snapshot
+from camloom.pipeline.sinks.decoding import frames_of
 from camloom.video.intake import MAX_CAMERAS, check_name
 from camloom.video.messages import Source
 

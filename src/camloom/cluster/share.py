@@ -70,6 +70,7 @@ class Share(Pipeline):
         return True
 
     def _publish(self, batch: Batch) -> bool:
+        self._sinks.has_other_readers = self.wants_events
         if not super()._publish(batch):
             self._sweep()
             return False

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -39,6 +40,7 @@ class Labels(dict[int, str]):
     """A class without a name is called by its id."""
 
     dropped: Set[int] = frozenset()
+    merged: Mapping[int, int] = MappingProxyType({})  # classes that have been given another's label, and so its id
 
     def __missing__(self, class_id: int) -> str:
         return str(class_id)
@@ -64,6 +66,8 @@ class Labels(dict[int, str]):
             ids = self.ids_of(old, class_count, "remap")
             labels.update(dict.fromkeys(ids, new or ""))
             labels.dropped |= set(() if new else ids)
+        unchanged = {name: class_id for class_id, name in reversed(self.items()) if name and labels[class_id] == name}
+        labels.merged = {x: unchanged[name] for x, name in labels.items() if name in unchanged and name != self[x]}
         return labels
 
 

@@ -30,6 +30,7 @@ class Meaning:
     def __init__(self, head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str] | None = None) -> None:
         self.labels = _labels(head, settings, metadata or {}).remapped(settings.remap or {}, head.class_count)
         self.monitor = ResultMonitor(head.name, head.gives, head.has_shown_boxes, head.has_raw_scores)
+        self._merged, self._iou = np.array(list(self.labels.merged.items()), np.int64), settings.iou
         self._class_count, self._has_warned = settings.class_count, False
         if head.gives != "objects" and (settings.filters or settings.class_count):
             log.warning("filters and class_count do nothing, since the model is no detector; remap can drop a class")
@@ -61,6 +62,10 @@ class Meaning:
         """The wanted objects in their pictures' pixels. With a tracker, also those that only it is to see."""
         placed = placements(placed)
         located = locate(placed, self.labels, arrays, self._lowest)
+        if len(self._merged):
+            (ends, sizes, boxes, scores, class_ids), keypoints, _ = located
+            ends, rows = _merge(self._merged, self._iou, ends, boxes, class_ids)
+            located = Located(Found(ends, sizes, boxes[rows], scores[rows], class_ids[rows]), keypoints[rows])
         if self._rules is None:
             return located
         (ends, sizes, boxes, scores, class_ids), keypoints, _ = located
@@ -86,6 +91,26 @@ def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, 
         raise ModelError(head.doubt)
     count = len(names) if names and len(names) == settings.class_count else head.class_count
     return choose_labels(names, metadata, count, head.names)
+
+
+@brief
+def _merge(pairs: Any, iou: float, ends: Any, boxes: Any, class_ids: Any) -> tuple[Any, Any]:
+    """Class ids change in place. NMS has left a box for each class that an object might be, of which the best stays."""
+    rows, new_ends, count, before = np.empty(len(boxes), np.int64), np.zeros_like(ends), 0, class_ids.copy()
+    for picture in range(len(ends) - 1):
+        for row in range(ends[picture], ends[picture + 1]):
+            for old, new in pairs:
+                class_ids[row] = new if before[row] == old else class_ids[row]
+            for other in rows[new_ends[picture] : count]:
+                if class_ids[other] == class_ids[row] and before[other] != before[row]:
+                    a, b = boxes[row], boxes[other]
+                    shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+                    if shared > iou * ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared):
+                        break
+            else:
+                rows[count], count = row, count + 1
+        new_ends[picture + 1] = count
+    return new_ends, rows[:count]
 
 
 @brief

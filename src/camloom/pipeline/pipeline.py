@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class Pipeline:
         self._loop, self._ledger = Timer(), Ledger()
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
-        self._stopping = self._closed = False
+        self._stopping = self._closed = self._is_entered = False
         with ExitStack() as resources:
             server = open_server(chosen, resources)
             models = Models(model, chosen, resources)
@@ -90,7 +90,7 @@ class Pipeline:
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
 
     def _writes_json(self) -> bool:
-        return bool(self.settings.out)
+        return bool(self.settings.out or self.settings.mqtt or self.settings.sink)
 
     def _serve(self, server: Any, resources: ExitStack) -> None:
         if server:
@@ -166,16 +166,33 @@ class Pipeline:
 
         A file that fails does not end the others. It raises SourceError once they are through.
         """
-        while self._ready or self._advance():
-            start, count = self._loop.start(), len(self._ready)
-            while self._ready:
-                yield self._ready.popleft()
-            self._loop.stop(start, count)
+        self._sinks.has_other_readers = True
+        with self._to_the_end():
+            while self._ready or self._advance():
+                start, count = self._loop.start(), len(self._ready)
+                while self._ready:
+                    yield self._ready.popleft()
+                self._loop.stop(start, count)
 
     def run(self) -> None:
         """Like iterating, for when the results only go to the outputs."""
-        while self._advance():
-            self._ready.clear()
+        with self._to_the_end():
+            while self._advance():
+                self._ready.clear()
+
+    @contextmanager
+    def _to_the_end(self) -> Iterator[None]:
+        """Without `with`, nobody may ever close the pipeline, so its outputs are completed when its run is over."""
+        try:
+            yield
+        except Exception:
+            self._complete_outputs()
+            raise
+        self._complete_outputs()
+
+    def _complete_outputs(self) -> None:
+        if not (self._is_entered or self._closed or self._sinks.pause()):
+            self.close()
 
     def stop(self) -> None:
         """Take no more frames, and end the iteration after those under way. Safe in a signal handler."""
@@ -251,6 +268,7 @@ class Pipeline:
         self._resources.close()
 
     def __enter__(self) -> "Pipeline":
+        self._is_entered = True
         return self
 
     def __exit__(self, *_: object) -> None:

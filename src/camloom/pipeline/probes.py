@@ -100,7 +100,12 @@ def _mend(
 
 def _mend_classes(objects: list[Detection], before: list[tuple[int, str]], models: Sequence[Labels]) -> None:
     """Where a probe has changed only one of an object's label and class id, the other follows."""
-    ids = {name: class_id for labels in reversed(models) for class_id, name in reversed(labels.items())}
+    ids = {
+        name: class_id
+        for labels in reversed(models)
+        for class_id, name in reversed(labels.items())
+        if class_id not in labels.merged
+    }
     for found, (class_id, label) in zip(objects, before, strict=True):
         if found.class_id == class_id and found.label != label:
             new = NEW_LABELS + zlib.crc32(str(found.label).encode(errors="replace")) % NEW_LABELS

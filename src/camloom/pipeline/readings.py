@@ -21,7 +21,7 @@ class Reading(NamedTuple):
 
     def attribute(self, labels: Labels) -> Attribute:
         class_id = self.tokens[0] if self.tokens else 0
-        return Attribute(class_id, labels[class_id], self.score)
+        return Attribute(labels.merged.get(class_id, class_id), labels[class_id], self.score)
 
 
 def readings_of(arrays: list[Any], count: int) -> list[Reading]:

@@ -180,6 +180,14 @@ class Sinks:
                     log.warning("%s; the run goes on", error)
                 self._failures["video"] = str(error)
 
+    def pause(self) -> bool:
+        """Let go of the events file until the next batch. False if an output can only be completed by `close`."""
+        if self._video or self._spooled or self._settings.ray or any(x.losses.count for x in self._direct.values()):
+            return False
+        if self._events:
+            self._events.close()
+        return True
+
     def deliveries(self) -> dict[str, Delivery]:
         """A file is listed once it has lost frames."""
         failed = {name: output.delivery() for name, output in self._direct.items() if output.losses.count}
