@@ -104,9 +104,9 @@ def test_matrix_and_range_come_from_the_stream(device, tmp_path):
         clip("limited", (200, 128, 128)),
         clip("full", (200, 128, 128), "yuvj420p", color_range=2),
     ]
-    # Only green is left standing, raised by 50 so that it is never too dim to be found.
-    frames, _ = run(device, cameras, mean=(9, -50 / 255, 9))
-    green = {frame.camera: frame.objects[0].score * 255 - 50 for frame in frames}
+    # Only green is left standing, raised by 65 so that it is never too dim to be found, and scaled to stay a score.
+    frames, _ = run(device, cameras, mean=(9, -65 / 255, 9), std=(1, 320 / 255, 1))
+    green = {frame.camera: frame.objects[0].score * 320 - 65 for frame in frames}
     assert green == pytest.approx({"untagged": 0, "bt601": 0, "bt709": 24, "limited": 214, "full": 200}, abs=1)
 
 

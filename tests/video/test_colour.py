@@ -28,8 +28,8 @@ def test_untagged_video_is_bt709_from_720_lines_up(device, tmp_path, caplog):
         clip("packed.nut", 720, pix_fmt="uyvy422", codec="rawvideo"): BT709,
         clip("jpeg.avi", 720, (76, 85, 255), "yuvj420p", codec="mjpeg"): BT601,
     }
-    # Only green is left standing, raised by 50 so that it is never too dim to be found.
-    with spot_pipeline(device, cameras=list(wanted), mean=(9, -50 / 255, 9)) as pipeline:
-        green = {frame.camera: frame.objects[0].score * 255 - 50 for frame in pipeline}
+    # Only green is left standing, raised by 65 so that it is never too dim to be found, and scaled to stay a score.
+    with spot_pipeline(device, cameras=list(wanted), mean=(9, -65 / 255, 9), std=(1, 320 / 255, 1)) as pipeline:
+        green = {frame.camera: frame.objects[0].score * 320 - 65 for frame in pipeline}
     assert green == pytest.approx({path.stem: value for path, value in wanted.items()}, abs=1.5)
     assert not any(f'"{name}"' in caplog.text for name in ("718", "720", "1080", "deep", "tagged")), "NVDEC has these"

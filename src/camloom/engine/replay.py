@@ -81,6 +81,7 @@ class Replayer:
     def _capture(self, size: int) -> None:
         arguments = self._arguments(size)
         self._forward(*arguments)
+        torch.cuda.empty_cache()  # a capture has a pool of its own, and cannot take back what that run has freed
         self._graphs[size] = self._record(lambda: list(self._forward(*arguments)))
 
     def _record(self, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
