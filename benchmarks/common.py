@@ -3,7 +3,12 @@
 import os
 import platform
 import subprocess
+import threading
+import time
 import timeit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +16,22 @@ import av
 import numpy as np
 
 from camloom.devices import cpu_count
+from camloom.ops._core.cpu import kernel
+from camloom.ops._core.native import libc, monotonic
 
 DATA = Path(os.environ.get("CAMLOOM_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 CLIP = DATA / "video" / "street_720p.mp4"
 VIDEOS = {  # an encoder, the height, and bits a second
+    "360p-h264": ("libx264", 360, 600_000),
     "720p-h264": (None, 720, 2_000_000),
     "1080p-h264": ("libx264", 1080, 4_000_000),
     "720p-hevc": ("libx265", 720, 1_000_000),
     "1080p-hevc": ("libx265", 1080, 2_000_000),
 }
+
+
+REGIONS = {"zones": {"road": "0.2,0.3 0.8,0.3 0.8,0.8 0.2,0.8"}, "lines": {"middle": "0.5,0 0.5,1"}}
+_GIL_WAS_FREE_S = 5e-6  # taking it back is far quicker than this, and being woken by its holder is slower
 
 
 class Detector(NamedTuple):
@@ -55,6 +67,48 @@ def steady_rate(times: list[float]) -> float:
     return float(((ordered > start) & (ordered <= end)).sum() / (end - start))
 
 
+@kernel
+def _nap(microseconds: int) -> float:
+    libc("usleep", (microseconds,))
+    return monotonic()
+
+
+@contextmanager
+def gil_share() -> Iterator[Callable[[], float]]:
+    """The share of the time that other threads hold the GIL: that of the random moments at which it must be waited for."""
+    waits, done = [], threading.Event()
+
+    def sample() -> None:
+        for microseconds in np.random.default_rng(0).exponential(2000, 100_000).astype(int).tolist():
+            woken_s = _nap(microseconds)
+            waits.append(time.monotonic() - woken_s > _GIL_WAS_FREE_S)
+            if done.is_set():
+                break
+
+    _nap(0)
+    (thread := threading.Thread(target=sample)).start()
+    try:
+        yield lambda: sum(waits) / len(waits)
+    finally:
+        done.set()
+        thread.join()
+
+
+def rate_of(count: Callable[[], int], seconds: float) -> float:
+    start_s, before = time.monotonic(), count()
+    time.sleep(seconds)
+    return (count() - before) / (time.monotonic() - start_s)
+
+
+def wait_until(condition: Callable[[], bool], seconds: float = 60) -> float:
+    start_s = time.monotonic()
+    while not condition():
+        if time.monotonic() > start_s + seconds:
+            raise TimeoutError(f"not within {seconds} s")
+        time.sleep(0.1)
+    return time.monotonic() - start_s
+
+
 def repeated(clip: Path, times: int, target: Path) -> Path:
     """The same packets several times over, since the clip alone is through in three seconds."""
     with av.open(str(target), "w") as output:
@@ -71,16 +125,20 @@ def repeated(clip: Path, times: int, target: Path) -> Path:
     return target
 
 
-def encoded(video: str, folder: Path) -> Path:
+def encoded(video: str, folder: Path, fps: int = 30) -> Path:
     """The clip as one of `VIDEOS`, with its keyframe every second and no B-frames, as cameras send it."""
     codec, height, bits = VIDEOS[video]
     if codec is None:
         return CLIP
-    options = {"preset": "veryfast", "x264-params": "keyint=30:scenecut=0:bframes=0"}
+    if (target := folder / f"{video}-{fps}.mp4").exists():
+        return target
+    options = {"preset": "veryfast", "x264-params": f"keyint={fps}:scenecut=0:bframes=0"}
     options["x265-params"] = f"{options['x264-params']}:open-gop=0:log-level=error"
-    with av.open(str(CLIP)) as source, av.open(str(target := folder / f"{video}.mp4"), "w") as output:
-        stream = output.add_stream(codec, 30, options, width=height * 16 // 9, height=height, bit_rate=bits)
-        for frame in source.decode(video=0):
+    with av.open(str(CLIP)) as source, av.open(str(target), "w") as output:
+        stream = output.add_stream(
+            codec, fps, options, width=height * 16 // 9, height=height, bit_rate=bits * fps // 30
+        )
+        for frame in islice(source.decode(video=0), 0, None, 30 // fps):
             frame.pict_type = av.video.frame.PictureType.NONE
             output.mux(stream.encode(frame))
         output.mux(stream.encode())

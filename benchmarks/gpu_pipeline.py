@@ -1,9 +1,7 @@
-"""Sixty cameras on one GPU, every frame inferred, tracked and written, beside the two limits and the usual way."""
+"""Sixty files on one GPU, every frame inferred, tracked, counted and written, beside the decoders and network alone."""
 
 import argparse
-import json
 import resource
-import statistics
 import sys
 import tempfile
 import threading
@@ -11,41 +9,68 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy as np
 
-from benchmarks import plain
-from benchmarks.common import CLIP, DETECTORS, VIDEOS, Detector, encoded, hardware, host_loop_ms, repeated, steady_rate
+from benchmarks.common import (
+    DETECTORS,
+    REGIONS,
+    VIDEOS,
+    encoded,
+    gil_share,
+    hardware,
+    host_loop_ms,
+    rate_of,
+    repeated,
+    steady_rate,
+    wait_until,
+)
 from camloom import Engine, Pipeline
-from camloom.video import nvdec
+from camloom.diagnose.trial import Consumer
+from camloom.video.batcher import Batcher
+from camloom.video.camera_set import CameraSet
 from camloom.video.reader.demux import demux
 from camloom.video.sources import resolve
-from camloom.video.surfaces import Surfaces
 
 CAMERAS = 60
 MIB = 1 << 20
+REPEATS = 40  # of the clip, so that the first camera outlasts the opening of the last and the measurement
 
 
-def nvdec_rate(clip: Path) -> float:
-    """NVDEC alone: packets in memory, and no one looks at the frames. The best of three ways to drive it."""
-    stream, *packets = demux(0, resolve(clip)[0])
-    nvdec.prepare()
-    rates = []
-    for decode, threads in ((_with_pynvvideocodec, 6), (_with_camloom, 3), (_with_camloom, 6)):
-        with ThreadPoolExecutor(threads) as pool:
-            runs = pool.map(partial(decode, stream, packets), [CAMERAS // threads] * threads)
-            rates.append(steady_rate([moment for times in runs for moment in times]))
-        show(f"({decode.__name__[6:]}, {threads} threads)", rates[-1])
-    return max(rates)
+def camloom_decoders(clip: Path, seconds: float) -> float:
+    """Its readers and decoders, with batches that no one looks at."""
+    batcher = Batcher(64, 10)  # so that every batch is full
+
+    def discard() -> None:
+        while batcher.take():
+            pass
+
+    with (
+        closing(CameraSet(batcher, 0, None, None, sys.exit)) as camera_set,
+        ThreadPoolExecutor(1) as pool,
+        closing(batcher),
+    ):
+        pool.submit(discard)
+        cameras = [camera_set.add(str(number), resolve(clip)[0]) for number in range(CAMERAS)]
+        wait_until(lambda: all(camera.state == "running" for camera in cameras))
+        time.sleep(0.3)
+        return rate_of(lambda: batcher.taken, seconds) * batcher.state.batch
 
 
-def _with_pynvvideocodec(video: Any, packets: list[Any], cameras: int) -> list[float]:
+def pynvvideocodec(clip: Path, threads: int = 6) -> float:
+    """NVIDIA's own library, on packets that are already in memory."""
+    video, *packets = demux(0, resolve(clip)[0])
+    with ThreadPoolExecutor(threads) as pool:
+        runs = pool.map(partial(_decode, video, packets, threading.Barrier(threads)), [24 // threads] * threads)
+        return steady_rate([moment for times in runs for moment in times])
+
+
+def _decode(video: Any, packets: list[Any], ready: threading.Barrier, cameras: int) -> list[float]:
     import PyNvVideoCodec as nvc
 
     cupy.cuda.Device(0).use()
@@ -53,26 +78,17 @@ def _with_pynvvideocodec(video: Any, packets: list[Any], cameras: int) -> list[f
     where = {"cudacontext": cupy.cuda.driver.ctxGetCurrent(), "cudastream": stream.ptr, "usedevicememory": True}
     codec = getattr(nvc.cudaVideoCodec, video.codec.upper())
     decoders = [nvc.CreateDecoder(gpuid=0, codec=codec, **where) for _ in range(cameras)]
-    for packet in packets:
+    for index, packet in enumerate(packets):
         data.bsl_data, data.bsl = np.frombuffer(packet.data, np.uint8).ctypes.data, len(packet.data)
         for decoder in decoders:
             times += [time.time()] * len(decoder.Decode(data))
+        if index == 5:  # the decoders are made at the first packets
+            ready.wait()
     stream.synchronize()
     return times
 
 
-def _with_camloom(stream: Any, packets: list[Any], cameras: int) -> list[float]:
-    surfaces, times = Surfaces(0, cupy.cuda.MemoryPool()), []
-    decoders = [nvdec.open_decoder(stream, surfaces, sys.exit) for _ in range(cameras)]
-    for packet in packets:
-        for decoder in decoders:
-            decoder.send(packet)
-        nvdec.decode_round(surfaces)
-        times += [time.time()] * sum(len(decoder.receive()) for decoder in decoders)
-    return times
-
-
-def network_rate(engine: Engine, seconds: float = 1.5) -> float:
+def network_rate(engine: Engine, seconds: float = 1.0) -> float:
     """The network alone: its CUDA graph replayed on the real frames that the pipeline left in its input."""
     with engine.staged() as stage:
         start, frames = time.perf_counter(), 0
@@ -82,26 +98,6 @@ def network_rate(engine: Engine, seconds: float = 1.5) -> float:
             cupy.cuda.Device().synchronize()
             frames += 20 * engine.batch.max
         return frames / (time.perf_counter() - start)
-
-
-def usual_rate(detector: Detector, out: Path, frames: int = 300) -> float:
-    import torch
-
-    from camloom.engine.lowering import lower
-    from camloom.graph import load_model
-
-    module = lower(load_model(detector.path), torch.device("cuda"), half=True)
-
-    def infer(image: Any) -> Any:
-        x = torch.from_numpy(image).cuda().permute(2, 0, 1)[None].half()
-        return module(x if detector.head == "yolox" else x / 255)[0][0].cpu().numpy()
-
-    times = []
-    with torch.inference_mode(), out.open("w") as file:
-        for bgr in plain.frames_in_turn([CLIP] * 4, frames // 4):
-            file.write(json.dumps({"objects": plain.detect(bgr, detector, infer)}) + "\n")
-            times.append(time.time())
-    return steady_rate(times)
 
 
 def gpu_used() -> int:
@@ -128,60 +124,66 @@ def scraped(address: str) -> Iterator[None]:
         scraping.result()
 
 
-def turn(pipeline: Pipeline, clip: Path, frames: int) -> tuple[float, float]:
-    """Frames a second, and the GPU's memory in use halfway."""
-    names = [f"camera{index}" for index in range(CAMERAS)]
-    for name in names:
-        pipeline.add_camera(name, clip)
-    with scraped(pipeline.address):
-        times = [frame.time for frame in islice(pipeline, frames * CAMERAS // 2)]
-        used = gpu_used()
-        times += [frame.time for frame in pipeline]
-    np.testing.assert_equal(len(times), frames * CAMERAS)
-    for name in names:
+@contextmanager
+def running(pipeline: Pipeline, clip: Path) -> Iterator[None]:
+    for index in range(CAMERAS):
+        pipeline.add_camera(f"camera{index}", clip)
+    wait_until(lambda: all(camera.processed > 30 for camera in pipeline.stats().values()))
+    yield
+    assert all(camera.state == "running" for camera in pipeline.stats().values()), "the clip is too short"
+    for name in pipeline.stats():
         pipeline.remove_camera(name)
-    return steady_rate(times), used
 
 
-def measure(detector: Detector, clips: dict[str, Path], folder: Path, repeats: int, turns: int) -> dict[str, float]:
-    """The median rate for each kind of video. Memory is that of the first turn."""
-    rates, start = {}, time.perf_counter()
-    settings = {"device": "cuda", "track": True, "serve": 0, "out": folder / "events.jsonl"}
-    with Pipeline(detector.path, detector.head, **settings) as pipeline:
-        show("start, s", time.perf_counter() - start)
-        show("GPU memory without cameras, MiB", (idle := gpu_used()) / MIB)
-        for video, clip in clips.items():
-            long = repeated(clip, repeats, folder / "clip.mp4")
-            results = [turn(pipeline, long, 600 * repeats) for _ in range(turns)]
-            if not rates:
-                show("GPU memory a camera, MiB", (results[0][1] - idle) / CAMERAS / MIB)
-                show("peak host memory, MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-            rates[video] = statistics.median(rate for rate, _ in results)
-            print(f"  {video}: turns of", *(round(rate) for rate, _ in results), f"(host loop {host_loop_ms():.1f} ms)")
-        show("network alone, frames/s", network_rate(pipeline.engine))
-    return rates
+def measure(pipeline: Pipeline, clip: Path, seconds: float) -> float:
+    with running(pipeline, clip), scraped(pipeline.address or ""):
+        before = pipeline.health()
+        rate = rate_of(lambda: pipeline.health().totals["processed"], seconds)
+        after = pipeline.health()
+        with gil_share() as gil:
+            sampled = rate_of(lambda: pipeline.health().totals["processed"], 1)
+        used = gpu_used()
+    frames = after.totals["processed"] - before.totals["processed"]
+    spent = {name: x.cpu_seconds - before.stages[name].cpu_seconds for name, x in after.stages.items()}
+    show("camloom, frames/s", rate)
+    show("frames in a batch", frames / (after.stages["inference"].calls - before.stages["inference"].calls))
+    show("GIL held, µs a frame", 1e6 * gil() / sampled)
+    print("  CPU µs a frame:", ", ".join(f"{name} {1e6 * x / frames:.1f}" for name, x in spent.items() if x))
+    time.sleep(2)  # for the decoders to be given back
+    show("GPU memory a camera, MiB", (used - gpu_used()) / CAMERAS / MIB)
+    return rate
 
 
 def show(name: str, value: float) -> None:
-    print(f"  {name:34}{value:10,.1f}", flush=True)
+    print(f"  {name:40}{value:10,.1f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
-    parser.add_argument("--repeats", type=int, default=3, help="how many times each camera plays the clip")
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--videos", nargs="+", default=["720p-h264"], choices=VIDEOS)
+    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--videos", nargs="+", default=["720p-h264", "720p-hevc", "360p-h264"], choices=VIDEOS)
+    parser.add_argument("--clips", type=Path, help="a folder that keeps the encoded clips")
     arguments = parser.parse_args()
     detector = DETECTORS[arguments.model]
-    print(f"{arguments.model} on {hardware(gpu=True)}")
+    print(f"{arguments.model} on {hardware(gpu=True)}, whose loop takes {host_loop_ms():.1f} ms")
     with tempfile.TemporaryDirectory() as name:
-        clips = {video: encoded(video, Path(name)) for video in arguments.videos}
-        for video, rate in measure(detector, clips, Path(name), arguments.repeats, arguments.turns).items():
-            show(f"{video}: camloom, frames/s", rate)
-            show("NVDEC alone, frames/s", decoding := nvdec_rate(clips[video]))
-            show("share of that, %", 100 * rate / decoding)
-        show("the usual way, frames/s", usual_rate(detector, Path(name) / "usual.jsonl"))
+        folder, start = Path(name), time.perf_counter()
+        settings = {"device": "cuda", "serve": 0, "out": folder / "events.jsonl", "keep_open": True}
+        with Pipeline(detector.path, detector.head, **settings, **REGIONS) as pipeline:
+            show("start, s", time.perf_counter() - start)
+            show("GPU memory without cameras, MiB", gpu_used() / MIB)
+            consumer = Consumer(pipeline)
+            for video in arguments.videos:
+                print(video)
+                clip = encoded(video, arguments.clips or folder)
+                rate = measure(pipeline, long := repeated(clip, REPEATS, folder / "clip.mp4"), arguments.seconds)
+                show("camloom's decoders alone, frames/s", own := camloom_decoders(long, arguments.seconds / 2))
+                show("PyNvVideoCodec alone, frames/s", theirs := pynvvideocodec(clip))
+                show("the network alone, frames/s", network := network_rate(pipeline.engine))
+                show("share of the lower limit, %", 100 * rate / min(max(own, theirs), network))
+            consumer.finish()
+    show("peak host memory, MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from benchmarks.accuracy import iou
 from benchmarks.common import DATA, DETECTORS, hardware
 from camloom import Pipeline
 from camloom.demo import MODEL, Scene, write_clip
-from camloom.pipeline.found import Found
+from camloom.pipeline.results.table import Table
 from camloom.pipeline.tracking import LOWEST_SCORE, Tracker
 
 SEEDS = (4, 5, 6, 7)  # the defaults were chosen on 1 to 3
@@ -82,10 +82,10 @@ def crowd(count: int, frames: int = 20, piled: bool = False) -> Clip:
     return Clip((3840, 2400), [frame / 30 for frame in range(frames)], rows, truth)
 
 
-def found_of(frames: list[Any], sizes: list[tuple[int, int]]) -> Found:
+def found_of(frames: list[Any], sizes: list[tuple[int, int]]) -> Table:
     rows, ends = np.concatenate([np.empty((0, 6)), *frames]), np.cumsum([0, *map(len, frames)])
     table = np.array(sizes, np.int64).reshape(-1, 2)
-    return Found(ends, table, rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int32))
+    return Table(ends, table, rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int32))
 
 
 def ours(clip: Clip) -> list[Any]:

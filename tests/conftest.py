@@ -21,7 +21,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def one_worker(monkeypatch):
     """For a head that counts its calls. Several workers may bring it their batches out of order."""
-    monkeypatch.setattr("camloom.pipeline.workers._count_for", lambda analysis: 1)
+    monkeypatch.setattr("camloom.pipeline.execution.workers._count_for", lambda analysis: 1)
 
 
 @pytest.fixture(scope="session", autouse=True)

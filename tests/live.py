@@ -175,6 +175,7 @@ class Running:
         self.until(lambda: all(len(self.frames[name]) >= total for name, total in wanted.items()))
 
     def __enter__(self):
+        self.pipeline.__enter__()
         self._thread.start()
         return self
 

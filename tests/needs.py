@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,7 @@ def module(name):
         return importlib.import_module(name)
     except ImportError:
         lacking(f"the package {name}")
+
+
+def program(name):
+    return shutil.which(name) or lacking(f"the program {name}")

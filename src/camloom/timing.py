@@ -4,11 +4,16 @@ import threading
 import time
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
+from typing import Any
+
+import numpy as np
 
 # Upper bounds in seconds, from 10 microseconds to 84 s, each 19% above the last. One more bucket takes the rest.
 BOUNDS = tuple(1e-5 * 2 ** (step / 4) for step in range(93))
+_BOUNDS = np.array(BOUNDS)
 _RECENT_CALLS = 256
 Start = tuple[float, float]
 Call = tuple[float, float, int]  # seconds, CPU seconds, frames
@@ -58,26 +63,28 @@ class Timer:
     def stop(self, start: Start, frames: int) -> Start:
         """Returns the start of whatever follows."""
         now = self.start()
-        seconds, cpu_seconds = now[0] - start[0], now[1] - start[1]
+        self.add(now[0] - start[0], now[1] - start[1], frames)
+        return now
+
+    def add(self, seconds: float, cpu_seconds: float, frames: int, calls: int = 1) -> None:
+        """The sums of some calls, which are taken to have been alike."""
         with self._lock:
-            if seconds > self._longest_s and self._calls:
-                self._longest_s = seconds
-            self._calls += 1
+            if seconds / calls > self._longest_s and self._calls:
+                self._longest_s = seconds / calls
+            self._calls += calls
             self._frames += frames
             self._seconds += seconds
             self._cpu_seconds += cpu_seconds
-            self._buckets[bisect_left(BOUNDS, seconds)] += 1
+            self._buckets[bisect_left(BOUNDS, seconds / calls)] += calls
             self._recent.append((seconds, cpu_seconds, frames))
-        return now
 
-    def count(self, delays: Iterable[float]) -> None:
-        """One time for each of several frames, for a wait rather than for work."""
+    def count(self, delays: Any) -> None:
+        """An array with a time for each of several frames, for a wait rather than for work."""
+        counts = np.bincount(_BOUNDS.searchsorted(delays), minlength=len(self._buckets)).tolist()
         with self._lock:
-            for seconds in delays:
-                self._buckets[bisect_left(BOUNDS, seconds)] += 1
-                self._seconds += seconds
-                self._calls += 1
-            self._frames = self._calls
+            self._buckets = list(map(add, self._buckets, counts))
+            self._seconds += float(np.sum(delays))
+            self._frames = self._calls = self._calls + len(delays)
 
     def read(self) -> Timing:
         with self._lock:

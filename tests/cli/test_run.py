@@ -71,7 +71,7 @@ def test_events_from_awkward_names(folder):
     events = read_events(folder / "e: 5% [x].jsonl")
     assert {event["camera"] for event in events} == {name[:-4] for name in names}
     event = next(event for event in events if event["frame"] == 4)
-    assert list(event) == ["camera", "frame", "pts_s", "time", "width", "height", "objects"]
+    assert list(event) == ["camera", "frame", "pts_s", "time", "width", "height", "objects", "run"]
     assert before < event["time"] < time.time()
     expected = {
         "class_id": 0,

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import onnx
 import psutil
@@ -57,10 +57,10 @@ def test_the_whole_cluster_shows_and_stays_on_loopback_and_stops(tmp_path):
         with started(tmp_path, *flags, "--video", "{camera}.mkv") as (process, children):
             # In a new checkout, each worker first compiles Numba's kernels.
             wait_for(lambda: "dashboard is at" in (tmp_path / "log").read_text(), (tmp_path / "log").read_text, 180)
-            url = re.search(r"http://\S+", (tmp_path / "log").read_text())[0].rstrip("/")
+            url, key = re.search(r"(http://[^/\s]+)\S*=(\S+)", (tmp_path / "log").read_text()).groups()
 
             def get(route):
-                with urlopen(url + route) as reply:
+                with urlopen(Request(url + route, headers={"Authorization": f"Bearer {key}"})) as reply:
                     return reply.read()
 
             wait_for(lambda: all(x["processed"] > 40 for x in json.loads(get("/api/cameras"))["cameras"]))

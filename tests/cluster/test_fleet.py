@@ -17,8 +17,8 @@ from camloom.cluster.worker import Worker
 from camloom.config import make_settings
 from camloom.pipeline import CameraStats
 from camloom.pipeline.sinks.mqtt.address import with_absolute_files
-from camloom.video import intake
-from camloom.video.messages import Source
+from camloom.video import limits
+from camloom.video.source import Source
 from camloom.video.sources import resolve
 from tests.live import wait_for
 from tests.media import spot_model, write_video
@@ -137,7 +137,7 @@ def test_a_cameras_own_outage_is_not_the_moves_gap(started):
 
 def test_a_full_worker_makes_room_first_and_reports_what_it_refuses(tmp_path, monkeypatch):
     monkeypatch.setattr("camloom.cluster.worker.log", mock.Mock())
-    monkeypatch.setattr(intake.check_count, "__defaults__", (1,))
+    monkeypatch.setattr(limits.check_count, "__defaults__", (1,))
     (clip,), worker, left = resolve(write_video(tmp_path / "a.mp4", 3)), Worker(), {}
     worker.start(Packer().pack(spot_model(), make_settings({"head": "yolov5", "device": "cpu"})), "w", None, True)
     worker.exchange(Orders(add=[(0, "old", URL)]))

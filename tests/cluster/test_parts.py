@@ -21,10 +21,10 @@ from camloom.cluster.roaming import Roaming
 from camloom.cluster.shipping import Packer
 from camloom.config import make_settings
 from camloom.pipeline.results import Attribute
-from camloom.pipeline.sinks.decoding import frames_of
-from camloom.video.messages import Resume
+from camloom.pipeline.results.decoding import frames_of
 from camloom.video.reader.demux import demux
 from camloom.video.reader.resuming import skipping
+from camloom.video.source import Resume
 from camloom.video.sources import resolve
 from tests.media import picture, spot_model, spot_pipeline, write_video
 from tests.needs import DEVICES

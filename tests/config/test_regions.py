@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from camloom.config import make_settings, named_sources, read_yaml
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
-from camloom.video.messages import Command, Start, Unpacker, pack
+from camloom.video.ipc.messages import Command, Start, Unpacker, pack
 from camloom.video.regions import Region
 
 CORNERS = ((0, 0), (200, 0), (200, 100.5))

@@ -89,7 +89,7 @@ def test_a_sound_pipeline_passes_with_every_kind_of_fault(soaks, folder):
     assert re.search(r"\d disconnects, \d stalls, \d corruptions, \d size changes, [1-9] cameras replaced", text)
     assert "ok     frame accounts" in text and "is down" not in text
     page = (folder / "sound.html").read_text()
-    assert page.count("<svg") == 8 and "Passed" in page and "probe:sound" in page and "http" not in page
+    assert page.count("<svg") == 9 and "Passed" in page and "probe:sound" in page and "http" not in page
 
 
 @pytest.mark.parametrize(

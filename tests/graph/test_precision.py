@@ -18,8 +18,9 @@ MODELS = {
     "lprnet_batch4": (-1, 1),
     "mtcnn_pnet": (-1, 1),
     "mtcnn_rnet": (-1, 1),
+    "osnet_x025": (-2, 2),
     "yolov5n_fp16": (0, 1),
-    "yolov8n": (0, 1),
+    **dict.fromkeys(["yolov8n", "yolov8n_obb", "yolov8n_pose", "yolov8n_seg"], (0, 1)),
     "yolox_nano": (0, 255),
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from camloom.errors import BatchError
+from camloom.errors import BatchError, ModelError
 from camloom.graph import make_dynamic
 from camloom.graph.dynamic import arithmetic, rules
 from tests.graph.models import converted, noise, parse
@@ -98,9 +98,8 @@ def test_an_operator_that_onnx_runtime_lacks(capfd):
 
 
 def test_an_opset_that_onnx_runtime_lacks():
-    message = refusal(parse("(float[1,4] x) => (float[1,4] y) { y = Relu(x) }", 99))
-    assert "Opset 99" in message
-    assert "onnxruntime::" not in message
+    with pytest.raises(ModelError, match=r"^model .* has opset 99, .* export it again at \d+ or lower, [^:]*$"):
+        make_dynamic(parse("(float[1,4] x) => (float[1,4] y) { y = Relu(x) }", 99))
 
 
 def test_no_input_with_an_axis():

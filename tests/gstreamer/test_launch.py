@@ -49,7 +49,7 @@ def events(printed):
 
 
 def timeless(found):
-    return [event | {"time": 0} for event in found]
+    return [event | {"time": 0, "run": ""} for event in found]
 
 
 def test_the_detections_equal_those_of_camloom_run(folder):

@@ -14,8 +14,8 @@ from camloom.deepstream.gst.overlay import draw
 from camloom.deepstream.gst.raw import RawFrame, Video
 from camloom.deepstream.gst.stream import Stream
 from camloom.demo import MODEL
-from camloom.pipeline.pixels import to_rgb
-from camloom.video.messages import Source
+from camloom.pipeline.results.pixels import to_rgb
+from camloom.video.source import Source
 from tests import needs
 from tests.gstreamer.frames import padded, planes, street
 

@@ -7,13 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camloom import ops
-from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import borrow
 from camloom.ops.letterbox import reference
 from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
 from camloom.ops.letterbox.geometry import place
-from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.objects import locate, objects_of
+from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
+from camloom.pipeline.objects import locate
 from tests.arrays import get, put
 from tests.needs import DEVICES
 
@@ -36,7 +35,7 @@ def run(device, pictures, size, recipe, dtype="f4", channels_last=False):
     shape = (len(pictures), *size, channels) if channels_last else (len(pictures), channels, *size)
     out = put(np.full(shape, 77, dtype), device)
     table = borrow("table", put(np.zeros(len(pictures) * ROW_BYTES, np.uint8), device))
-    write_pictures(pictures, recipe, borrow("out", out), channels_last, 0, table.address)
+    write_pictures(rows_of(pictures), recipe, borrow("out", out), channels_last, 0, table.address)
     return get(out).transpose(0, 3, 1, 2) if channels_last else get(out)
 
 
@@ -148,5 +147,5 @@ def test_padding_is_whole_pixels_for_boxes_and_keypoints_alike():
 def test_boxes_map_back(device, fit, box, expected):
     assert to_source(box, (1920, 1080), 640, fit, device) == expected
     arrays = [np.ones(1, "i4"), np.array([[box]], "f4"), np.ones((1, 1), "f4"), np.zeros((1, 1), "i4")]
-    (objects,) = objects_of(locate([place(1920, 1080, 640, 640, fit)], Labels(), arrays), Labels())
-    assert [found.box for found in objects] == ([expected] if expected[3] > expected[1] else [])
+    table = locate(np.array([(*place(1920, 1080, 640, 640, fit), 0, 0)], "i4"), arrays, 0.0, np.empty(0, np.int64))
+    assert table.boxes.tolist() == ([expected] if expected[3] > expected[1] else [])

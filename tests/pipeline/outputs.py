@@ -6,14 +6,26 @@ import pytest
 
 from camloom.config import make_settings
 from camloom.errors import OutputError
+from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.pipeline.execution.past import Past
 from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.sinks import Sinks
 from camloom.video.camera import Camera
-from camloom.video.messages import Source
+from camloom.video.frames import DecodedFrame, Frames
+from camloom.video.source import Source
 
 
 def frames(numbers, camera="gate", label="car"):
     return [Frame(camera, x, x / 25, 0.0, 320, 240, [Detection(0, label, 0.5, [1.0, 2.0, 3.0, 4.0])]) for x in numbers]
+
+
+def batch_of(table, times_s, name="gate", *seen):
+    camera = Camera(0, name, Source("url", (), ""), False)
+    camera.past = Past(camera, None, None, None)
+    pictures = [Picture([0] * 3, PixelFormat(*size, (0, 0, 0), (0, 0, 0)), None) for size in table.sizes.tolist()]
+    decoded = [DecodedFrame(camera, index, times_s[index], picture) for index, picture in enumerate(pictures)]
+    return Batch(Frames.of(decoded), table, *seen)
 
 
 @contextmanager
@@ -32,6 +44,10 @@ def falling_short(words, live=False, **settings):
             sinks.close()
 
 
+def write(sinks, frames):
+    sinks.write(Batch.of(frames, Frames.of([])))
+
+
 def feed(sinks, numbers, batch=10, **fields):
     for start in range(0, len(numbers), batch):
-        sinks.write(frames(numbers[start : start + batch], **fields), [])
+        write(sinks, frames(numbers[start : start + batch], **fields))

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from camloom import CamloomError
-from camloom.video import link
+from camloom.video.decode import thread as decode_thread
 from tests.media import assert_shows, packets_of, picture, read_events, spot_pipeline, write_video
 from tests.needs import DEVICES
 
@@ -250,7 +250,7 @@ def test_frames_over_the_limit_are_refused(tmp_path):
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_file_resumes_exactly_after_its_reader_dies_or_hangs(blow, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_S", 2.0)
+    monkeypatch.setattr(decode_thread, "SILENCE_S", 2.0)
     with spot_pipeline(cameras=[write_video(tmp_path / "clip.mp4", 700, (64, 64))]) as pipeline:
         for index, frame in enumerate(pipeline):
             assert frame.frame == index

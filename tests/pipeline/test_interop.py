@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from camloom import CamloomError
-from camloom.pipeline.interop import to_supervision
 from camloom.pipeline.results import Detection, Frame
+from camloom.pipeline.results.interop import to_supervision
 from tests import needs
 
 sv = needs.module("supervision")

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 import weakref
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -14,16 +14,15 @@ import pytest
 from camloom.diagnose.simulation import Simulation, footage_of
 from camloom.memory import host_bytes
 from camloom.video.camera import Camera
-from camloom.video.feed import Feed
-from camloom.video.link import Link
-from camloom.video.messages import WINDOW_BYTES, Down, Packet, Start, Stop
+from camloom.video.ipc.link import Link
+from camloom.video.ipc.messages import WINDOW_BYTES, Down, Start, Stop
 from camloom.video.reader import camera as reading
-from camloom.video.software import SoftwareDecoder, keep_on_host
 from camloom.video.sources import resolve
 from tests.live import Running, Server, TcpCamera, readers, transport_stream, wait_for
 from tests.media import packets_of, spot_pipeline, write_video
 from tests.memory import in_use
 from tests.needs import DEVICES
+from tests.video.driving import Driven
 from tests.video.rtsp import MediaMtx, Publisher
 
 MIB = 1 << 20
@@ -43,30 +42,28 @@ def usage(process):
 
 
 def reconnect(url, rounds, hang_up_at=None):
-    """A reader's thread and a feed, in this thread, for so many connections. Returns what grew after the 100th."""
+    """A reader's thread and its decoding, in this thread, for many connections. Gives what grew after the 100th."""
     (source,) = resolve(url)
-    camera, marks, downs, frames = Camera(0, "flaky", source, True), [], itertools.count(1), []
-    feed = Feed(camera, lambda _, stream: SoftwareDecoder(stream, keep_on_host), None)
+    marks, downs = [], itertools.count(1)
 
     def post(reports):
-        for report in reports:
-            feed.receive(report)
-        while feed.step(100, 0):
-            feed.collect(frames)
-        reader.grant(feed.owed)
-        feed.owed = 0
+        driven.receive(camera, *reports)
+        driven.run()
+        while driven._commands:
+            reader.grant(getattr(driven._commands.pop(), "amount", 0))
         if isinstance(reports[-1], Down):
-            frames.clear()
+            driven.frames.clear()
             if (count := next(downs)) in (100, rounds):
                 marks.append(usage(psutil.Process()))
             if count == rounds:
                 reader.stop()
-        elif len(frames) == hang_up_at:
+        elif len(driven.frames[camera]) == hang_up_at:
             reader.reconnect("enough")
 
-    reader = reading.CameraReader(Start(0, source, WINDOW_BYTES, 0), post)
-    reader.run()
-    return camera, [after - before for before, after in zip(*marks, strict=True)]
+    with Driven() as driven:
+        camera, reader = driven.new_camera(live=True), reading.CameraReader(Start(0, source, WINDOW_BYTES, 0), post)
+        reader.run()
+    return camera.counters, [after - before for before, after in zip(*marks, strict=True)]
 
 
 @pytest.mark.parametrize("kind", ["rtsp", "faulty"])
@@ -94,46 +91,53 @@ def test_500_reconnects_without_the_garbage_collector(kind, tmp_path, monkeypatc
 def test_a_reader_gives_back_what_its_cameras_used(tmp_path, monkeypatch):
     monkeypatch.setenv("MALLOC_ARENA_MAX", "128")  # the default with 16 cores
     footage = footage_of(resolve(write_video(tmp_path / "clip.mp4", 10, (1920, 1080))), 10)
-    with closing(Simulation(footage)) as simulation, closing(Link()) as link:
-        (source,) = resolve(simulation.url)
+    with closing(Simulation(footage)) as simulation, closing(Link()) as link, Driven() as driven:
+        (source,), known = resolve(simulation.url), [driven.new_camera() for _ in range(32)]
+
+        def listen():
+            link.send([])
+            with suppress(BlockingIOError):
+                while data := os.read(link.fileno(), 1 << 20):
+                    driven.take_in(data)
 
         def start(*cameras):
             waiting = set(cameras)
 
             def have_packets():
-                waiting.difference_update(x.camera for x in link.exchange([]) if isinstance(x, Packet))
+                listen()
+                waiting.difference_update(x for x in cameras if known[x].counters.received)
                 return not waiting
 
-            link.exchange([Start(camera, source, WINDOW_BYTES, 0) for camera in cameras])
+            link.send([Start(camera, source, WINDOW_BYTES, 0) for camera in cameras])
             wait_for(have_packets, "the first packets")
 
         def is_lean():
-            link.exchange([])
+            listen()
             return host_bytes(link.pid) < before + 10 * MIB
 
         start(0)
         before = host_bytes(link.pid)
         start(*range(1, 31))
         start(31)  # whose blocks may lie above theirs
-        link.exchange([Stop(camera) for camera in range(1, 31)])
+        link.send([Stop(camera) for camera in range(1, 31)])
         wait_for(is_lean, lambda: f"10 MiB more than at first, from {(host_bytes(link.pid) - before) / MIB:.0f}")
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_1000_cameras_come_and_go(device, tmp_path, no_gc):
     file, marks = write_video(tmp_path / "clip.mp4", 10, (160, 120)), []
-    feeds = weakref.WeakSet()
+    streams = weakref.WeakSet()
     with Server() as mute, Running(spot_pipeline(device, keep_open=True, loop=True, timeout=600)) as run:
         for turn in range(40):
             names = [f"camera {turn}.{index}" for index in range(25)]
             for index, name in enumerate(names):
                 run.pipeline.add_camera(name, mute.url if index % 5 == 0 else file)
             run.more(1, *(name for index, name in enumerate(names) if index % 5))
-            feeds.update(feed for lane in run.pipeline._intake._lanes for feed in list(lane._feeds.values()))
+            streams.update(x for thread in run.pipeline._camera_set._threads for x in list(thread._streams.values()))
             for name in names:
                 run.pipeline.remove_camera(name)
             if turn in (14, 39):
-                wait_for(lambda: not feeds and all(reader.num_fds() <= 5 for reader in readers()), "the clean-up")
+                wait_for(lambda: not streams and all(reader.num_fds() <= 5 for reader in readers()), "the clean-up")
                 run.frames.clear()
                 marks.append([usage(process) for process in (psutil.Process(), *readers())])
         run.until(lambda: not any(type(x) is Camera and x.name.startswith("camera ") for x in gc.get_objects()))

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 from camloom import CamloomError
-from camloom.video.messages import Packet, Source
+from camloom.video.ipc.messages import Packet
 from camloom.video.reader.demux import demux
+from camloom.video.source import Source
 from camloom.video.sources import resolve
 from tests.live import Running, Server, TcpCamera, paced, readers, refusing_port, sending, transport_stream
 from tests.media import assert_shows, packets_of, spot_pipeline, write_video

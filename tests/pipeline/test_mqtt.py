@@ -16,7 +16,7 @@ from tests import needs
 from tests.live import Running, Server, refusing_port, wait_for
 from tests.media import read_events, spot_pipeline, write_video
 from tests.pipeline.broker import Broker, Subscriber, program
-from tests.pipeline.outputs import falling_short, feed, frames, started
+from tests.pipeline.outputs import falling_short, feed, frames, started, write
 
 connection = needs.module("camloom.pipeline.sinks.mqtt.connection")
 ACCEPTED = b"\x20\x02\x00\x00"  # a CONNACK
@@ -67,7 +67,7 @@ def test_which_frames_are_sent_and_retained(send, expected, tmp_path):
     batch[2].events = [ZoneEvent("leave", "lobby", 1, 0, "car")]
     with Broker(tmp_path) as broker:
         with started(mqtt=f"{broker.url}/t?retain=true", mqtt_send=send) as sinks:
-            sinks.write(batch, [])
+            write(sinks, batch)
         assert delivery(sinks) == (len(expected), 0, 0, None)
         with Subscriber(broker) as latecomer:
             assert latecomer.events(1)[0]["frame"] == 2
@@ -126,7 +126,7 @@ def test_tls(tmp_path, brief):
 def test_a_message_that_makes_the_broker_hang_up_is_the_only_one_lost(tmp_path, caplog):
     with Broker(tmp_path, "allow_anonymous true", "max_packet_size 1000") as broker, Subscriber(broker) as subscriber:
         with falling_short("lost 1 frame: the connection ends", mqtt=f"{broker.url}/t") as sinks:
-            sinks.write(frames(range(5)) + frames([5], label="x" * 2000) + frames(range(6, 10)), [])
+            write(sinks, frames(range(5)) + frames([5], label="x" * 2000) + frames(range(6, 10)))
             assert settled(sinks) == (9, 1, 0, None)
         wait_for(lambda: subscriber.events(1)[-1]["frame"] == 9)
         assert {event["frame"] for event in subscriber.events(1)} == set(range(10)) - {5}
@@ -155,7 +155,7 @@ def test_version_5_counts_what_the_broker_forbids(tmp_path):
         Broker(tmp_path, "allow_anonymous true", f"acl_file {tmp_path}/acl") as broker,
         falling_short("lost 2 frames", mqtt=f"{broker.url}/t/{{camera}}?version=5") as sinks,
     ):
-        sinks.write(frames(range(3)) + frames(range(2), "yard"), [])
+        write(sinks, frames(range(3)) + frames(range(2), "yard"))
         assert settled(sinks) == (3, 2, 0, 'it refused a message on "t/yard": not authorized')
 
 

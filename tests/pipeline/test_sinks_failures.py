@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from camloom.errors import OutputError, SourceError
+from camloom.pipeline.results.batch import ENCODER
 from camloom.pipeline.sinks import spool
-from camloom.pipeline.sinks.events import new_encoder
 from camloom.pipeline.sinks.mosaic import MosaicWriter
 from tests.media import read_events, spot_pipeline, write_video
-from tests.pipeline.outputs import falling_short, feed, frames, started
+from tests.pipeline.outputs import falling_short, feed, frames, started, write
 
 
 @pytest.fixture
@@ -76,14 +76,14 @@ def test_a_frame_that_json_cannot_hold_is_the_only_one_lost(out):
     batch = frames(range(3))
     batch[1].objects[0].text = "\ud800"
     with falling_short("a probe has put in what JSON cannot hold.* lost 1 frame", out=out) as sinks:
-        sinks.write(batch, [])
+        write(sinks, batch)
     assert numbers(out) == [0, 2]
 
 
 def test_relayed_events_pass_a_failing_file():
     got = []
     with falling_short("No space left.* lost 3 frames", out="/dev/full", sink=got.extend) as sinks:
-        sinks.relay(new_encoder().encode_lines(frames(range(3))))
+        sinks.relay(ENCODER.encode_lines(frames(range(3))))
     assert got == frames(range(3))
 
 

@@ -16,7 +16,7 @@ from camloom.pipeline import usercode
 from camloom.pipeline.sinks import Sinks, function, spool
 from tests.live import Running, wait_for
 from tests.media import spot_pipeline, write_video
-from tests.pipeline.outputs import falling_short, feed, frames, started
+from tests.pipeline.outputs import falling_short, feed, frames, started, write
 
 
 @pytest.fixture(autouse=True)
@@ -173,7 +173,7 @@ def test_what_cannot_be_serialized_is_counted():
     got, (frame,) = [], frames([0])
     frame.objects[0].text = "\ud800"
     with falling_short("lost 1 frame: a probe has put in", sink=[got.extend, got.extend]) as sinks:
-        sinks.write([frame, *frames([1])], [])
+        write(sinks, [frame, *frames([1])])
     assert sinks.deliveries() == {"sink:extend": (1, 1, 0, None), "sink:extend-2": (1, 1, 0, None)}
 
 

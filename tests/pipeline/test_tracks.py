@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from camloom import CamloomError, Pipeline, demo
-from camloom.pipeline.past import Past
+from camloom.pipeline.tracking import Tracker
+from camloom.video.decode.timestamps import Timeline
 from tests.media import read_events, spot_pipeline, write_video
 from tests.needs import DEVICES
 from tests.tiles import colour_classifier
@@ -104,7 +105,7 @@ def test_the_zone_events_of_a_skipped_frame_come_later_or_fail_the_run(is_poison
 def test_run_camera_and_id_name_one_track_through_restarts_and_additions(tmp_path):
     clip, out = write_video(tmp_path / "a.mp4", 3), tmp_path / "events.jsonl"
     for _ in range(2):
-        with spot_pipeline(track=True, out=out, append=True) as pipeline:
+        with spot_pipeline(track=True, track_score=0.2, out=out, append=True) as pipeline:
             for _ in range(2):
                 pipeline.add_camera("a", clip)
                 pipeline.run()
@@ -126,19 +127,15 @@ def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path, one_worker):
             assert crossings == sum(frame.counts["middle"].values())
             if index >= 5:
                 time.sleep(0.55)
-            if crossings >= 3 and pipeline._intake.cameras[0].superseded >= 6:
+            if crossings >= 3 and pipeline._camera_set.cameras[0].counters.superseded >= 6:
                 break
     assert index < 39
 
 
 def test_a_cameras_clock_rises_whatever_its_timestamps_do():
     def steps(*stamps, arrived_s=0):
-        past, camera = Past(None, None), SimpleNamespace(source_fps=10)
-        frames = [
-            SimpleNamespace(pts_s=x, number=2 * n, arrived_s=arrived_s * n, camera=camera)
-            for n, x in enumerate(stamps, 1)
-        ]
-        return np.diff([past.advance(frame) for frame in frames]).round(6).tolist()
+        timeline = Timeline()
+        return np.diff([timeline.advance(x, arrived_s * n, n / 5) for n, x in enumerate(stamps, 1)]).round(6).tolist()
 
     assert steps(5, 5.1, 5.4, 0, 0.2, 0.2, 60) == [0.1, 0.3, 0.3, 0.2, 0.2, 59.8]
     assert steps(5, 5.1, 0, 0.1, arrived_s=7) == [0.1, 7, 0.1]  # a reconnect
@@ -156,17 +153,15 @@ def test_a_cameras_clock_rises_whatever_its_timestamps_do():
     ids=["an outage after a flushed frame", "the same without timestamps", "a burst after a stall"],
 )
 def test_a_live_cameras_clock_keeps_to_the_time_that_passed(stamps, arrivals, expected):
-    past, camera = Past(None, None), SimpleNamespace(source_fps=10)
-    frames = [
-        SimpleNamespace(pts_s=x, number=1, arrived_s=y, camera=camera) for x, y in zip(stamps, arrivals, strict=True)
-    ]
-    steps = np.diff([past.advance(frame) for frame in frames])
+    timeline = Timeline()
+    steps = np.diff([timeline.advance(x, y, 0.1) for x, y in zip(stamps, arrivals, strict=True)])
     assert steps.min() > 0 and steps.tolist() == pytest.approx(expected, abs=0.001)
 
 
 def test_a_fault_in_one_batch_ends_the_run_and_leaves_no_thread_waiting(tmp_path, monkeypatch):
     with spot_pipeline(track=True, cameras=[write_video(tmp_path / "a.mp4", 60)]) as pipeline:
-        monkeypatch.setattr(Past, "advance", lambda past, frame: 1 / (frame.number - 7))
+        update = Tracker.update
+        monkeypatch.setattr(Tracker, "update", lambda *x: 1 / 0 if any(abs(x[2] - 0.32) < 0.01) else update(*x))
         with pytest.raises(ZeroDivisionError):
             pipeline.run()
 

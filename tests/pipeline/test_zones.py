@@ -5,16 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
 from camloom.heads.labels import Labels
-from camloom.pipeline.found import Found
-from camloom.pipeline.results import Frame, ZoneEvent
+from camloom.pipeline.meaning import names_for
+from camloom.pipeline.results import ZoneEvent
+from camloom.pipeline.results.table import Table
 from camloom.pipeline.zones import Zones
-from camloom.video.messages import Source
+from camloom.video.source import Source
+from tests.pipeline.outputs import batch_of
 
 LABELS = Labels({0: "person", 1: "car", 2: "bus"})
+NAMES = names_for(LABELS)
 ROOM = {"room": "200,200 400,200 400,400 200,400"}
 DOOR = {"door": "200,300 400,300"}
 
@@ -34,16 +38,18 @@ def update(zones, pictures):
     """The frames of one batch. A picture is a state, a time, its objects and its size."""
     states, times_s, objects, sizes = zip(*pictures, strict=True)
     rows = [seen for each in objects for seen in each]
-    found = Found(
+    found = Table(
         np.cumsum([0, *map(len, objects)]),
         np.array(sizes, np.int64),
         np.array([(x.x - 1, x.y - x.height, x.x + 1, x.y) for x in rows], np.float64).reshape(-1, 4),
         np.array([x.score for x in rows], np.float64),
         np.array([x.class_id for x in rows], np.int32),
+        np.array([x.track_id for x in rows], np.int64),
+        NAMES,
     )
-    frames = [Frame("", 0, time_s, 0, *size, []) for time_s, size in zip(times_s, sizes, strict=True)]
-    zones.update(states, times_s, found, np.array([x.track_id for x in rows], np.int64), frames)
-    return frames
+    seen = zones.update([state.address if state else 0 for state in states], times_s, found)
+    batch = batch_of(found.take(np.zeros_like(found.ends), np.arange(0)), times_s, "", seen)
+    return [replace(frame, frame=0, run="") for frame in batch.frames]
 
 
 def source(zones=(), lines=()):

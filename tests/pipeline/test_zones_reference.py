@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camloom.pipeline.zones import Zones
-from camloom.video.messages import Source
 from camloom.video.regions import Region
+from camloom.video.source import Source
 from tests.pipeline.test_zones import LABELS, Seen, update
 
 SIDE, LOWEST, MEMORY_S = 40, 0.5, 1.0

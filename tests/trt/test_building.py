@@ -17,13 +17,14 @@ from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import load_model
 from camloom.graph.pieces import cut
 from camloom.layers import builtin
+from tests.graph import test_precision
 from tests.graph.models import parse
-from tests.graph.test_precision import MODELS
 from tests.needs import data
 from tests.trt.memory import HostGpu
 from tests.trt.networks import SLOPE, W, halve, layered, network, plain
 
 PROFILE = BatchProfile(1, 4, 16)
+MODELS = [*test_precision.MODELS, "deimv2_atto", "yolo26n_seg"]  # whose order on noise changes with the precision
 
 
 def ready(model, profile=PROFILE, input_size=None):

@@ -11,7 +11,7 @@ from itertools import islice
 
 from camloom.config import named_sources
 from camloom.errors import SourceError
-from camloom.video.messages import Packet
+from camloom.video.ipc.messages import Packet
 from camloom.video.reader.demux import demux
 from camloom.video.reader.watch import Watch
 from tests import needs

@@ -2,21 +2,45 @@
 
 import random
 import threading
+from ctypes import addressof
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from camloom.video.camera import Camera
-from camloom.video.clock import RateCap, SteadyClock
-from camloom.video.decoder import DamagedError
-from camloom.video.feed import Feed
-from camloom.video.messages import Down, Opened, Packet, Source, Start
+from camloom.ops._core.cpu import kernel
+from camloom.ops._core.native import at
+from camloom.video.decode import timestamps
+from camloom.video.ipc.messages import Down, Opened, Packet, Reconnect, Start
 from camloom.video.reader.camera import CameraReader
 from camloom.video.reader.watch import Watch
 from camloom.video.sources import resolve
 from tests.live import refusing_port
+from tests.video.driving import Driven
+
+CLOCK, CAP = np.dtype(timestamps.SteadyClock), np.dtype(timestamps.RateCap)
+
+
+@kernel
+def seconds(address, pts_us, arrived_s):
+    return timestamps.steady_seconds(at(address, CLOCK), pts_us, arrived_s)
+
+
+@kernel
+def allows(address, time_s):
+    return timestamps.allows(at(address, CAP), time_s)
+
+
+class SteadyClock(timestamps.SteadyClock):
+    def seconds(self, pts_us, arrived_s):
+        return seconds(addressof(self), pts_us, float(arrived_s))
+
+
+class RateCap(timestamps.RateCap):
+    def allows(self, time_s):
+        return allows(addressof(self), time_s)
 
 
 def steadied(times_s, arrivals_s, fps=25):
@@ -89,19 +113,13 @@ def test_a_thread_that_cannot_be_interrupted_is_reported_once():
 
 
 def test_packets_that_never_decode_ask_for_a_reconnect_and_the_camera_stays_down():
-    class Refusing:
-        def send(self, packet):
-            pass
-
-        def receive(self):
-            raise DamagedError
-
-    camera = Camera(0, "noise", Source("url", (), "", timeout_s=1), True)
-    feed, opened, complaints = Feed(camera, lambda *_: Refusing(), None), Opened(0, "h264", 2, 2, None, live=True), []
-    for report in [opened, *(Packet(0, b"x", arrived_s=x) for x in (1, 6.9, 7.1)), Down(0, "why"), opened]:
-        feed.receive(report)
-        while feed.step(4, 0):
-            feed.collect([])
-        complaints.append(feed.complaint)
-    assert complaints[:4] == [None, None, None, "its data gave no frame for 6 s"]
-    assert (camera.state, camera.problem, camera.reconnects, camera.skipped) == ("reconnecting", "why", 0, 3)
+    opened, complaints = Opened(0, "h264", 2, 2, None, live=True), []
+    with Driven() as driven:
+        camera = driven.new_camera(live=True, timeout_s=1)
+        for report in [opened, *(Packet(0, b"x", arrived_s=x) for x in (1, 6.9, 7.1)), Down(0, "why"), opened]:
+            driven.receive(camera, report)
+            driven.run()
+            complaints.append(driven._commands[1:])
+    assert complaints[:4] == [[], [], [], [Reconnect(0, "its data gave no frame for 6 s")]]
+    counters = camera.counters
+    assert (camera.state, camera.problem, counters.reconnects, counters.skipped) == ("reconnecting", "why", 0, 3)

@@ -2,17 +2,17 @@
 
 import contextlib
 import random
-import socket
 import tracemalloc
 
 import av
 import pytest
 
 from camloom.video import annexb
-from camloom.video.link import Link, ReaderLostError
-from camloom.video.messages import Command, Down, Gap, Opened, Packet, Report, Source, Start, Turn, Unpacker, pack
+from camloom.video.ipc.messages import Damaged, Down, Gap, Packet
+from camloom.video.ipc.wire import CONTROL, HEADER, PACKET, pack_reports
 from camloom.video.reader.truncation import lacks_index, missing_bytes
 from tests.media import packets_of, write_video
+from tests.video.driving import Driven
 
 # Sizes and counts at their limits, start codes, and MessagePack's longest array, map and bytes.
 EDGES = [bytes(4), b"\xff" * 8, b"\0\0\0\1", b"\0\0\1", b"\x7f\xff\xff\xff", b"\xdd\xff", b"\xdf\xff", b"\xc6\xff"]
@@ -30,10 +30,6 @@ def spoiled(data, count):
         yield bytes(changed)
 
 
-def framed(body):
-    return len(body).to_bytes(4, "little") + body
-
-
 @contextlib.contextmanager
 def little_memory():
     tracemalloc.start()
@@ -44,36 +40,37 @@ def little_memory():
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(
-    ("kinds", "sent"),
-    [
-        (Report, [Opened(1, "h264", 2, 2, "nv12", turn=Turn(True)), Packet(1, b"abc", -5), Down(1, "gone")]),
-        (Command, [Start(1, Source("video", (b"/a.mp4",), "a", own=frozenset(["loop"])), 9, 0)]),
-    ],
-    ids=["reports", "commands"],
-)
-def test_spoiled_messages_are_messages_or_a_value_error(kinds, sent):
-    refused = 0
-    with little_memory():
-        for body in spoiled(pack(sent)[4:], 500):
-            try:
-                assert all(isinstance(message, kinds) for message in Unpacker(kinds).feed(framed(body)))
-            except ValueError:
-                refused += 1
-    assert 0 < refused < 500
+def test_spoiled_reports_are_reports_or_lose_the_reader():
+    sent, lost = b"".join(pack_reports([Damaged(0), Packet(0, b"abc", -5), Gap(0, 2), Down(0, "gone")])), 0
+    for data in spoiled(sent, 300):
+        with Driven() as driven:
+            counters = driven.new_camera().counters
+            driven.take_in(data)
+            driven.run()
+            lost += driven.take_in(b"")
+        assert counters.received == counters.skipped
+    assert 0 < lost < 300
+
+
+def test_reports_may_be_cut_anywhere():
+    sent = b"".join(pack_reports([Packet(0, b"abc"), Gap(0, 2), Packet(7, b"nobody's"), Down(0, "gone")]))
+    for cut in range(len(sent)):
+        with Driven() as driven:
+            camera = driven.new_camera()
+            assert not driven.take_in(sent[:cut]) and not driven.take_in(sent[cut:])
+            driven.run()
+            assert (camera.counters.received, camera.problem) == (3, "gone")
 
 
 def test_a_reader_that_speaks_nonsense_is_lost():
-    nested = framed(b"\x91\x94" + pack([Gap(1, 2)])[6:] + b"\x91" * 50_000 + b"\0")  # in a field too many
-    link = Link()
-    link.close()
-    for nonsense in (nested, framed(b"\xdd\xff\xff\xff\xff"), b"\xff" * 4):
-        link._socket, theirs = socket.socketpair()
-        link._unpacker = Unpacker(Report)
-        with link._socket, theirs:
-            theirs.sendall(nonsense)
-            with pytest.raises(ReaderLostError, match="ended"):
-                link.exchange([])
+    nested = b"\x94\xa4Down\0\xa0" + b"\x91" * 50_000 + b"\0"  # in a field too many
+    controls = [HEADER.pack(CONTROL, 0, 0, len(body), 0, 0, 0) + body for body in (nested, b"\xdd\xff\xff\xff\xff")]
+    for nonsense in (*controls, b"\xff" * HEADER.size, HEADER.pack(PACKET, 0, 0, 1 << 40, 1, 0, 0)):
+        with Driven() as driven:
+            driven.new_camera()
+            driven.take_in(nonsense)
+            driven.run()
+            assert driven.take_in(b"")
 
 
 @pytest.mark.parametrize(("codec", "encoder"), [("h264", "libx264"), ("hevc", "libx265")])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from camloom import CamloomError
-from camloom.video.messages import Gap, Packet, Report, Unpacker, pack
+from camloom.video.ipc.messages import Gap, Packet, Report, Unpacker, pack
 from camloom.video.sources import resolve
 
 

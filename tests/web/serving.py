@@ -17,8 +17,8 @@ import numpy as np
 from camloom.config import Settings
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.health import Health
-from camloom.pipeline.pixels import Snapshot
 from camloom.pipeline.results import Frame
+from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.stats import TOTALS, CameraStats
 from camloom.timing import Timer
 from camloom.web import Server, account_key

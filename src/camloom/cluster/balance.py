@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
-from camloom.video.intake import MAX_CAMERAS
+from camloom.video.limits import MAX_CAMERAS
 
 _Camera = TypeVar("_Camera", bound=Hashable)
 _Worker = TypeVar("_Worker", bound=Hashable)

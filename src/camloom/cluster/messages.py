@@ -8,7 +8,7 @@ from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import Sample
 from camloom.pipeline.stats import CameraStats
-from camloom.video.messages import Source
+from camloom.video.source import Source
 
 
 class Started(NamedTuple):

@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -28,16 +27,16 @@ from camloom.pipeline import CameraStats, Frame, Pipeline
 from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
 from camloom.pipeline.health import Health
 from camloom.pipeline.pipeline import POLL_S
-from camloom.pipeline.pixels import Snapshot
+from camloom.pipeline.results.decoding import frames_of
+from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.sinks import Sinks
-from camloom.pipeline.sinks.decoding import frames_of
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import Ledger
 from camloom.pipeline.zones import Zones, check_regions
 from camloom.timing import Timer
 from camloom.video.camera import Camera
-from camloom.video.intake import MAX_CAMERAS, check_count
-from camloom.video.messages import Source
+from camloom.video.limits import MAX_CAMERAS, check_count
+from camloom.video.source import Source
 
 log = logging.getLogger("camloom")
 _DESERTED_S = 300.0  # for which files wait for a node; live cameras wait for good
@@ -152,10 +151,6 @@ class Cluster(Pipeline):
     def snapshot(self, name: str, width: int = 480) -> Future[Snapshot]:
         with self._fleet.changed:
             return self._roster.snapshot(name, checks.integer("width", width, 16, 4096))
-
-    def __iter__(self) -> Iterator[Frame]:
-        self._is_iterated = True
-        return super().__iter__()
 
     def _advance(self) -> bool:
         fleet, settings = self._fleet, self.settings

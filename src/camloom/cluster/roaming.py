@@ -10,7 +10,7 @@ import msgspec
 from camloom.cluster.messages import Progress
 from camloom.pipeline import CameraStats
 from camloom.video.camera import Camera
-from camloom.video.messages import Resume, Source
+from camloom.video.source import Resume, Source
 
 # A worker that dies may have given out ids that the driver has not heard of, though never this many.
 _ID_STEP = 1_000_000
@@ -64,9 +64,9 @@ class Roaming(Camera):
         if self.live and self.heard_s:  # beyond any number that a dead worker may have sent to a broker
             self.next_frame += math.ceil((now_s - self.heard_s) * self.source_fps)
         first_id = self.next_id = (self.next_id // _ID_STEP + 1 + (self.next_id % _ID_STEP > _ID_STEP // 2)) * _ID_STEP
-        skippable = 0 if self.live else max(min(self.regular, self.next_frame - _UNSETTLED), 0)
+        skippable = 0 if self.live else max(min(self.counters.regular, self.next_frame - _UNSETTLED), 0)
         resume = Resume(
-            self.next_frame, self.live, skippable, self.processed, first_id + 1, self.run, _whole(self.counts)
+            self.next_frame, self.live, skippable, self.counters.processed, first_id + 1, self.run, _whole(self.counts)
         )
         return msgspec.structs.replace(self.source, resume=resume)
 
@@ -79,8 +79,8 @@ class Roaming(Camera):
         if self.live and (before := self.before):
             missed = max(round(gap_s * self.source_fps) - self.lost - fresh, 0)
             dropped = round(missed * self.source.wanted_share(self.source_fps))
-            self.received, self.dropped = self.received + missed, self.dropped + dropped
-            self.skipped += missed - dropped
+            self.counters.received, self.counters.shed = self.counters.received + missed, self.counters.shed + dropped
+            self.counters.skipped += missed - dropped
             counts = {"received": missed, "dropped": dropped, "skipped": missed - dropped}
             sums: dict[str, Any] = {key: getattr(before, key) + count for key, count in counts.items()}
             self.before = replace(before, **sums)
@@ -88,10 +88,13 @@ class Roaming(Camera):
     def advance(self, progress: Progress, now_s: float) -> None:
         self.live = progress.live
         self.close_gap(now_s, progress.count)
-        self.received = max(self.received, self.processed + progress.count + self.skipped + self.dropped)
-        self.processed += progress.count
+        self.counters.received = max(
+            self.counters.received,
+            self.counters.processed + progress.count + self.counters.skipped + self.counters.shed,
+        )
+        self.counters.processed += progress.count
         self.next_frame, self.next_id = progress.frame + 1, max(self.next_id, progress.next_id)
-        self.regular, self.counts, self.heard_s, self.deaths = progress.regular, progress.counts, now_s, 0
+        self.counters.regular, self.counts, self.heard_s, self.deaths = progress.regular, progress.counts, now_s, 0
         if self.state == "connecting":
             self.state, self.problem = "running", None
 
@@ -110,8 +113,11 @@ class Roaming(Camera):
         else:  # the worker counts from the file's start, and has skipped what was processed before
             values = {key: getattr(stats, key) for key in _SUMMED} | {"skipped": stats.skipped - before.processed}
         for key, value in values.items():
-            setattr(self, key, max(getattr(self, key), value))
-        self.received = max(self.received, self.processed + self.skipped + self.dropped)
+            name = "shed" if key == "dropped" else key
+            setattr(self.counters, name, max(getattr(self.counters, name), value))
+        self.counters.received = max(
+            self.counters.received, self.counters.processed + self.counters.skipped + self.counters.shed
+        )
         self.queued = stats.waiting
 
     def depart(self, why: str) -> None:
@@ -120,12 +126,12 @@ class Roaming(Camera):
             self.silent_since_s, self.lost = self.heard_s, 0
         if self.live:
             lost = CameraStats.of(self).in_flight
-            self.dropped, self.lost = self.dropped + lost, self.lost + lost
+            self.counters.shed, self.lost = self.counters.shed + lost, self.lost + lost
         self.member, self.queued, self.moves = None, 0, self.moves + 1
         self.state, self.problem = "connecting", why
 
     def end(self, problem: str | None = None) -> None:
-        self.skipped += CameraStats.of(self).in_flight
+        self.counters.skipped += CameraStats.of(self).in_flight
         self.member, self.queued = None, 0
         self.state, self.problem = "failed" if problem else "finished", problem
 

@@ -13,10 +13,10 @@ from camloom.cluster.member import Member, shares
 from camloom.cluster.messages import Reply
 from camloom.cluster.roaming import Roaming
 from camloom.errors import ArgumentError, quoted
-from camloom.pipeline.pixels import Snapshot
-from camloom.pipeline.sinks.decoding import frames_of
-from camloom.video.intake import MAX_CAMERAS, check_name
-from camloom.video.messages import Source
+from camloom.pipeline.results.decoding import frames_of
+from camloom.pipeline.results.pixels import Snapshot
+from camloom.video.limits import MAX_CAMERAS, check_name
+from camloom.video.source import Source
 
 _DEATHS = 3  # in a row without a frame, after which a file is taken to be what kills its workers
 # Of the mean load. A move costs a live camera a gap and its tracks, so only a worker's joining is worth a fine one.
@@ -103,7 +103,7 @@ class Roster:
     def abandon(self, member: Member) -> None:
         """The run is over. As in one process, the cameras keep their states."""
         for camera in member.cameras.values():
-            camera.skipped += camera.stats().in_flight
+            camera.counters.skipped += camera.stats().in_flight
             self._forget_snapshot(camera)
 
     def _unhouse(self, camera: Roaming, why: str) -> None:

@@ -20,8 +20,8 @@ from camloom.cluster.shipping import Parcel
 from camloom.devices import limit_cpus
 from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
 from camloom.pipeline import CameraStats
-from camloom.pipeline.pixels import Snapshot
-from camloom.pipeline.sinks.events import new_encoder
+from camloom.pipeline.results.batch import ENCODER
+from camloom.pipeline.results.pixels import Snapshot
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")
@@ -123,4 +123,4 @@ def _scratch() -> str | None:
 
 def _packed(snapshot: Snapshot) -> tuple[bytes, object, bytes]:
     Image.fromarray(snapshot.rgb).save(file := io.BytesIO(), "JPEG", quality=92)
-    return file.getvalue(), snapshot.placement, new_encoder().encode(snapshot.frame)
+    return file.getvalue(), snapshot.placement, ENCODER.encode(snapshot.frame)

@@ -10,7 +10,7 @@ from camloom.config.deepstream.syntax import DEEPSTREAM_SUFFIXES
 from camloom.config.yaml_file import read_yaml
 from camloom.config.yaml_syntax import parse
 from camloom.files import YAML_SUFFIXES
-from camloom.video.intake import check_count
+from camloom.video.limits import check_count
 
 
 def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:

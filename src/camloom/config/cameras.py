@@ -11,8 +11,8 @@ from camloom.config.settings import Settings, convert
 from camloom.config.slips import path_problem
 from camloom.config.tls import with_authorities
 from camloom.errors import ArgumentError, unknown_key
-from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count, check_name
-from camloom.video.messages import Source
+from camloom.video.limits import MAX_CLUSTER_CAMERAS, check_count, check_name
+from camloom.video.source import Source
 from camloom.video.sources import resolve
 
 # The settings that a camera may have for itself, and their fields in Source.

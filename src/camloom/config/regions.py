@@ -10,7 +10,7 @@ from typing import Any
 
 from camloom.config.classes import read_classes
 from camloom.errors import ArgumentError, quoted, unknown_key
-from camloom.video.messages import MAX_SIDE
+from camloom.video.ipc.messages import MAX_SIDE
 from camloom.video.regions import Region
 
 MAX_REGIONS = 32  # of each kind, for one camera

@@ -18,7 +18,7 @@ from camloom.config.yaml_syntax import MERGE, check_quotes, new_key, parse, plai
 from camloom.errors import ArgumentError, CamloomError, quoted
 from camloom.heads.zoo import KNOWN
 from camloom.importing import split_named
-from camloom.video.intake import MAX_CLUSTER_CAMERAS, check_count
+from camloom.video.limits import MAX_CLUSTER_CAMERAS, check_count
 
 _PATHS = ("model", "nvinfer", "labels", "out", "video", "font", "state")
 # How deep a setting may nest. Any other has one level.

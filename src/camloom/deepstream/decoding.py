@@ -20,9 +20,9 @@ from camloom.heads.records import Tensorrtx
 from camloom.ops.decode_centers import decode_centers
 from camloom.ops.decode_yolo.layouts import RAW
 from camloom.ops.letterbox.geometry import place
-from camloom.pipeline.found import Found
 from camloom.pipeline.meaning import Meaning
 from camloom.pipeline.recognition import limits_of
+from camloom.pipeline.results.table import Table
 
 log = logging.getLogger("camloom")
 LABEL_BYTES = 127  # DeepStream's field holds 128, and neither binding keeps a longer text out of what follows it
@@ -41,8 +41,8 @@ class Decoder:
         self._labels: dict[int, str] = {}
         self._placed = lru_cache(64)(self._place)  # whole frames bring the same areas again and again
 
-    def decode(self, inferred: Inferred) -> list[Found]:
-        """One `Found` for the whole batch, unless it is scattered and too large to gather."""
+    def decode(self, inferred: Inferred) -> list[Table]:
+        """One `Table` for the whole batch, unless it is scattered and too large to gather."""
         placed, parts = self._placed(tuple(inferred.areas)), []
         with self._memory.working() as to_host:
             for outputs in self._memory.batches(inferred.addresses):
@@ -53,14 +53,14 @@ class Decoder:
                     meaning.monitor.check(arrays, count)
                 except ModelError as error:
                     raise ModelError(_for_probe(error)) from None
-                parts.append(meaning.locate(placed[:count], arrays).found)
+                parts.append(meaning.locate(placed[:count], arrays))
                 placed = placed[count:]
         return parts
 
-    def rows(self, parts: list[Found]) -> list[list[Row]]:
+    def rows(self, parts: list[Table]) -> list[list[Row]]:
         """Each picture's objects as Python values, so that nothing is left to work out under DeepStream's lock."""
         objects = []
-        for ends, _, boxes, scores, class_ids in parts:
+        for ends, _, boxes, scores, class_ids, *_ in parts:
             corners, sizes, ids = boxes[:, :2], boxes[:, 2:] - boxes[:, :2], class_ids.tolist()
             labels = [self._labels.get(class_id) or str(class_id) for class_id in ids]
             rows = list(zip(*corners.T.tolist(), *sizes.T.tolist(), scores.tolist(), ids, labels, strict=True))

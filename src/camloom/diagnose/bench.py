@@ -6,6 +6,7 @@ tried, less some headroom, and fewer until they lose no frames.
 
 import itertools
 import logging
+import math
 import statistics
 import tempfile
 import time
@@ -21,7 +22,7 @@ from camloom.errors import CamloomError
 from camloom.pipeline import Pipeline
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.drift import title
-from camloom.video.intake import MAX_CAMERAS
+from camloom.video.limits import MAX_CAMERAS
 
 log = logging.getLogger("camloom")
 DEFAULT_S = 10.0
@@ -129,6 +130,9 @@ class _Run:
         raised = any(code.timer.errors for code in self._pipeline.user_code if not code.stage.startswith("sink:"))
         return not raised and not all(camera.processed for camera in self._pipeline.stats().values())
 
+    def _backlog(self) -> int:
+        return sum(camera.in_flight for camera in self._pipeline.stats().values())
+
     def saturate(self, file: Path, duration_s: float) -> tuple[Health, Health, float]:
         count = max(4, cpu_count()) if self._pipeline.engine.gpu is None else 64
         self._keep(file, count, 2)
@@ -150,7 +154,9 @@ class _Run:
         self._keep(url, count, 0)
         while self._is_opening() and time.monotonic() < deadline:
             self._keep(url, count, 0.5)
-        self._keep(url, count, 2)  # for what piled up meanwhile
+        backlog = math.inf  # what piled up meanwhile is gone once it has stopped shrinking
+        while backlog > (backlog := self._backlog()) > 2 * count and time.monotonic() < deadline:
+            self._keep(url, count, 0.5)
         before = self._pipeline.health()
         self._keep(url, count, duration_s)
         after = self._pipeline.health()

@@ -200,7 +200,7 @@ def nvdec() -> Row | None:
         return None
     if not _is_present("cupy"):
         return Row(MISSING, "no CuPy to hold its frames", extra_advice("cuda"))
-    from camloom.video.nvdec.driver import load
+    from camloom.video.decode.nvdec.driver import load
 
     try:
         load()

@@ -9,12 +9,12 @@ from typing import Any
 from PIL import Image
 
 from camloom.ops.letterbox.pictures import Picture
-from camloom.pipeline.pixels import to_rgb
-from camloom.video.decoder import DamagedError
-from camloom.video.messages import Opened, Packet, Report, Source
+from camloom.pipeline.results.pixels import to_rgb
+from camloom.video.decode.software import DamagedError, SoftwareDecoder, keep_on_host
+from camloom.video.ipc.messages import Opened, Packet, Report
 from camloom.video.reader.demux import demux
 from camloom.video.reader.pictures import read_pictures
-from camloom.video.software import SoftwareDecoder, keep_on_host
+from camloom.video.source import Source
 
 _MOST_REORDERED = 64
 
@@ -39,10 +39,11 @@ def _decoded(reports: Iterator[Report]) -> Iterator[Picture]:
     decoder, hidden = None, deque[int | None](maxlen=_MOST_REORDERED)
     for report in chain(reports, [None]):
         if decoder and isinstance(report, Opened | Packet | None):
-            decoder.send(packet := report if isinstance(report, Packet) else None)
+            packet = report if isinstance(report, Packet) else None
             if packet and packet.hidden:
                 hidden.append(packet.pts_us)
             with suppress(DamagedError):
-                yield from (picture for pts_us, picture in decoder.receive() if pts_us not in hidden)
+                frames = decoder.decode(packet.data, packet.pts_us, packet.key) if packet else decoder.flush()
+                yield from (picture for pts_us, picture in frames if pts_us not in hidden)
         if isinstance(report, Opened):
             decoder = SoftwareDecoder(report, keep_on_host)

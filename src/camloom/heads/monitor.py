@@ -10,6 +10,7 @@ from camloom.ops._core.cpu import brief
 
 _PROVING_BOXES = 100  # after so many sound ones, an odd box is the model's mistake and not a misreading
 _SURE = 0.25
+_MOST_RAW = 1e9
 
 
 class ResultMonitor:
@@ -23,9 +24,9 @@ class ResultMonitor:
 
     def check(self, arrays: list[Any], pictures: int) -> None:
         """`arrays` are a head's, on the host: counts, boxes or tokens, scores, and perhaps more."""
-        if self._has_raw_scores:
-            return
         total, lowest, highest = _extremes(arrays[0], arrays[2], pictures)
+        if self._has_raw_scores and max(highest, -lowest) <= _MOST_RAW:
+            return
         # An object's negative score lies under every threshold, but a class is reported whatever its score.
         if highest > 1 + SLACK or (lowest < -SLACK and not self._finds_objects):
             score = highest if highest > 1 + SLACK else lowest

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from camloom.config import Settings, model_and_settings, named_sources
-from camloom.video.messages import Source
+from camloom.video.source import Source
 
 
 def read_arguments(

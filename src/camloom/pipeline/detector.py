@@ -1,6 +1,6 @@
 """One batch of pictures or crops through one model, as far as its head's arrays on the host."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,7 @@ from camloom.heads.labels import Labels
 from camloom.ops._core.arrays import Place, cupy_stream
 from camloom.ops._core.calls import Calls
 from camloom.ops.letterbox.batch import ROW_BYTES, Crops, Recipe, write_crops, write_pictures
-from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
 from camloom.pipeline.custom_head import CustomHead
 from camloom.pipeline.download import Download
 from camloom.pipeline.meaning import Meaning
@@ -71,15 +71,18 @@ class Detector:
     def warm_up(self, crops: bool) -> tuple[Any, list[Any] | None]:
         """Compile every kernel and take all the memory that any batch will need, before a camera has to wait."""
         engine, pixel = self.model.engine, self._table
-        blank = Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)
+        blank = rows_of([Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)])
         for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
-            cuts = Crops([blank], np.zeros(size, np.int32), np.tile(np.array([0, 0, 1, 1], np.float32), (size, 1)))
+            cuts = Crops(blank, np.zeros(size, np.int32), np.tile(np.array([0, 0, 1, 1], np.float32), (size, 1)))
             for _ in range(1 if engine.gpu is None else 2):  # the second replays what the first has recorded
-                last = self.detect(cuts if crops else [blank] * size, timed=False)
+                last = self.detect(cuts if crops else blank.repeat(size), timed=False)
         return last
 
-    def detect(self, pictures: Sequence[Picture] | Crops, timed: bool = True) -> tuple[Any, list[Any] | None]:
-        """Where each went in the input, and arrays that last until the next call; None if the user's head raised."""
+    def detect(self, pictures: Any, timed: bool = True) -> tuple[Any, list[Any] | None]:
+        """For rows of PICTURE, or Crops: where each went in the input, and arrays that last until the next call.
+
+        There are none if the user's head raised.
+        """
         model, start = self.model, Timer.start()
         writer: Any = write_crops if isinstance(pictures, Crops) else write_pictures
         count = len(pictures.boxes if isinstance(pictures, Crops) else pictures)

@@ -27,7 +27,7 @@ from camloom.graph.network import inline_layers
 from camloom.heads import Head, head_named, zoo
 from camloom.importing import import_source
 from camloom.layers import registry
-from camloom.pipeline.cascade import chain
+from camloom.pipeline.crop_models import chain
 from camloom.pipeline.detector import Model
 from camloom.pipeline.meaning import Meaning
 from camloom.pipeline.recognition import is_known_head, metadata_of, settle

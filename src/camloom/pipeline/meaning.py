@@ -17,11 +17,14 @@ from camloom.heads.readers import Ctc
 from camloom.ops._core.cpu import brief
 from camloom.ops.decode_yolo import MAX_CLASS_ID
 from camloom.pipeline.custom_head import CustomHead
-from camloom.pipeline.found import Found, of_class
-from camloom.pipeline.objects import Located, locate, placements
+from camloom.pipeline.objects import locate, mean_scores
+from camloom.pipeline.results.columns import Readings, Texts
+from camloom.pipeline.results.table import Table, of_class
+from camloom.pipeline.results.text import Text
 from camloom.pipeline.tracking import LOWEST_SCORE
 
 log = logging.getLogger("camloom")
+_TEXT = Text.quoted(["text"])
 
 
 class Meaning:
@@ -29,6 +32,8 @@ class Meaning:
 
     def __init__(self, head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str] | None = None) -> None:
         self.labels = _labels(head, settings, metadata or {}).remapped(settings.remap or {}, head.class_count)
+        self.names = names_for(self.labels)
+        self._gives, self._dropped = head.gives, np.fromiter(self.labels.dropped, np.int64)
         self.monitor = ResultMonitor(head.name, head.gives, head.has_shown_boxes, head.has_raw_scores)
         self._merged, self._iou = np.array(list(self.labels.merged.items()), np.int64), settings.iou
         self._class_count, self._has_warned = settings.class_count, False
@@ -58,25 +63,52 @@ class Meaning:
                 filters[class_id] = filters.get(class_id, {}) | options
         return filters
 
-    def locate(self, placed: Any, arrays: list[Any]) -> Located:
+    def table(self, placed: Any, arrays: list[Any] | None) -> Table:
+        """A classifier or an OCR model gives each picture one object, whatever its score, unless that is dropped."""
+        if self._gives == "objects" or not arrays:
+            return self.locate(placed, arrays)
+        lengths, tokens, scores = (array[: len(placed)].copy() for array in arrays)
+        sizes, ends = placed[:, 4:6].astype(np.int64), np.arange(len(placed) + 1)
+        whole = ends, sizes, np.pad(sizes, ((0, 0), (2, 0))).astype(float), mean_scores(lengths, scores)
+        if self._gives == "text":
+            column = Texts([Readings(lengths, tokens, np.empty(0), self.names)])
+            return Table(*whole, np.zeros_like(lengths), names=_TEXT).with_columns(text=column)
+        class_ids = np.where(lengths > 0, tokens[:, 0], 0).astype(np.int32)
+        rows = np.flatnonzero(self.keeps(class_ids))
+        return Table(*whole, self.merged(class_ids), names=self.names).take(rows.searchsorted(ends), rows)
+
+    def keeps(self, class_ids: Any) -> Any:
+        return ~np.isin(class_ids, self._dropped)
+
+    def merged(self, class_ids: Any) -> Any:
+        """They change in place."""
+        for old, new in self.labels.merged.items():
+            class_ids[class_ids == old] = new
+        return class_ids
+
+    def locate(self, placed: Any, arrays: list[Any] | None) -> Table:
         """The wanted objects in their pictures' pixels. With a tracker, also those that only it is to see."""
-        placed = placements(placed)
-        located = locate(placed, self.labels, arrays, self._lowest)
+        table = locate(placed, arrays or _nothing(len(placed)), self._lowest, self._dropped)._replace(names=self.names)
         if len(self._merged):
-            (ends, sizes, boxes, scores, class_ids), keypoints, _ = located
-            ends, rows = _merge(self._merged, self._iou, ends, boxes, class_ids)
-            located = Located(Found(ends, sizes, boxes[rows], scores[rows], class_ids[rows]), keypoints[rows])
+            table = table.take(*_merge(self._merged, self._iou, table.ends, table.boxes, table.class_ids))
         if self._rules is None:
-            return located
-        (ends, sizes, boxes, scores, class_ids), keypoints, _ = located
+            return table
         most = self._class_count or 1 << 31
-        ends, rows, stray = _wanted(self._rules, most, placed, ends, boxes, scores, class_ids)
+        ends, rows, stray = _wanted(self._rules, most, placed, table.ends, table.boxes, table.scores, table.class_ids)
         if stray and not self._has_warned:
             self._has_warned = True
             log.warning("the model gives class %d, but the class count is %d; such objects are dropped", stray, most)
-        if len(rows) == len(scores):
-            return located
-        return Located(Found(ends, sizes, boxes[rows], scores[rows], class_ids[rows]), keypoints[rows])
+        return table.take(ends, rows)
+
+
+def names_for(labels: Labels) -> Text:
+    return Text.quoted(map(labels.__getitem__, range(max(labels, default=-1) + 1)))
+
+
+def _nothing(pictures: int) -> list[Any]:
+    """In place of the arrays of a user's head that raised while it was warmed up."""
+    shape = pictures, 1
+    return [np.zeros(pictures, "i4"), np.zeros((*shape, 4), "f4"), np.zeros(shape, "f4"), np.zeros(shape, "i4")]
 
 
 def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str]) -> Labels:

@@ -16,20 +16,23 @@ from camloom.config import named_sources, read_config
 from camloom.config.state import default_state
 from camloom.errors import ArgumentError, SourceError, quoted
 from camloom.ops._core import checks
-from camloom.pipeline.analysis import Analysis, Batch
 from camloom.pipeline.arguments import inputs_of, open_server, read_arguments
+from camloom.pipeline.execution.stages import Stages
+from camloom.pipeline.execution.workers import Workers
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.loading import Models
-from camloom.pipeline.pixels import Pixels, Snapshot
 from camloom.pipeline.probes import Probes
 from camloom.pipeline.results import Frame
+from camloom.pipeline.results.batch import Batch
+from camloom.pipeline.results.pixels import Pixels, Snapshot
 from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.stats import CameraStats, Ledger
-from camloom.pipeline.workers import Workers
 from camloom.timing import Timer
+from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
-from camloom.video.inbox import Inbox
-from camloom.video.intake import Intake, check_count, default_lanes
+from camloom.video.camera_set import CameraSet
+from camloom.video.frames import PROCESSED, UNREAD
+from camloom.video.limits import check_count
 
 POLL_S = 0.05  # how soon a stop, the end of the duration or the end of the files is noticed
 
@@ -56,26 +59,27 @@ class Pipeline:
         self._loop, self._ledger = Timer(), Ledger()
         self._ready: deque[Frame] = deque()
         self._started_s: float | None = None
-        self._stopping = self._closed = self._is_entered = False
+        self._stopping = self._closed = self._is_entered = self._is_iterated = False
         with ExitStack() as resources:
             server = open_server(chosen, resources)
             models = Models(model, chosen, resources)
-            self._analysis = Analysis(models.first, models.steps, chosen, self._writes_json())
-            self._analysis.check(sources, chosen)
+            self._stages = Stages(models.first, models.steps, chosen)
+            self._stages.check(sources, chosen)
             self.engine = models.build()
             resources.callback(self._probes.close)
             resources.callback(self._sinks.close)
             gpu = self.engine.gpu
-            self._inbox = Inbox(self.engine.batch.max, chosen.batch_wait_ms / 1000)
+            self._batcher = Batcher(self.engine.batch.max, chosen.batch_wait_ms / 1000)
             # A frame that a camera has counted towards max_frames must come out.
-            self._workers = Workers(self._analysis, self._inbox, may_thin=chosen.max_frames is None)
-            lanes = chosen.decode_threads or default_lanes(gpu)
-            self._intake = Intake(self._inbox, gpu, lanes, chosen.max_frames, self._workers.fail)
+            self._workers = Workers(self._stages, self._batcher, may_thin=chosen.max_frames is None)
+            self._camera_set = CameraSet(
+                self._batcher, gpu, chosen.decode_threads, chosen.max_frames, self._workers.fail
+            )
             resources.callback(self._close_accounts)
-            resources.callback(self._intake.close)
+            resources.callback(self._camera_set.close)
             resources.callback(self._workers.close)
             self._pixels = resources.enter_context(closing(Pixels(gpu)))
-            self.user_code = [*self._analysis.user_code, *self._probes.code, *self._sinks.user_code]
+            self.user_code = [*self._stages.user_code, *self._probes.code, *self._sinks.user_code]
             self._monitor = resources.enter_context(closing(self._new_monitor()))
             if gpu is not None:
                 # A full collection would walk all of PyTorch's objects, and stop every camera for half a second.
@@ -84,13 +88,10 @@ class Pipeline:
                 resources.callback(gc.unfreeze)
             self._sinks.start(self._cameras, gpu)
             for name, source in sources.items():
-                self._intake.add(name, source)
+                self._camera_set.add(name, source)
             self._serve(server, resources)
             self._resources = resources.pop_all()
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
-
-    def _writes_json(self) -> bool:
-        return bool(self.settings.out or self.settings.mqtt or self.settings.sink)
 
     def _serve(self, server: Any, resources: ExitStack) -> None:
         if server:
@@ -99,18 +100,18 @@ class Pipeline:
         self.address: str | None = server.address if server else None
 
     def _cameras(self) -> list[Camera]:
-        return self._intake.cameras
+        return self._camera_set.cameras
 
     def _new_monitor(self) -> Monitor:
-        stages = {"decode": self._inbox.decoding, **self._analysis.timers}
+        stages = {"decode": self._batcher.decoding, **self._stages.timers}
         stages |= {probe.stage: probe.timer for probe in self._probes.code}
         stages |= self._sinks.timers | {"loop": self._loop}
         return Monitor(
-            self.engine.gpu, stages, self.user_code, self._accounts, self._intake.readers, self._sinks.deliveries
+            self.engine.gpu, stages, self.user_code, self._accounts, self._camera_set.readers, self._sinks.deliveries
         )
 
     def _accounts(self) -> tuple[list[CameraStats], dict[str, int]]:
-        return self._ledger.read(self._intake.cameras)
+        return self._ledger.read(self._camera_set.cameras)
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], **overrides: Any) -> "Pipeline":
@@ -126,22 +127,22 @@ class Pipeline:
         `max_fps`, `interval`, `loop`, `transport`, `timeout`, `zones` and `lines` override the pipeline's.
         """
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
-        check_count(len(self._intake.cameras) + len(sources))
+        check_count(len(self._camera_set) + len(sources))
         self._sinks.protect(inputs_of(sources.values()))
-        self._analysis.check(sources)
+        self._stages.check(sources)
         for each, origin in sources.items():
-            self._intake.add(each, origin)
+            self._camera_set.add(each, origin)
 
     def remove_camera(self, name: str) -> None:
         """Stop reading a camera and forget it. Its frames that are already decoded still come out."""
-        self._ledger.note(cameras := self._intake.cameras)
-        self._intake.remove(name)
+        self._ledger.note(cameras := self._camera_set.cameras)
+        self._camera_set.remove(name)
         for camera in cameras:
             if camera.name == name:
                 self._pixels.forget(camera)
 
     def stats(self) -> dict[str, CameraStats]:
-        return {camera.name: CameraStats.of(camera) for camera in self._intake.cameras}
+        return {camera.name: CameraStats.of(camera) for camera in self._camera_set.cameras}
 
     def health(self) -> Health:
         """Stage times, latency, totals, resources and warnings, as of now."""
@@ -154,10 +155,10 @@ class Pipeline:
     def snapshot(self, name: str, width: int = 480) -> Future[Snapshot]:
         """A camera's next frame, with its picture scaled down. Callers who ask before it comes share one future."""
         width = checks.integer("width", width, 16, 4096)
-        if (camera := next((each for each in self._intake.cameras if each.name == name), None)) is None:
+        if (camera := next((each for each in self._camera_set.cameras if each.name == name), None)) is None:
             raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
         future = self._pixels.request(camera, width)
-        if camera not in self._intake.cameras:  # it was removed meanwhile
+        if camera not in self._camera_set.cameras:  # it was removed meanwhile
             self._pixels.forget(camera)
         return future
 
@@ -166,7 +167,7 @@ class Pipeline:
 
         A file that fails does not end the others. It raises SourceError once they are through.
         """
-        self._sinks.has_other_readers = True
+        self._sinks.has_other_readers = self._is_iterated = True
         with self._to_the_end():
             while self._ready or self._advance():
                 start, count = self._loop.start(), len(self._ready)
@@ -176,6 +177,7 @@ class Pipeline:
 
     def run(self) -> None:
         """Like iterating, for when the results only go to the outputs."""
+        self._is_iterated = False
         with self._to_the_end():
             while self._advance():
                 self._ready.clear()
@@ -215,11 +217,11 @@ class Pipeline:
         while not self._closed:
             ending = self._stopping or (duration and time.monotonic() - self._started_s >= duration)
             if ending:
-                self._inbox.close()
+                self._batcher.close()
             if self._workers.drained and (ending or not self.settings.keep_open):
                 self._raise_failures()
                 break
-            if (batch := self._workers.next(POLL_S)) and batch.frames:
+            if batch := self._workers.next(POLL_S):
                 self._publish(batch)
                 return True
             self._idle()
@@ -230,21 +232,17 @@ class Pipeline:
 
     def _publish(self, batch: Batch) -> bool:
         """False if a probe raised, and the frames are skipped."""
-        decoded, frames, now = batch.decoded, batch.frames, round(time.time(), 6)
-        for result in frames:
-            result.time = now
-        self._pixels.lend(frames, decoded)
-        if not self._probes.run(frames, self._analysis.labels):
-            for frame in decoded:
-                frame.camera.unread += 1
+        self._pixels.lend(batch)
+        if not self._probes.run(batch, self._stages.labels):
+            batch.decoded.count_as(UNREAD)
             return False
-        self._sinks.write(frames, decoded, batch.spelled)
-        for frame in decoded:
-            frame.camera.processed += 1
-        done = time.monotonic()
-        self._monitor.latency.count([done - frame.arrived_s for frame in decoded if frame.arrived_s])
+        self._sinks.write(batch)
+        batch.decoded.count_as(PROCESSED)
+        if (arrived_s := batch.decoded.rows["arrived_s"]).any():
+            self._monitor.latency.count(time.monotonic() - arrived_s[arrived_s > 0])
         self._pixels.serve()
-        self._ready += frames
+        if self._is_iterated:
+            self._ready += batch.frames
         return True
 
     def _raise_failures(self) -> None:
@@ -258,8 +256,8 @@ class Pipeline:
             raise SourceError(f'camera "{first.name}"{origin} failed: {first.problem}{others}')
 
     def _close_accounts(self) -> None:
-        for camera in self._intake.cameras:
-            camera.skipped += CameraStats.of(camera).in_flight
+        for camera in self._camera_set.cameras:
+            camera.counters.skipped += CameraStats.of(camera).in_flight
 
     def close(self) -> None:
         """End the readers and threads, and complete the output files. `stats` still works afterwards."""

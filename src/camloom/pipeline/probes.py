@@ -12,6 +12,7 @@ from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
 from camloom.heads.labels import Labels
 from camloom.pipeline.results import Detection, Frame, ZoneEvent
+from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.usercode import Failed, UserCode
 
 log = logging.getLogger("camloom")
@@ -34,10 +35,11 @@ class Probes:
         self._held: deque[tuple[str, ZoneEvent, int]] = deque()  # with its camera's run, and its tries so far
         self._is_failing, self._lost = False, 0
 
-    def run(self, frames: list[Frame], labels: Sequence[Labels]) -> bool:
+    def run(self, batch: Batch, labels: Sequence[Labels]) -> bool:
         """Whether the frames may be published. `labels` are the first model's, and then the crop models'."""
         if not self.code:
             return True
+        frames = batch.edit()
         events = [(frame.run, event, 0) for frame in filter(attrgetter("events"), frames) for event in frame.events]
         if self._held and not self._is_failing:  # only after a success, since they may be what a probe raises at
             events[:0] = self._release(frames)

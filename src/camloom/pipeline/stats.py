@@ -37,14 +37,15 @@ class CameraStats:
 
     @classmethod
     def of(cls, camera: Camera) -> "CameraStats":
+        x = camera.counters
         # `received` is read last, so that a frame that moves on meanwhile cannot make `in_flight` negative.
-        outcomes = camera.processed, camera.skipped + camera.unread, camera.dropped + camera.superseded
-        received = camera.received
+        outcomes = x.processed, x.skipped + x.unread, x.shed + x.displaced + x.superseded
+        received = x.received
         account = received, *outcomes, received - sum(outcomes)
         identity = camera.state, camera.problem, camera.live, camera.video, camera.total
         zones = camera.past and camera.past.zones
-        counts = {name: each.copy() for name, each in zones.counts.items()} if zones else None
-        return cls(*identity, *account, camera.errors, camera.reconnects, len(camera.waiting), counts, camera.id)
+        counts = zones.counts if zones else None
+        return cls(*identity, *account, x.errors, x.reconnects, x.waiting, counts, camera.id)
 
 
 def is_over(camera: Camera) -> bool:

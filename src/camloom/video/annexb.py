@@ -5,17 +5,18 @@ from collections.abc import Iterator
 CODECS = ("h264", "hevc")
 _START = b"\0\0\1"
 _PARAMETER_SETS = {"h264": (7, 8), "hevc": (32, 33, 34)}
+_SLICE_HEADER_BYTES = 256
 _SPS = {"h264": 7, "hevc": 33}
 _SLICES = {"h264": range(1, 6), "hevc": range(32)}
 
 
 def _units(codec: str, data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each unit's type and bytes, up to the first slice, whose bytes are left out."""
+    """Each unit's type and bytes, up to the first slice, of which only the start is given."""
     start = data.find(_START)
     while 0 <= start < len(data) - 3:
         kind = data[start + 3] & 0x1F if codec == "h264" else data[start + 3] >> 1 & 0x3F
         if kind in _SLICES[codec]:
-            yield kind, b""
+            yield kind, data[start : start + _SLICE_HEADER_BYTES]
             return
         end = data.find(_START, start + 3)
         yield kind, data[start : end if end > 0 else None].rstrip(b"\0")
@@ -24,6 +25,11 @@ def _units(codec: str, data: bytes) -> Iterator[tuple[int, bytes]]:
 
 def parameter_sets(codec: str, data: bytes) -> bytes:
     return b"".join(b"\0" + unit for kind, unit in _units(codec, data) if kind in _PARAMETER_SETS[codec])
+
+
+def first_slice(codec: str, data: bytes) -> bytes:
+    """The start of a packet's first slice, which holds its header."""
+    return b"".join(unit for kind, unit in _units(codec, data) if kind in _SLICES[codec])
 
 
 def sequence_header(codec: str, data: bytes) -> bytes:

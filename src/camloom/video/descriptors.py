@@ -3,7 +3,7 @@
 import resource
 from contextlib import suppress
 
-WANTED = 8192  # RTSP over UDP takes three for each camera, and one reader may have all 1,024 cameras
+WANTED = 16384  # RTSP over UDP takes three for each camera, and one reader may have all cameras
 
 
 def raise_limit() -> None:

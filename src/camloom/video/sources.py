@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from camloom.errors import SourceError, one_line, without_secrets
-from camloom.video.messages import Source
+from camloom.video.source import Source
 from camloom.video.urls import read_url
 
 MAX_FOLDER_FILES = 1_000_000

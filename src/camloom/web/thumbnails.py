@@ -11,7 +11,7 @@ from typing import NamedTuple
 from camloom.errors import ArgumentError
 from camloom.pipeline import Pipeline
 from camloom.pipeline.annotate import annotate
-from camloom.pipeline.pixels import Snapshot
+from camloom.pipeline.results.pixels import Snapshot
 from camloom.web.readings import Readings
 from camloom.web.replies import missing
 

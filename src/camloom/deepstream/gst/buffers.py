@@ -10,8 +10,8 @@ from camloom.deepstream.gst.bindings import Gst, GstVideo
 from camloom.deepstream.gst.layouts import LAYOUTS
 from camloom.deepstream.gst.raw import RawFrame, Video
 from camloom.errors import SourceError
-from camloom.video.decoder import untagged_matrix
-from camloom.video.messages import size_problem
+from camloom.video.decode.base import untagged_matrix
+from camloom.video.ipc.messages import size_problem
 
 _MATRICES = {"bt601": "bt601", "fcc": "bt601", "bt709": "bt709", "smpte240m": "bt709", "bt2020": "bt2020"}
 

@@ -7,7 +7,7 @@ from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.pictures import MATRICES
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results import Frame
-from camloom.video.messages import Source
+from camloom.video.source import Source
 
 
 def draw(raw: RawFrame, frame: Frame, source: Source, font: str | None) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 from camloom.deepstream.gst.bindings import GObject, Gst, GstVideo
 from camloom.errors import OutputError, one_line
 from camloom.pipeline.results import NONSENSE, Attribute, Detection, Frame
-from camloom.pipeline.sinks.events import NOT_JSON, new_encoder
+from camloom.pipeline.results.batch import ENCODER, NOT_JSON
 
 _MAX_DEPTH = 8
 _MAX_TYPES = 50_000  # GLib keeps a region's type for good, and a probe can make up labels without end
-_ENCODER = new_encoder()
 _types: set[str] = set()
 
 
@@ -75,7 +74,7 @@ def _structure(name: str, fields: dict[str, Any]) -> Any:
 
 def message(element: Any, buffer: Any, frame: Frame) -> Any:
     try:
-        event = _ENCODER.encode(frame).decode()
+        event = ENCODER.encode(frame).decode()
     except NOT_JSON as error:
         raise OutputError(f"a probe has put in what JSON cannot hold ({one_line(error)}); mend it") from None
     fields = {"event": event, "timestamp": GObject.Value(GObject.TYPE_UINT64, buffer.pts)}

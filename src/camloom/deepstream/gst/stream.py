@@ -1,6 +1,5 @@
 """One stream of raw frames through the pipeline's own stages. It knows nothing of GStreamer."""
 
-import time
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -12,15 +11,17 @@ from camloom.config import Settings
 from camloom.deepstream.gst.raw import RawFrame
 from camloom.engine.file import is_engine_file
 from camloom.ops.letterbox.pictures import Picture
-from camloom.pipeline.analysis import Analysis
 from camloom.pipeline.annotate.fonts import check_font
+from camloom.pipeline.execution.stages import Stages
 from camloom.pipeline.loading import CPU_BATCH, Models
-from camloom.pipeline.pixels import Pixels
 from camloom.pipeline.probes import Probes
 from camloom.pipeline.results import Frame
-from camloom.video.camera import Camera, DecodedFrame
-from camloom.video.intake import check_name
-from camloom.video.messages import Source
+from camloom.pipeline.results.pixels import Pixels
+from camloom.video.camera import Camera
+from camloom.video.decode.timestamps import Timeline
+from camloom.video.frames import DecodedFrame, Frames
+from camloom.video.limits import check_name
+from camloom.video.source import Source
 
 _FOR_EVER_S = 3600.0  # longer than any track's memory
 
@@ -32,8 +33,8 @@ class Stream:
         check_name(name)
         self.source = Source("url", (), name, zones=settings.zones, lines=settings.lines)
         self.font = check_font(settings.font) if settings.font else None
-        self._camera = Camera(0, name, self.source, live=False)
-        self._every = settings.interval + 1
+        self._camera = Camera(0, name, self.source, False)
+        self._every, self._timeline = settings.interval + 1, Timeline()
         self._probes = Probes(settings)
         self._batches, self._uploaded = 0, None
         # Frames come one by one, so a GPU's usual batch would be waste. An engine file stays as it was built.
@@ -41,42 +42,40 @@ class Stream:
         settings = replace(settings, batch=None if is_built else CPU_BATCH)
         with ExitStack() as resources:
             models = Models(model, settings, resources)
-            self._analysis = Analysis(models.first, models.steps, settings)
-            self._analysis.check({}, settings)
+            self._stages = Stages(models.first, models.steps, settings)
+            self._stages.check({}, settings)
             self._gpu = models.build().gpu
             with self._on_device():
-                (self._detectors,) = self._analysis.prepare(1)
+                (self._detectors,) = self._stages.prepare(1)
             self._pixels = resources.enter_context(closing(Pixels(self._gpu)))
             resources.callback(self._probes.close)
             self._resources = resources.pop_all()
 
     def count(self) -> int | None:
         """Call it for each frame that comes. Gives its number, or None if `interval` leaves it out."""
-        number = self._camera.received
-        self._camera.received += 1
+        number = self._camera.counters.received
+        self._camera.counters.received += 1
         return None if number % self._every else number
 
     def analyse(self, raw: RawFrame, number: int, pts_s: float | None) -> Frame | None:
         """None if the user's head or probe raised. The frame's memory is not read after the return."""
-        self._camera.source_fps = raw.video.fps
         with self._on_device():
             picture = raw.picture() if self._gpu is None else self._upload(raw)
-            decoded = [DecodedFrame(self._camera, number, pts_s, picture, None, 0.0)]
-            batch = self._analysis.run(self._batches, decoded, self._detectors)
+            time_s = self._timeline.advance(pts_s, 0, number / raw.video.fps)
+            decoded = Frames.of([DecodedFrame(self._camera, number, pts_s, picture, time_s=time_s)])
+            batch = self._stages.run(self._batches, decoded, self._detectors)
             self._batches += 1
-            if not batch.frames:
+            if not batch:
                 return None
-            self._analysis.finish(batch)
-            batch.frames[0].time = round(time.time(), 6)
-            self._pixels.lend(batch.frames, decoded)
-            is_fit = self._probes.run(batch.frames, self._analysis.labels)
+            self._stages.finish(batch)
+            self._pixels.lend(batch)
+            is_fit = self._probes.run(batch, self._stages.labels)
             self._pixels.take_back()
         return batch.frames[0] if is_fit else None
 
     def interrupt(self) -> None:
         """The next frame does not follow the last. That is taken as a long outage: tracks end, ids and counts go on."""
-        if self._camera.past:
-            self._camera.past.time_s += _FOR_EVER_S
+        self._timeline.time_s += _FOR_EVER_S
 
     def _on_device(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._gpu is None else import_module("cupy").cuda.Device(self._gpu)

@@ -15,9 +15,10 @@ from camloom.demo import Scene
 from camloom.diagnose.frames import rgb_frames
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
-from camloom.video.messages import Opened, Packet, Source
+from camloom.video.ipc.messages import Opened, Packet
 from camloom.video.padding import padded_packet
 from camloom.video.reader.demux import demux
+from camloom.video.source import Source
 
 _MOST_PACKETS, _MOST_BYTES = 1800, 64 << 20  # of the user's video
 _MOST_ENCODED = 150

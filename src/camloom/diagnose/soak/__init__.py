@@ -24,7 +24,7 @@ from camloom.pipeline.health import Health
 from camloom.pipeline.health.drift import title
 from camloom.pipeline.health.history import RECENT
 from camloom.pipeline.usercode import HANG_S, UserCode
-from camloom.video.intake import MAX_CAMERAS
+from camloom.video.limits import MAX_CAMERAS
 
 log = logging.getLogger("camloom")
 SHORTEST_S, DEFAULT_S, DEFAULT_CAMERAS = 10, 600, 8

@@ -27,7 +27,10 @@ _WORTH_A_THREAD = 200_000  # elements; waking a thread costs about as much as re
 
 
 def kernel(function: Callable[..., Any], nogil: bool = True) -> Any:
-    """Compile on first use and cache on disk. There is no fast-math: results must not depend on the device."""
+    """Compile on first use and cache on disk. There is no fast-math: results must not depend on the device.
+
+    Numba loses writes to an array inside a record in a function that has a comprehension, so make lists otherwise.
+    """
     options = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     return _cached(numba.njit(function, **options), function, options)
 

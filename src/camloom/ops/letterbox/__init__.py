@@ -10,6 +10,7 @@ from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
 from camloom.ops._core.results import Result, output, result, scratch
 from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Recipe, Target, fill, make_table, write_pictures
 from camloom.ops.letterbox.images import MAX_SIDE, pictures_of
+from camloom.ops.letterbox.pictures import rows_of
 
 FITS = ("center", "corner", "stretch", "crop")
 Levels = float | Sequence[float]
@@ -77,7 +78,7 @@ def letterbox(
     recipe = _recipe(color, fit, pad, scale, mean, std, interpolation)
     resized, tensor = _result(place, out, len(pictures), size, recipe, dtype, channels_last)
     table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
-    write_pictures(pictures, recipe, tensor, channels_last, place.stream, table)
+    write_pictures(rows_of(pictures), recipe, tensor, channels_last, place.stream, table)
     return resized
 
 
@@ -128,7 +129,7 @@ def crop_and_resize(
         FITS.index(fit),
     )
     job = Cut._make(fields)
-    table = make_table(pictures, recipe, target)[0]
+    table = make_table(rows_of(pictures), recipe, target).tobytes()
     if place.gpu is None:
         from camloom.ops.letterbox import cpu
 

@@ -2,21 +2,21 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from camloom.ops._core.arrays import Tensor
-from camloom.ops.letterbox.geometry import Fit, Placement, Rounding, place
-from camloom.ops.letterbox.pictures import MATRICES, Picture, PixelFormat
+from camloom.ops.letterbox.geometry import Fit, Rounding, place
+from camloom.ops.letterbox.pictures import MATRICES, PICTURE, picture_of
 
 Color = Literal["rgb", "bgr", "gray"]
 ROW_BYTES = 160  # one `Picture` of letterbox.cu
-_PLANES = struct.Struct("3q")
-_REST = struct.Struct("6q10i12f")
+_ROW = struct.Struct("24x6q10i12f")
+_FORMAT = np.dtype([("planes", "i8", 3), ("format", f"V{PICTURE.itemsize - 24}")])
 _PLACEMENT = slice(18, 26)  # of a row's 32-bit words
 
 
@@ -37,7 +37,7 @@ class Recipe:
 class Crops(NamedTuple):
     """Boxes on the host, in pictures on any device."""
 
-    pictures: Sequence[Picture]
+    pictures: Any  # rows of PICTURE
     image_ids: Any  # contiguous int32 [N]
     boxes: Any  # contiguous float32 [N,4]
 
@@ -91,19 +91,15 @@ class Mapping(NamedTuple):
     per_picture: int
 
 
-def write_pictures(
-    pictures: Sequence[Picture], recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int
-) -> list[Placement]:
-    """Fill the first images of `tensor`, on whose device the pictures are, and say where each picture went.
+def write_pictures(pictures: Any, recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int) -> Any:
+    """Fill the first images of `tensor` from rows of PICTURE on its device. Gives int32 [N,8], as `write_crops` does.
 
     `table` is the address of ROW_BYTES of working memory for each picture, on that device too.
     """
     if len(pictures) > tensor.shape[0]:
         raise ValueError(f"{len(pictures)} pictures do not fit {tensor}")
     target = Target.of(tensor, channels_last)
-    rows, placements = make_table(pictures, recipe, target)
-    _write(rows, recipe, tensor, target, stream, table)
-    return placements
+    return _write(make_table(pictures, recipe, target), recipe, tensor, target, stream, table)
 
 
 def write_crops(
@@ -118,36 +114,33 @@ def write_crops(
     if (count := len(crops.boxes)) > tensor.shape[0]:
         raise ValueError(f"{count} crops do not fit {tensor}")
     target = Target.of(tensor, channels_last)
-    sources = make_table(crops.pictures, recipe, target)[0]
+    sources = make_table(crops.pictures, recipe, target).tobytes()
     rows = np.empty((count + len(crops.pictures), ROW_BYTES // 4), np.int32)
     addresses = rows.ctypes.data, rows[count:].ctypes.data, crops.boxes.ctypes.data, crops.image_ids.ctypes.data
     sizes = count, count, len(crops.pictures), 4, target.height, target.width
     job = Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(recipe.fit))
     cpu.cut(sources, job, "float32", recipe.rounding == "down")
-    _write(rows[:count].tobytes(), recipe, tensor, target, stream, table)
-    return rows[:count, _PLACEMENT]
+    return _write(rows[:count], recipe, tensor, target, stream, table)
 
 
-def _write(rows: bytes, recipe: Recipe, tensor: Tensor, target: Target, stream: int, table: int) -> None:
+def _write(rows: Any, recipe: Recipe, tensor: Tensor, target: Target, stream: int, table: int) -> Any:
     if tensor.gpu is None:
-        ctypes.memmove(table, rows, len(rows))
+        ctypes.memmove(table, rows.ctypes.data, rows.nbytes)
     else:
         from camloom.ops._core.transfer import upload
 
-        upload(tensor.gpu, stream, table, rows)
-    fill(tensor, target, recipe, table, len(rows) // ROW_BYTES, stream)
+        upload(tensor.gpu, stream, table, rows.tobytes())
+    fill(tensor, target, recipe, table, len(rows), stream)
+    return rows[:, _PLACEMENT].copy()
 
 
-def make_table(pictures: Sequence[Picture], recipe: Recipe, target: Target) -> tuple[bytes, list[Placement]]:
-    parts: list[bytes] = []
-    placements, last = [], None
-    for picture in pictures:
-        if picture.format is not last:
-            last = picture.format
-            rest, placement = _describe(last, target.width, target.height, recipe.fit, recipe.rounding, recipe.color)
-        parts += _PLANES.pack(*picture.planes), rest
-        placements.append(placement)
-    return b"".join(parts), placements
+def make_table(pictures: Any, recipe: Recipe, target: Target) -> Any:
+    """int32 words. Pictures of one format differ only in their planes, and the rest is worked out once."""
+    describe = _describer(target.width, target.height, recipe.fit, recipe.rounding, recipe.color)
+    rows = np.frombuffer(bytearray().join(map(describe, pictures.view(_FORMAT)["format"].tolist())), np.int64)
+    rows = rows.reshape(-1, ROW_BYTES // 8)
+    rows[:, :3] = pictures["planes"]
+    return rows.view(np.int32)
 
 
 def fill(tensor: Tensor, target: Target, recipe: Recipe, table: int, count: int, stream: int) -> None:
@@ -165,10 +158,13 @@ def fill(tensor: Tensor, target: Target, recipe: Recipe, table: int, count: int,
         cuda.letterbox(tensor.gpu, stream, table, count, target, tensor.dtype, levels, nearest)
 
 
-@lru_cache(maxsize=4096)
-def _describe(
-    source: PixelFormat, width: int, height: int, fit: Fit, rounding: Rounding, color: Color
-) -> tuple[bytes, Placement]:
+@lru_cache(maxsize=32)
+def _describer(*settings: Any) -> Callable[[bytes], bytes]:
+    return lru_cache(maxsize=512)(partial(_describe, *settings))
+
+
+def _describe(width: int, height: int, fit: Fit, rounding: Rounding, color: Color, form: bytes) -> bytes:
+    source = picture_of(np.frombuffer(form.rjust(PICTURE.itemsize, b"\0"), PICTURE)[0], None).format
     placement = place(source.width, source.height, width, height, fit, rounding)
     matrix: Any = source.to_rgb()
     if color == "bgr":
@@ -177,4 +173,4 @@ def _describe(
         red, blue = MATRICES["bt601"]
         matrix = [[red, 1 - red - blue, blue]] * 3 @ matrix
     shifts = source.shift_x, source.shift_y
-    return _REST.pack(*source.x_strides, *source.y_strides, *placement, 0, 0, *shifts, *matrix.flat), placement
+    return _ROW.pack(*source.x_strides, *source.y_strides, *placement, 0, 0, *shifts, *matrix.flat)

@@ -42,3 +42,30 @@ class Picture(msgspec.Struct, gc=False):
     planes: Sequence[int]  # three addresses, on the host or on the GPU
     format: PixelFormat
     owner: Any  # keeps that memory alive
+
+
+# A Picture without its owner, as a row of an array. `colour` is a place in COLOURS.
+COLOURS = [(matrix, full_range) for matrix in ("rgb", *MATRICES) for full_range in (False, True)]
+PICTURE = np.dtype(
+    [
+        *((name, "i8", 3) for name in ("planes", "x_strides", "y_strides")),
+        *((name, "i4") for name in ("width", "height", "shift_x", "shift_y")),
+        ("colour", "i8"),
+    ]
+)
+
+
+def row_of(planes: Sequence[int], form: PixelFormat) -> tuple[Any, ...]:
+    colour = COLOURS.index((form.matrix, form.full_range))
+    return planes, form.x_strides, form.y_strides, form.width, form.height, form.shift_x, form.shift_y, colour
+
+
+def picture_of(row: Any, owner: Any) -> Picture:
+    planes, x_strides, y_strides, width, height, shift_x, shift_y, colour = row.item()
+    strides = tuple(x_strides.tolist()), tuple(y_strides.tolist())
+    return Picture(planes.tolist(), PixelFormat(width, height, *strides, shift_x, shift_y, *COLOURS[colour]), owner)
+
+
+def rows_of(pictures: Sequence[Picture]) -> Any:
+    """They do not keep the memory alive."""
+    return np.array([row_of(picture.planes, picture.format) for picture in pictures], PICTURE)

@@ -10,16 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from msgspec import Raw
-
 from camloom.config import Settings
 from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, OutputError, without_secrets
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.results import Frame
+from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.direct import DirectOutput
-from camloom.pipeline.sinks.events import EventWriter, new_encoder, serialize, spelt_out
+from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mosaic import MosaicWriter
 from camloom.pipeline.sinks.mqtt import MqttSink
@@ -28,7 +27,7 @@ from camloom.pipeline.sinks.recordings import Recordings
 from camloom.pipeline.sinks.spool import Spool
 from camloom.pipeline.usercode import UserCode
 from camloom.timing import Start, Timer
-from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.camera import Camera
 
 log = logging.getLogger("camloom")
 
@@ -63,7 +62,7 @@ class Sinks:
             raise OutputError(f'out and video are both "{settings.out}"; give each its own file')
         self._cameras: Callable[[], list[Camera]] = list
         self._live = False  # a frame of the last batch was
-        self._settings, self._encoder = settings, new_encoder()
+        self._settings = settings
         # Whether the results also go elsewhere, so that the run has a purpose when every output has failed.
         self.has_other_readers = bool(settings.serve)
         self._events = EventWriter(settings.out, settings) if settings.out else None
@@ -112,20 +111,19 @@ class Sinks:
         """Only while there is no live camera to hold up."""
         return not self._live and not any(camera.live for camera in self._cameras())
 
-    def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame], spelled: list[Raw] | None = None) -> None:
-        """`spelled` is each frame's objects as JSON, which saves serializing them here."""
+    def write(self, batch: Batch) -> None:
         if self._spooled:
-            self._live = any(frame.camera.live for frame in decoded)
+            self._live = batch.decoded.has_live
         if self._events or self._spooled:
             start = Timer.start()
-            lines, left_out, why = serialize(self._encoder, spelt_out(frames, spelled))
+            lines, left_out, why = batch.serialize()
             if left_out:
                 self._lose(left_out, why)
-            self._write_lines(lines, len(frames) - left_out, start)
+            self._write_lines(lines, len(batch) - left_out, start)
         if self._video:
-            start, count = Timer.start(), len(frames)
+            start, count = Timer.start(), len(batch)
             self._direct["video"].write(
-                count, partial(self._video.write, frames, decoded), lambda: count, self._is_alone
+                count, partial(self._video.write, batch.frames, list(batch.decoded)), lambda: count, self._is_alone
             )
             self._write_timers["video"].stop(start, count)
         self._check_purpose()

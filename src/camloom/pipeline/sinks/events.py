@@ -5,19 +5,14 @@ import os
 import select
 import stat
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import msgspec
 
 from camloom.config import Settings
 from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
-from camloom.pipeline.results import Frame
 from camloom.pipeline.sinks.rotation import Rotation
 
-NOT_JSON = RecursionError, TypeError, UnicodeError
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
 
 
@@ -156,32 +151,3 @@ class EventWriter:
                 os.close(descriptor)
             except OSError as error:  # network file systems report a full disk only now
                 raise OutputError(f"{self._subject}: {one_line(error)}") from None
-
-
-def spelt_out(frames: Sequence[Frame], spelled: list[msgspec.Raw] | None) -> Sequence[Frame]:
-    """Copies for the encoder, with each frame's objects as the JSON that has been made of them, if any has."""
-    if not spelled:
-        return frames
-    return [msgspec.structs.replace(frame, objects=text) for frame, text in zip(frames, spelled, strict=True)]
-
-
-def serialize(encoder: msgspec.json.Encoder, frames: Sequence[Frame]) -> tuple[bytes, int, str]:
-    """The frames as JSON Lines, how many of them had to be left out, and why."""
-    with suppress(*NOT_JSON):
-        return encoder.encode_lines(frames), 0, ""
-    lines, why = [], ""
-    for frame in frames:
-        try:
-            lines.append(encoder.encode(frame) + b"\n")
-        except NOT_JSON as error:
-            why = f"a probe has put in what JSON cannot hold ({one_line(error)})"
-    return b"".join(lines), len(frames) - len(lines), why
-
-
-def new_encoder() -> msgspec.json.Encoder:
-    return msgspec.json.Encoder(enc_hook=_plain)
-
-
-def _plain(value: object) -> object:
-    """Whatever a probe has put into a result: NumPy's numbers and arrays as JSON's, and anything else as text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from camloom.errors import one_line
 from camloom.pipeline import usercode
-from camloom.pipeline.sinks.decoding import frames_of
+from camloom.pipeline.results.decoding import frames_of
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.names import escaped
 from camloom.pipeline.sinks.spool import Batch, Spool

@@ -12,13 +12,14 @@ from PIL import Image
 from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.annotate import annotate
-from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
+from camloom.pipeline.results.pixels import to_rgb
 from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
 from camloom.pipeline.sinks.growing_file import is_being_written
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import CameraStats, is_over
-from camloom.video.camera import Camera, DecodedFrame
+from camloom.video.camera import Camera
+from camloom.video.frames import DecodedFrame
 
 log = logging.getLogger("camloom")
 MAX_TILES = 64

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.annotate import annotate
-from camloom.pipeline.pixels import to_rgb
 from camloom.pipeline.results import Frame
+from camloom.pipeline.results.pixels import to_rgb
 from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
 from camloom.pipeline.sinks.names import CAMERA, escaped
 from camloom.pipeline.stats import is_over
-from camloom.video.camera import Camera, DecodedFrame
-from camloom.video.clock import Timeline
+from camloom.video.camera import Camera
+from camloom.video.frames import DecodedFrame
 
 log = logging.getLogger("camloom")
 MAX_OPEN = 64
@@ -28,7 +28,7 @@ _UNSAFE = '\\:*?"<>|~'  # on the file systems of Windows too; ~ marks a number o
 
 class _Recording(NamedTuple):
     file: VideoFile
-    timeline: Timeline
+    time_s: float  # of its last frame
 
 
 class Recordings:
@@ -90,12 +90,12 @@ class Recordings:
                     log.warning('%d cameras get a video at a time; "%s" and any others do not', MAX_OPEN, camera.name)
                 return
             size = even_size(full.width, full.height, _MAX_SIDE, _MAX_SIDE)
-            self._open[camera] = _Recording(self._create(camera, size), Timeline())
-        file, timeline = self._open[camera]
+            self._open[camera] = _Recording(self._create(camera, size), decoded.time_s)
+        file, before_s = self._open[camera]
         rgb, placement = to_rgb(decoded.picture, self._gpu, *file.size)
         image = annotate(rgb, placement, frame, source=camera.source, font=self._font)
-        before_s, now_s = timeline.time_s, timeline.advance(decoded)
-        file.add(image, None if decoded.file else now_s - before_s)  # pictures have no times
+        self._open[camera] = _Recording(file, decoded.time_s)
+        file.add(image, None if decoded.file else decoded.time_s - before_s)  # pictures have no times
 
     def finish_ended(self) -> None:
         for camera in list(filter(is_over, self._failed)):

@@ -1,12 +1,13 @@
 """The tracker's settings, and the owner of each camera's memory."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.pipeline.found import Found
+from camloom.pipeline.results.table import Table
 from camloom.pipeline.tracking.motion import TRACK
 from camloom.pipeline.tracking.step import CAMERA, track_batch
 
@@ -14,6 +15,7 @@ START_SCORE = 0.4
 MEMORY_S = 2.0
 _FIRST_ROOM = 8  # tracks
 _LEAST_LIMIT = 64
+_ADDRESS = attrgetter("address")
 
 
 class Tracks:
@@ -56,7 +58,7 @@ class Tracker:
     def new_camera(self, first_id: int = 1) -> Tracks:
         return Tracks(self.limit, first_id)
 
-    def update(self, cameras: Sequence[Tracks], times_s: Sequence[float], found: Found) -> Any:
+    def update(self, cameras: Sequence[Tracks], times_s: Any, found: Table) -> Any:
         """Each row's id as a new int64 [N], or 0. There is a camera and a time for each picture.
 
         The class ids of tracked rows become their tracks'. A camera may come several times. Its times must rise,
@@ -65,8 +67,8 @@ class Tracker:
         count = len(found.sizes)
         if not len(cameras) == len(times_s) == count:
             raise ArgumentError(f"tracker: {len(cameras)} cameras and {len(times_s)} times for {count} pictures")
-        addresses, times = np.array([x.address for x in cameras], np.int64), np.array(times_s, np.float64)
+        addresses, times = np.fromiter(map(_ADDRESS, cameras), np.int64), np.asarray(times_s, np.float64)
         ids, done = np.empty(len(found.scores), np.int64), 0
-        while (done := track_batch(done, addresses, times, *found, self.start_score, self.memory_s, ids)) < count:
+        while (done := track_batch(done, addresses, times, *found[:5], self.start_score, self.memory_s, ids)) < count:
             cameras[done]._grow()
         return ids

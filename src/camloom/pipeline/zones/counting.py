@@ -1,4 +1,4 @@
-"""From the kernel's list of what happened to each frame's events and counts."""
+"""A pipeline's zones and lines: their settings, and each camera's state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +8,13 @@ import numpy as np
 from camloom.config import Settings
 from camloom.errors import ArgumentError, quoted
 from camloom.heads.labels import Labels
-from camloom.pipeline.found import Found
-from camloom.pipeline.results import Frame, ZoneEvent
-from camloom.pipeline.zones.kernel import CROSS_IN, ENTER, LEAVE, follow
+from camloom.pipeline.results.json import Happenings, compile_happenings
+from camloom.pipeline.results.table import Table
+from camloom.pipeline.zones.kernel import follow
 from camloom.pipeline.zones.state import CameraZones
-from camloom.video.messages import Source
+from camloom.video.source import Source
 
-_NOTHING = Found(
+_NOTHING = Table(
     np.zeros(1, np.int64), np.zeros((0, 2), np.int64), np.zeros((0, 4)), np.zeros(0), np.zeros(0, np.int32)
 )
 
@@ -39,14 +39,11 @@ class Zones:
             if line.name in zone_names:
                 raise ArgumentError(f"{quoted(line.name)} is both a zone and a line; give each its own name")
         if self._class_ids(source):
-            self._follow([], [], _NOTHING, np.zeros(0, np.int64))
+            compile_happenings(self.update([], [], _NOTHING))
 
     def new_camera(self, source: Source) -> CameraZones:
         state = CameraZones(source.zones, source.lines, self._class_ids(source), self._capacity)
-        for name, before in (source.resume.counts or {}).items():
-            if state.counts.get(name, {}).keys() == before.keys():
-                # Those who were inside have lost their tracks, and so will enter again.
-                state.counts[name] = before | ({"inside": 0, "left": before["entered"]} if "inside" in before else {})
+        state.resume(source.resume.counts or {})
         return state
 
     def _class_ids(self, source: Source) -> list[list[int]]:
@@ -57,49 +54,10 @@ class Zones:
             for kind, x in kinds
         ]
 
-    def update(
-        self,
-        states: Sequence[CameraZones | None],
-        times_s: Sequence[float],
-        found: Found,
-        track_ids: Any,
-        frames: Sequence[Frame],
-    ) -> None:
-        """Set the counts and events of each frame that has a state. Calls must not overlap."""
-        happened: dict[int, list[Any]] = {}
-        for picture, *event in self._follow([x.address if x else 0 for x in states], times_s, found, track_ids):
-            happened.setdefault(picture, []).append(event)
-        for picture, state in enumerate(states):
-            if state:
-                frame = frames[picture]
-                if picture in happened:
-                    frame.events = [self._count(state, *event) for event in happened[picture]]
-                frame.counts = counts = state.counts.copy()  # a probe may change it
-                for name in counts:
-                    counts[name] = counts[name].copy()
-
-    def _follow(self, addresses: list[int], times_s: Sequence[float], found: Found, track_ids: Any) -> Any:
-        pictures = np.array(addresses, np.int64), np.array(times_s, np.float64), found.ends, found.sizes
-        return follow(*pictures, found.boxes, found.scores, found.class_ids, track_ids, self._lowest, self._memory_s)
-
-    def _count(
-        self, state: CameraZones, region: int, kind: int, track_id: int, class_id: int, dwell_s: float
-    ) -> ZoneEvent:
-        name = state.names[region]
-        event, counts = ZoneEvent("cross", name, track_id, class_id, self._labels[class_id]), state.counts[name].copy()
-        if kind == ENTER:
-            event.type = "enter"
-            counts["entered"] += 1
-            counts["inside"] += 1
-        elif kind == LEAVE:
-            event.type, event.dwell_s = "leave", round(dwell_s, 3)
-            counts["left"] += 1
-            counts["inside"] -= 1
-        else:
-            event.direction = "in" if kind == CROSS_IN else "out"
-            counts[event.direction] += 1
-        state.counts = state.counts | {name: counts}
-        return event
+    def update(self, addresses: Sequence[int], times_s: Any, table: Table) -> Happenings:
+        """There is the address of a CameraZones for each picture, or 0. Calls must not overlap."""
+        pictures = np.array(addresses, np.int64), np.asarray(times_s, np.float64)
+        return Happenings(*follow(*pictures, *table[:6], self._lowest, self._memory_s))
 
 
 def check_regions(zones: Zones | None, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops._core.cpu import brief, inline, kernel, untyped
-from camloom.pipeline.found import of_class
+from camloom.ops._core.cpu import inline, kernel, untyped
+from camloom.pipeline.results.json import COUNT, CROSS_IN, CROSS_OUT, ENTER, EVENT, LEAVE
+from camloom.pipeline.results.table import of_class
 from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
 
-ENTER, LEAVE, CROSS_IN, CROSS_OUT = range(4)
 # Anchors keep this far from the frame's edges, so that a clipped box is within a region that is drawn up to them.
 INSET_PX = 2.0
 VOTED = 3  # sightings, after which a track's class is a vote and no longer a guess
@@ -174,13 +174,13 @@ def _resize(camera: Any, shapes: Any, points: Any, marks: Any, width: int, heigh
     camera.width, camera.height = width, height
 
 
-@brief
+@kernel
 def follow(
     addresses: Any, times_s: Any, ends: Any, sizes: Any, boxes: Any, scores: Any, class_ids: Any, track_ids: Any,
     lowest: Any, memory_s: float,
 ) -> Any:  # fmt: skip
-    """A list of (picture, region, kind, track id, class id, dwell_s). A picture whose address is 0 is passed over."""
-    events = [(0, 0, 0, 0, 0, 0.0) for _ in range(0)]
+    """Rows of EVENT and of COUNT. A picture whose address is 0 is passed over."""
+    events, counts, counted = [(0, 0, 0, 0, 0, 0.0)][:0], np.empty(_region_count(addresses), COUNT), 0
     for picture in range(len(addresses)):
         if not addresses[picture]:
             continue
@@ -190,6 +190,7 @@ def follow(
         classes = numba.carray(untyped(camera.classes), camera.class_count, np.int32)
         tracks = numba.carray(untyped(camera.tracks), camera.capacity, TRACK)
         marks = numba.carray(untyped(camera.marks), (camera.capacity, camera.shape_count), MARK)
+        first_event = len(events)
         if camera.width != sizes[picture, 0] or camera.height != sizes[picture, 1]:
             _resize(camera, shapes, points, marks, sizes[picture, 0], sizes[picture, 1])
         for row in range(ends[picture], ends[picture + 1]):
@@ -219,4 +220,33 @@ def follow(
                 if kind >= 0 and mark.class_id >= 0:
                     _note(events, picture, region, kind, track_id, mark)
         _end_tracks(camera, tracks, marks, time_s, memory_s, picture, events)
-    return events
+        for index in range(first_event, len(events)):
+            _, region, kind = events[index][:3]
+            shapes[region].inwards += kind in (ENTER, CROSS_IN)
+            shapes[region].outwards += kind in (LEAVE, CROSS_OUT)
+        for shape in shapes:
+            count, counted = counts[counted], counted + 1
+            count.picture, count.is_line = picture, shape.is_line
+            count.inwards, count.outwards = shape.inwards, shape.outwards
+            count.name[0], count.name[1] = shape.name_start, shape.name_stop
+    return _event_rows(addresses, events), counts
+
+
+@inline
+def _region_count(addresses: Any) -> int:
+    count = 0
+    for address in addresses:
+        count += numba.carray(untyped(address), 1, CAMERA)[0].shape_count if address else 0
+    return count
+
+
+@inline
+def _event_rows(addresses: Any, events: Any) -> Any:
+    rows = np.empty(len(events), EVENT)
+    for index in range(len(events)):
+        row = rows[index]
+        row.picture, region, row.kind, row.track_id, row.class_id, row.dwell_s = events[index]
+        camera = numba.carray(untyped(addresses[row.picture]), 1, CAMERA)[0]
+        shape = numba.carray(untyped(camera.shapes), camera.shape_count, SHAPE)[region]
+        row.name[0], row.name[1] = shape.name_start, shape.name_stop
+    return rows

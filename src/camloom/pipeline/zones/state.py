@@ -1,10 +1,12 @@
 """One camera's regions, tracks and counts, laid out for the kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 
+import msgspec
 import numpy as np
 
+from camloom.pipeline.results.text import Text
 from camloom.video.regions import Region
 
 # In heights of a box. A line's margin only delays a count, but a zone's keeps an object in `inside` for longer.
@@ -21,7 +23,8 @@ CAMERA = _record(
     **dict.fromkeys(("shape_count", "point_count", "class_count", "capacity", "track_count", "width", "height"), "i8"),
 )
 SHAPE = _record(
-    **dict.fromkeys(("start", "stop", "class_start", "class_stop"), "i8"),
+    **dict.fromkeys(("start", "stop", "class_start", "class_stop", "name_start", "name_stop"), "i8"),
+    **dict.fromkeys(("inwards", "outwards"), "i8"),  # its counts
     margin="f8",
     **dict.fromkeys(("is_line", "centered", "in_fractions"), "?"),
     has_rival="?",  # it and another zone count different classes, so one track could be counted in both
@@ -43,15 +46,12 @@ MARK = _record(
 
 
 class CameraZones:
-    """`counts` is replaced and never changed, so any thread may read it."""
-
     def __init__(
         self, zones: Sequence[Region], lines: Sequence[Region], class_ids: Sequence[Sequence[int]], capacity: int
     ) -> None:
         regions = [*zones, *lines]
         self.names = [region.name for region in regions]
-        self.counts = {zone.name: {"inside": 0, "entered": 0, "left": 0} for zone in zones}
-        self.counts |= {line.name: {"in": 0, "out": 0} for line in lines}
+        self._quoted = Text.of(map(msgspec.json.encode, self.names))
 
         outlines = [(*zone.points, zone.points[0]) for zone in zones] + [line.points for line in lines]
         point_ends, class_ends = (list(accumulate(map(len, parts), initial=0)) for parts in (outlines, class_ids))
@@ -61,13 +61,29 @@ class CameraZones:
             is_line = at >= len(zones)
             margin = (LINE_MARGIN if is_line else ZONE_MARGIN) if region.margin is None else region.margin
             has_rival = bool(class_ids[at]) and len(kinds) > 1
-            spans = *point_ends[at : at + 2], *class_ends[at : at + 2]
+            spans = *point_ends[at : at + 2], *class_ends[at : at + 2], *self._quoted.spans[at], 0, 0
             shapes[at] = *spans, margin, is_line, region.anchor == "center", region.in_fractions, has_rival
         points = np.array([(x, y, 0, 0) for x, y in chain(*outlines)], POINT)
         classes = np.array(list(chain(*class_ids)), np.int32)
         tracks, marks = np.zeros(capacity, TRACK), np.zeros((capacity, len(regions)), MARK)
 
         self._arrays = shapes, points, classes, tracks, marks  # the kernel has only their addresses
+        self._counts = shapes[["is_line", "inwards", "outwards"]]
         sizes = len(shapes), len(points), len(classes), capacity
         self._camera = np.array([(*(array.ctypes.data for array in self._arrays), *sizes, 0, 0, 0)], CAMERA)
         self.address: int = self._camera.ctypes.data
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Any thread may read them."""
+        rows = self._counts.tolist()
+        return {
+            name: {"in": came, "out": went} if is_line else {"inside": came - went, "entered": came, "left": went}
+            for name, (is_line, came, went) in zip(self.names, rows, strict=True)
+        }
+
+    def resume(self, before: Mapping[str, Mapping[str, int]]) -> None:
+        """Those who were inside have lost their tracks, and so will enter again."""
+        for shape, (name, now) in zip(self._counts, self.counts.items(), strict=True):
+            if (then := before.get(name, {})).keys() == now.keys():
+                shape["inwards"], shape["outwards"] = map(then.get, ("in", "out") if "in" in now else ["entered"] * 2)

@@ -11,14 +11,15 @@ from collections.abc import Callable
 
 from camloom import memory
 from camloom.video.descriptors import raise_limit
-from camloom.video.messages import Command, Credit, Reconnect, Report, Start, Unpacker, pack
+from camloom.video.ipc.messages import Credit, Reconnect, Report, Start, unpack
+from camloom.video.ipc.wire import BEAT, pack_reports
 from camloom.video.reader.camera import CameraReader
 from camloom.video.reader.watch import WAKE_SIGNAL
 
 _HEARTBEAT_S = 1.0
 _WATCH_S = 0.05
 _TRIM_S = 5.0
-_LIST_BYTES = 1 << 20
+_REPORTS_A_SEND = 64
 
 
 class Server:
@@ -35,20 +36,18 @@ class Server:
             self._ready.notify()
 
     def listen(self) -> None:
-        unpacker = Unpacker(Command)
-        while data := self._link.recv(1 << 16):
-            for command in unpacker.feed(data):
-                if isinstance(command, Start):
-                    camera = self._cameras[command.camera] = CameraReader(command, self.post)
-                    threading.Thread(target=self._run, args=(camera,), daemon=True).start()
-                elif command.camera not in self._cameras:
-                    continue
-                elif isinstance(command, Credit):
-                    self._cameras[command.camera].grant(command.amount)
-                elif isinstance(command, Reconnect):
-                    self._cameras[command.camera].reconnect(command.reason)
-                else:
-                    self._cameras.pop(command.camera).stop()
+        for command in unpack(self._link.makefile("rb")):
+            if isinstance(command, Start):
+                camera = self._cameras[command.camera] = CameraReader(command, self.post)
+                threading.Thread(target=self._run, args=(camera,), daemon=True).start()
+            elif command.camera not in self._cameras:
+                continue
+            elif isinstance(command, Credit):
+                self._cameras[command.camera].grant(command.amount)
+            elif isinstance(command, Reconnect):
+                self._cameras[command.camera].reconnect(command.reason)
+            else:
+                self._cameras.pop(command.camera).stop()
 
     def _run(self, camera: CameraReader) -> None:
         self._running.add(camera)
@@ -67,18 +66,13 @@ class Server:
             checked_s = time.monotonic()
 
     def send(self) -> None:
-        """An empty list is a heartbeat. The parent's id is watched too, as a fork of it may keep the socket open."""
+        """The parent's id is watched too, as a fork of it may keep the socket open."""
         while os.getppid() == self._parent:
             with self._ready:
                 self._ready.wait_for(lambda: self._outgoing, _HEARTBEAT_S)
                 reports, self._outgoing = self._outgoing, []
-            start = size = 0
-            for end, report in enumerate(reports):
-                if size > _LIST_BYTES:
-                    self._link.sendall(pack(reports[start:end]))
-                    start, size = end, 0
-                size += len(getattr(report, "data", b""))
-            self._link.sendall(pack(reports[start:]))
+            for start in range(0, len(reports) or 1, _REPORTS_A_SEND):
+                self._link.sendall(b"".join(pack_reports(reports[start : start + _REPORTS_A_SEND])) or BEAT)
 
 
 def _keep_trim() -> None:

@@ -9,7 +9,7 @@ from contextlib import closing
 from itertools import islice
 
 from camloom.errors import one_line
-from camloom.video.messages import Down, Ended, Gap, Opened, Packet, Report, Start
+from camloom.video.ipc.messages import Down, Ended, Gap, Opened, Packet, Report, Start
 from camloom.video.reader.demux import RecordingError, demux
 from camloom.video.reader.looping import play
 from camloom.video.reader.pictures import read_pictures

@@ -16,21 +16,12 @@ from av.container import InputContainer
 
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
-from camloom.video.messages import (
-    MAX_PACKET_BYTES,
-    NO_FRAME,
-    Damaged,
-    Gap,
-    Opened,
-    Orphans,
-    Packet,
-    Report,
-    Source,
-)
+from camloom.video.ipc.messages import MAX_PACKET_BYTES, NO_FRAME, Damaged, Gap, Opened, Orphans, Packet, Report
 from camloom.video.reader.formats import describe, stream_at, video_stream
 from camloom.video.reader.opening import open_source
 from camloom.video.reader.truncation import lacks_index, missing_bytes
 from camloom.video.reader.watch import Watch, silence
+from camloom.video.source import Source
 
 _RECORDINGS = ("mov", "matroska", "avi")
 _Read = Callable[[Any], Iterator[Any]]  # from a stream to PyAV's packets

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from camloom.errors import SourceError
 from camloom.video import annexb
-from camloom.video.messages import MAX_PIXELS, NO_FRAME, Opened, Packet, size_problem
+from camloom.video.ipc.messages import MAX_PIXELS, NO_FRAME, Opened, Packet, size_problem
 from camloom.video.padding import padded_packet
 from camloom.video.reader.orientation import container_turn, frame_turn
 
@@ -116,6 +116,7 @@ def _measure(stream: Any, described: Opened, headers: bytes, keyframe: bytes) ->
         pixel_aspect=described.pixel_aspect if container_has_aspect else _pixel_aspect(context.sample_aspect_ratio),
         transfer=described.transfer if context.color_trc == _UNSPECIFIED else context.color_trc,
         interlaced=interlaced,
+        first_slice=annexb.first_slice(described.codec, keyframe),
     )
     return _within_limits(measured)
 

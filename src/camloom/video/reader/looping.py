@@ -5,9 +5,10 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from camloom.errors import SourceError
-from camloom.video.messages import NO_FRAME, Damaged, Gap, Opened, Packet, Report, Source
+from camloom.video.ipc.messages import NO_FRAME, Damaged, Gap, Opened, Packet, Report
 from camloom.video.reader.demux import demux
 from camloom.video.reader.watch import Watch
+from camloom.video.source import Source
 
 _MAX_REORDER = 16  # frames
 _MAX_PAUSE_US = 10_000_000  # a longer one is a jump of the file's clock

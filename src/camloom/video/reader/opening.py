@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from camloom.errors import SourceError
-from camloom.video.messages import Report, Source
+from camloom.video.ipc.messages import Report
 from camloom.video.reader.network.client import Client
 from camloom.video.reader.network.dialer import Dialer
 from camloom.video.reader.network.gateway import FAULTS, explain
@@ -21,6 +21,7 @@ from camloom.video.reader.network.rtsps import serve_rtsps
 from camloom.video.reader.network.snapshots import is_snapshot, poll
 from camloom.video.reader.network.web import serve_web
 from camloom.video.reader.watch import NEVER_S, Watch
+from camloom.video.source import Source
 
 # No list has a protocol that reads local data, so no playlist or redirect can name a file.
 # None has TLS either, which is left to the gateways in `network`.

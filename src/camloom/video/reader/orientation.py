@@ -9,7 +9,7 @@ from typing import Any
 import av
 from av.sidedata.sidedata import SideDataContainer
 
-from camloom.video.messages import Turn
+from camloom.video.ipc.messages import Turn
 
 _SLANT = 0.02  # the tangent of about a degree
 

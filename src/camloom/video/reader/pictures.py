@@ -5,7 +5,8 @@ from collections.abc import Generator
 from pathlib import Path
 
 from camloom.errors import SourceError, one_line
-from camloom.video.messages import Damaged, Opened, Packet, Report, Source, size_problem
+from camloom.video.ipc.messages import Damaged, Opened, Packet, Report, size_problem
+from camloom.video.source import Source
 from camloom.video.sources import printable
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "AVIF")

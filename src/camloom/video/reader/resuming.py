@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 
-from camloom.video.messages import Gap, Opened, Packet, Report
+from camloom.video.ipc.messages import Gap, Opened, Packet, Report
 
 _MOST_KEPT_BYTES = 64 << 20
 

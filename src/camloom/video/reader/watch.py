@@ -23,7 +23,7 @@ from typing import Any
 
 import av.container.core
 
-from camloom.video.messages import undecodable
+from camloom.video.ipc.messages import undecodable
 
 NEVER_S = 1e9
 WAKE_SIGNAL = signal.SIGUSR1

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from camloom.errors import SourceError
-from camloom.video.messages import Damaged, Packet, Report, Source
+from camloom.video.ipc.messages import Damaged, Packet, Report
 from camloom.video.reader.formats import describe_picture
 from camloom.video.reader.network.client import Client, Response
 from camloom.video.reader.network.web import JPEG_START
 from camloom.video.reader.watch import Watch
+from camloom.video.source import Source
 
 DEFAULT_FPS = 5.0
 _MAX_PICTURE_BYTES = 64 << 20

@@ -1,0 +1,150 @@
+"""What one detector has found inside each object. Until its next run, a child is carried along with its parent."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from camloom.ops._core.cpu import inline, kernel
+from camloom.pipeline.crop_models.slots import NONE, Slots, grown
+from camloom.pipeline.objects import rounded_to
+from camloom.pipeline.results.columns import Numbers
+from camloom.pipeline.results.table import BOX_PLACES, Table
+
+_MOST_HIDDEN = 8  # children that the last run did not find, and whose votes are kept in case they come back
+_REACH = 0.5  # how far a child may move within its parent between two runs, as a fraction of the parent's box
+_CHILD = np.dtype([("next", "i8"), ("score", "f8"), ("class_id", "i4"), ("is_hidden", "i4")])  # `next` is a slot + 1
+
+
+class Subjects(NamedTuple):
+    """Objects of one level, in the order of their pictures."""
+
+    pictures: Any
+    slots: Any
+    boxes: Any
+    events: Any  # for a row that stands for a zone event, its number; else NONE. Such a row has hidden children too
+
+
+class Families:
+    def __init__(self, has_votes: bool) -> None:
+        self.slots, self._has_votes = Slots(), has_votes
+        self._firsts, self._children = np.empty(0, np.int64), np.empty(0, _CHILD)  # a list for each parent's slot
+        self._points: Any = None  # the corners of a child's parent at the time and its own, and its keypoints
+        self._ended: list[Any] = []
+
+    def adopt(
+        self, parent_count: int, parents: Subjects, found: Table, shown: Subjects, sizes: Any
+    ) -> tuple[Any, Table, Subjects]:
+        """`found` has a picture for each of `parents`. Gives its rows' slots, and the children of `shown`."""
+        keypoints: Any = found.columns.get("keypoints")
+        corners = parents.boxes[found.pictures].reshape(-1, 2, 2), found.boxes.reshape(-1, 2, 2)
+        points = np.concatenate([*corners, keypoints.values] if keypoints else corners, 1)
+        slots = self.slots.take(len(points))
+        self._firsts, self._children = grown(self._firsts, parent_count), grown(self._children, self.slots.count)
+        self._points = grown(points[:0] if self._points is None else self._points, self.slots.count)
+        memory = self._firsts, self._children, self._points, self._has_votes
+        fresh = parents.pictures, parents.slots, found.ends, found.scores, found.class_ids, points, slots
+        ends, numbers, ended = _adopt(*memory, *fresh, *shown, sizes)
+        self._ended.append(ended)
+        rows = numbers.reshape(-1, 2 * points.shape[1] - 1)
+        boxes, classes = rows[:, 3:7].copy(), rows[:, 2].astype(np.int32)
+        table = Table(ends, sizes, boxes, rows[:, 1].copy(), classes, names=found.names)
+        if keypoints:
+            table = table.with_columns(keypoints=Numbers(rows[:, 7:].reshape(-1, points.shape[1] - 4, 2), BOX_PLACES))
+        above = table.pictures
+        return slots, table, Subjects(shown.pictures[above], rows[:, 0].astype(np.int64), boxes, shown.events[above])
+
+    def clear(self, parents: Any) -> Any:
+        """At the end of a batch. Gives the slots of the children that have ended with them, or before."""
+        ended, self._ended = np.concatenate([_disown(self._firsts, self._children, parents), *self._ended]), []
+        self.slots.give_back(ended)
+        return ended
+
+
+@kernel
+def _disown(firsts: Any, children: Any, parents: Any) -> Any:
+    ended = [0][:0]
+    for parent in parents:
+        _list(firsts[parent], children, ended)
+        firsts[parent] = 0
+    return np.array(ended)
+
+
+@inline
+def _list(link: int, children: Any, slots: Any) -> None:
+    while link:
+        slots.append(link - 1)
+        link = children[link - 1].next
+
+
+@kernel
+def _adopt(
+    firsts: Any, children: Any, points: Any, has_votes: bool,
+    fresh_pictures: Any, parents: Any, fresh_ends: Any, scores: Any, class_ids: Any, fresh_points: Any, slots: Any,
+    pictures: Any, shown: Any, boxes: Any, events: Any, sizes: Any,
+) -> tuple[Any, Any, Any]:  # fmt: skip
+    """The shown children come as numbers: a slot, a score, a class and the points of each."""
+    ends, numbers, ended, fresh = np.zeros(len(shown) + 1, np.int64), [0.0][:0], [0][:0], 0
+    for row in range(len(shown) + 1):
+        while fresh < len(parents) and (row == len(shown) or fresh_pictures[fresh] <= pictures[row]):
+            low, high, known, link, hidden = fresh_ends[fresh], fresh_ends[fresh + 1], [0][:0], 0, [0][:0]
+            _list(firsts[parents[fresh]], children, known)
+            if has_votes:
+                _inherit(children, points, known, class_ids[low:high], fresh_points[low:high], slots[low:high], ended)
+            for slot in known:
+                if slot != NONE:
+                    (hidden if has_votes and len(hidden) < _MOST_HIDDEN else ended).append(slot)
+            for slot in hidden[::-1]:
+                children[slot].next, children[slot].is_hidden, link = link, True, slot + 1
+            for index in range(high - 1, low - 1, -1):
+                child = children[slots[index]]
+                child.next, child.is_hidden, child.score, child.class_id = link, False, scores[index], class_ids[index]
+                for point in range(points.shape[1]):
+                    for axis in range(2):
+                        points[slots[index], point, axis] = fresh_points[index, point, axis]
+                link = slots[index] + 1
+            firsts[parents[fresh]], fresh = link, fresh + 1
+        if row == len(shown):
+            break
+        link, ends[row + 1] = firsts[shown[row]] if shown[row] != NONE else 0, ends[row]
+        while link:
+            child, start = children[link - 1], len(numbers)
+            numbers.extend((float(link - 1), child.score, float(child.class_id)))
+            for point in range(2, points.shape[1]):
+                for axis in range(2):
+                    numbers.append(_carried(points[link - 1], point, axis, boxes[row], sizes[pictures[row], axis]))
+            is_empty = numbers[start + 3] >= numbers[start + 5] or numbers[start + 4] >= numbers[start + 6]
+            if events[row] == NONE and (is_empty or child.is_hidden):
+                del numbers[start:]
+            link, ends[row + 1] = child.next, ends[row + 1] + (len(numbers) > start)
+    return ends, np.array(numbers), np.array(ended)
+
+
+@inline
+def _carried(points: Any, point: int, axis: int, parent: Any, size: int) -> float:
+    """At the same place within its parent's present box, and inside the picture."""
+    zoom = (parent[2 + axis] - parent[axis]) / (points[1, axis] - points[0, axis])
+    return rounded_to(min(max(parent[axis] + (points[point, axis] - points[0, axis]) * zoom, 0.0), size), BOX_PLACES)
+
+
+@inline
+def _centre(points: Any, axis: int) -> float:
+    return ((points[2, axis] + points[3, axis]) / 2 - points[0, axis]) / (points[1, axis] - points[0, axis])
+
+
+@inline
+def _inherit(children: Any, points: Any, known: Any, class_ids: Any, fresh: Any, slots: Any, ended: Any) -> None:
+    """Each new child takes over the slot, and so the votes, of the nearest known one of its class."""
+    distances = np.full(len(slots) * len(known), math.inf)
+    for pair in range(len(distances)):
+        new, old = fresh[pair // len(known)], known[pair % len(known)]
+        if children[old].class_id == class_ids[pair // len(known)]:
+            distances[pair] = math.hypot(
+                _centre(new, 0) - _centre(points[old], 0), _centre(new, 1) - _centre(points[old], 1)
+            )
+    has_inherited = np.zeros(len(slots), np.bool_)
+    for pair in np.argsort(distances, kind="mergesort"):
+        index, place = pair // len(known), pair % len(known)
+        if distances[pair] <= _REACH and not has_inherited[index] and known[place] != NONE:
+            ended.append(slots[index])
+            slots[index], known[place], has_inherited[index] = known[place], NONE, True

@@ -1,0 +1,1 @@
+"""The threads that run batches, and the stages that each batch goes through."""

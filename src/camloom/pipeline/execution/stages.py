@@ -1,0 +1,140 @@
+"""One batch, from decoded pictures to a table of results: the model, tracks, zones and crop models."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from camloom.config import Settings
+from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.pipeline.crop_models import CropModels, Step
+from camloom.pipeline.detector import Detector, Model
+from camloom.pipeline.execution.past import Past
+from camloom.pipeline.execution.turns import Turns
+from camloom.pipeline.objects import reported
+from camloom.pipeline.results.batch import Batch
+from camloom.pipeline.tracking import Tracker
+from camloom.pipeline.zones import Zones, check_regions
+from camloom.timing import Timer
+from camloom.video.camera import Camera
+from camloom.video.frames import DecodedFrame, Frames
+from camloom.video.source import Source
+
+_PAST, _TRACKS = attrgetter("past"), attrgetter("past.tracks")
+_ZONES, _MEMORIES = attrgetter("past.zones_address"), attrgetter("past.memories")
+
+
+class Detectors(NamedTuple):
+    """One thread's."""
+
+    first: Detector
+    crops: dict[Step, Detector]
+
+
+class Stages:
+    """Threads `run` numbered batches side by side, and take turns for the stages that remember. One `finish`es them."""
+
+    def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
+        """Only `check` works before the engines are built and `prepare` is called."""
+        self.model, self._scores = model, model.meaning.scores
+        self._tracker = self._zones = None
+        if settings.track:
+            self._tracker = Tracker(settings.max_detections, settings.track_score, settings.track_memory)
+            self._zones = Zones(
+                model.labels, self._tracker.memory_s, self._scores, settings.max_detections, model.head.class_count
+            )
+        self._crops = CropModels(steps, self._tracker.memory_s if self._tracker else 0) if steps else None
+        self.steps, self._turns, self._meeting = steps, Turns(), threading.Lock()
+        detectors = [step.model for step in steps if step.model.gives == "objects"]
+        self.labels = [each.labels for each in (model, *detectors)]
+        self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
+        self.timers: dict[str, Timer] = {}
+
+    def check(self, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
+        check_regions(self._zones, sources, defaults)
+
+    def prepare(self, threads: int) -> list[Detectors]:
+        """What each thread needs, warmed up."""
+        self.timers = self.model.timers() | ({"track": Timer(), "zones": Timer()} if self._tracker else {})
+        self.timers |= {f"crop:{step.options.name}": step.timer for step in self.steps}
+        self.timers |= {code.stage: code.timer for code in self.user_code} | ({"votes": Timer()} if self.steps else {})
+        made = [
+            Detectors(Detector(self.model, self.timers), {step: Detector(step.model) for step in self.steps})
+            for _ in range(threads)
+        ]
+        with ExitStack() as watching:
+            for code in self.user_code:
+                watching.enter_context(code.warming_up())
+            for first, crops in made[:1] if self.model.engine.gpu is None else made:
+                placed, arrays = first.warm_up(crops=False)
+                for step, detector in crops.items():
+                    assert self._crops
+                    self._crops.warm_up(step, *detector.warm_up(crops=True))
+        self._compile(placed[:1], arrays and [np.zeros_like(arrays[0]), *arrays[1:]], made[0])
+        return made
+
+    def _compile(self, placed: Any, arrays: list[Any] | None, detectors: Detectors) -> None:
+        """Numba's kernels, before a camera has to wait for them: a made-up picture without objects goes all the way."""
+        camera = Camera(0, "", Source("url", (), ""), False)
+        blank = Picture([0] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), None)
+        self._meet([camera])
+        batch = Batch(Frames.of([DecodedFrame(camera, 0, None, blank)]), self.model.meaning.table(placed, arrays))
+        timers, self.timers = self.timers, {name: Timer() for name in self.timers}
+        self._remember(batch)
+        if self._crops and batch.table:
+            batch.plan.choice.due[:] = False
+            self._crops.run(batch.plan, batch.table, None, detectors.crops)
+        self.finish(batch)
+        batch.serialize()
+        self.timers = timers
+
+    def run(self, number: int, decoded: Frames, detectors: Detectors) -> Batch:
+        pictures, batch = decoded.rows["picture"], Batch(decoded, None)
+        placed, arrays = detectors.first.detect(pictures)
+        if arrays is not None:
+            start, batch.table = Timer.start(), self.model.meaning.table(placed, arrays)
+            self.timers["objects"].stop(start, len(decoded))
+        if not all(map(_PAST, decoded.cameras)):
+            self._meet(decoded.cameras)
+        if self._tracker or self._crops:
+            with self._turns.taken(number):
+                self._remember(batch)
+        if self._crops and batch.table:
+            self._crops.run(batch.plan, batch.table, pictures, detectors.crops)
+        return batch
+
+    def _meet(self, cameras: list[Camera]) -> None:
+        with self._meeting:
+            for camera in (camera for camera in cameras if not camera.past):
+                source = camera.source
+                tracks = self._tracker.new_camera(source.resume.track_id) if self._tracker else None
+                zones = self._zones.new_camera(source) if self._zones and (source.zones or source.lines) else None
+                camera.past = Past(camera, tracks, zones, self._crops.new_camera() if self._crops else None)
+
+    def _remember(self, batch: Batch) -> None:
+        table, cameras, times_s = batch.table, batch.decoded.cameras, batch.decoded.rows["time_s"].copy()
+        if table and self._tracker and self._zones:
+            start = Timer.start()
+            table = table._replace(track_ids=self._tracker.update(list(map(_TRACKS, cameras)), times_s, table))
+            batch.table = reported(table, self._scores)
+            start = self.timers["track"].stop(start, len(cameras))
+            if any(zones := list(map(_ZONES, cameras))):
+                batch.seen = self._zones.update(zones, times_s, table)
+                self.timers["zones"].stop(start, len(cameras))
+        if batch.table and self._crops:
+            batch.plan = self._crops.plan(list(map(_MEMORIES, cameras)), times_s, batch.table, batch.seen)
+
+    def finish(self, batch: Batch) -> None:
+        if self._crops and batch.table:
+            start = Timer.start()
+            batch.table, batch.seen = self._crops.finish(batch.plan, batch.table, batch.seen)
+            self.timers["votes"].stop(start, len(batch))
+        batch.time = time.time()
+
+    def abandon(self) -> None:
+        """A batch will never take its turn, so none may wait for it."""
+        self._turns.abandon()

@@ -1,0 +1,129 @@
+"""The threads that run batches, and the order in which their results leave."""
+
+import threading
+import time
+from contextlib import suppress
+
+from camloom.devices import cpu_count
+from camloom.pipeline.execution.stages import Detectors, Stages
+from camloom.pipeline.execution.turns import Abandoned
+from camloom.pipeline.results.batch import Batch
+from camloom.video.batcher import Batcher
+from camloom.video.frames import UNREAD, Frames
+
+_GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects
+_MAX_CPU_WORKERS = 64
+_STALE_S = 0.5  # a batch that waits longer for the consumer shows that the consumer is too slow
+
+
+class Workers:
+    """Only a few finished batches may wait for the consumer, so a slow one holds cameras back and costs no memory."""
+
+    def __init__(self, stages: Stages, batcher: Batcher, may_thin: bool) -> None:
+        self._stages, self._may_thin = stages, may_thin
+        self._batcher, self._gpu = batcher, stages.model.engine.gpu
+        count = _count_for(stages)
+        self._room = threading.Semaphore(count + 1)
+        self._taking = threading.Lock()
+        self._finished = threading.Condition()
+        self._batches: dict[int, tuple[float, Batch]] = {}
+        self._fault: BaseException | None = None
+        self._delivered = 0
+        self._threads = [
+            threading.Thread(target=self._work, args=(detectors,), name="camloom-infer", daemon=True)
+            for detectors in stages.prepare(count)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def drained(self) -> bool:
+        return self._fault is None and self._batcher.is_drained(self._delivered)
+
+    def next(self, timeout_s: float) -> Batch | None:
+        """The next batch in order, or None after the timeout. Raises what went wrong in any other thread."""
+        with self._finished:
+            self._finished.wait_for(lambda: self._delivered in self._batches or self._fault, timeout_s)
+            if self._delivered not in self._batches:
+                if self._fault:
+                    raise self._fault
+                return None
+            finished_s, batch = self._pop()
+            batches = [batch]
+            is_stale = time.monotonic() - finished_s > _STALE_S and batch.decoded.has_live
+            while is_stale and self._may_thin and self._delivered in self._batches:
+                batches.append(self._pop()[1])
+        for batch in batches:
+            self._stages.finish(batch)
+            if not batch:  # the user's head raised
+                batch.decoded.count_as(UNREAD)
+        return _newest(batches) if is_stale and self._may_thin else batch
+
+    def _pop(self) -> tuple[float, Batch]:
+        self._delivered += 1
+        self._room.release()
+        return self._batches.pop(self._delivered - 1)
+
+    def fail(self, error: BaseException) -> None:
+        with self._finished:
+            self._fault = self._fault or error
+            self._finished.notify()
+        self._batcher.close()
+        self._stages.abandon()
+
+    def _work(self, detectors: Detectors) -> None:
+        try:
+            if self._gpu is not None:
+                import cupy
+
+                cupy.cuda.Device(self._gpu).use()
+            with suppress(Abandoned):
+                while self._run_one(detectors):
+                    pass
+        except BaseException as error:
+            self.fail(error)
+
+    def _run_one(self, detectors: Detectors) -> bool:
+        self._room.acquire()
+        with self._taking:
+            taken = self._batcher.take()
+        if taken is None:
+            return False
+        number, frames = taken
+        batch = self._stages.run(number, frames, detectors)
+        with self._finished:
+            self._batches[number] = time.monotonic(), batch
+            self._finished.notify()
+        return True
+
+    def close(self) -> None:
+        self._batcher.close()
+        self._stages.abandon()
+        self._room.release(len(self._threads) or 1)
+        for thread in self._threads:
+            while thread.is_alive() and not any(code.hang() for code in self._stages.user_code):
+                thread.join(0.1)
+        self._threads.clear()
+        self._batches.clear()
+
+
+def _count_for(stages: Stages) -> int:
+    engine = stages.model.engine
+    if engine.gpu is not None:
+        return _GPU_WORKERS + bool(stages.steps)  # and one that waits for its crops
+    # PyTorch spreads one run over all cores by itself.
+    return min(cpu_count(), _MAX_CPU_WORKERS) if engine.backend == "onnxruntime" else 1
+
+
+def _newest(batches: list[Batch]) -> Batch:
+    """One batch with every frame of the files, but only the last of each live camera. That takes the others' events."""
+    results = [result for batch in filter(None, batches) for result in zip(batch.decoded, batch.frames, strict=True)]
+    last = {decoded.camera: frame for decoded, frame in results}
+    for decoded, frame in reversed(results):
+        if decoded.camera.live and frame is not last[decoded.camera]:
+            decoded.camera.counters.superseded += 1
+            last[decoded.camera].events[:0] = frame.events
+    kept = [(decoded, frame) for decoded, frame in results if not decoded.camera.live or frame is last[decoded.camera]]
+    return Batch.of([frame for _, frame in kept], Frames.of([decoded for decoded, _ in kept]))

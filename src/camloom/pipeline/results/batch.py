@@ -1,0 +1,86 @@
+"""One batch's results. Nothing is made of its columns until someone asks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from camloom.errors import one_line
+from camloom.pipeline.results.decoding import frames_of
+from camloom.pipeline.results.frame import Frame
+from camloom.pipeline.results.json import Happenings, lines_of
+from camloom.pipeline.results.table import Table
+from camloom.video.frames import Frames
+
+NOT_JSON = RecursionError, TypeError, UnicodeError
+_ENDS = attrgetter("past.event_ends")
+_NOTHING_SEEN = Happenings()
+
+
+class Batch:
+    """Its frames are read from its events, so the two cannot differ until a probe has had the frames."""
+
+    def __init__(self, decoded: Frames, table: Table | None, seen: Happenings = _NOTHING_SEEN) -> None:
+        """There is no table if the user's head raised."""
+        self.decoded, self.table, self.seen = decoded, table, seen
+        self.time = 0.0  # at which it was complete
+        self.plan: Any = None  # the crop models', until then
+        self.made: list[Frame] | None = None  # its frames, if anyone has asked
+        self._lines: bytes | None = None
+        self._is_edited = False
+
+    @classmethod
+    def of(cls, frames: list[Frame], decoded: Frames) -> "Batch":
+        batch = cls(decoded, None)
+        batch.made, batch._is_edited = frames, True
+        return batch
+
+    def __len__(self) -> int:
+        return len(self.made) if self.made is not None else 0 if self.table is None else len(self.decoded)
+
+    @property
+    def frames(self) -> list[Frame]:
+        if self.made is None:
+            self.made = frames_of(self.serialize()[0])
+        return self.made
+
+    def frame(self, index: int) -> Frame:
+        return frames_of(self.serialize()[0].split(b"\n")[index])[0] if self.made is None else self.made[index]
+
+    def edit(self) -> list[Frame]:
+        """The frames, from which the events are made from now on."""
+        frames, self._is_edited = self.frames, True
+        return frames
+
+    def serialize(self) -> tuple[bytes, int, str]:
+        """Its JSON Lines, how many frames had to be left out, and why."""
+        if self._is_edited or self.table is None:
+            return serialize(self.made or ())
+        if self._lines is None:
+            decoded = self.decoded
+            ends = np.frombuffer(b"".join(map(_ENDS, decoded.cameras)), np.int64).reshape(-1, 2, 2)
+            self._lines = lines_of(decoded.rows, ends, decoded.files, self.table, self.seen, self.time)
+        return self._lines, 0, ""
+
+
+def serialize(frames: Sequence[Frame]) -> tuple[bytes, int, str]:
+    with suppress(*NOT_JSON):
+        return ENCODER.encode_lines(frames), 0, ""
+    lines, why = [], ""
+    for frame in frames:
+        try:
+            lines.append(ENCODER.encode(frame) + b"\n")
+        except NOT_JSON as error:
+            why = f"a probe has put in what JSON cannot hold ({one_line(error)})"
+    return b"".join(lines), len(frames) - len(lines), why
+
+
+def _plain(value: object) -> object:
+    """Whatever a probe has put into a result: NumPy's numbers and arrays as JSON's, and anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+ENCODER = msgspec.json.Encoder(enc_hook=_plain)

@@ -1,0 +1,106 @@
+"""A batch of decoded frames, as the rows of one array."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from camloom.ops._core.cpu import brief
+from camloom.ops._core.native import at
+from camloom.ops.letterbox.pictures import PICTURE, Picture, picture_of, row_of
+from camloom.video.camera import Camera
+from camloom.video.counters import COUNTERS
+
+FRAME = np.dtype(
+    [
+        ("counters", "i8"),  # the address of its camera's
+        ("number", "i8"),
+        ("pts_s", "f8"),  # NaN for none
+        ("time_s", "f8"),  # on its camera's timeline
+        (
+            "arrived_s",
+            "f8",
+        ),  # when the packet that made it due reached the reader, on the monotonic clock; 0 for a file
+        ("queued_s", "f8"),  # when its place in the batcher was taken
+        ("pool", "i8"),  # the address of the pool that has lent `memory`; without one, that is a key to its owner
+        ("memory", "i8"),
+        ("picture", PICTURE),
+    ],
+    align=True,
+)
+PROCESSED, UNREAD = range(2)
+
+
+class DecodedFrame(msgspec.Struct, gc=False):
+    """One row, for code that works on one picture at a time."""
+
+    camera: Camera
+    number: int
+    pts_s: float | None
+    picture: Picture
+    file: str | None = None
+    arrived_s: float = 0.0
+    time_s: float = 0.0
+
+
+class Frames(Sequence[DecodedFrame]):
+    """It keeps its pictures' memory and its cameras alive. `files` has the names of pictures, if there are any."""
+
+    def __init__(
+        self,
+        rows: Any,
+        cameras: list[Camera],
+        owner: Any,
+        files: list[str | None] | None = None,
+        release: Callable[[Any], None] | None = None,
+    ) -> None:
+        self.rows, self.cameras, self.files = rows, cameras, files
+        self._owner, self._release = owner, release
+
+    @classmethod
+    def of(cls, frames: Sequence[DecodedFrame]) -> "Frames":
+        """For pictures that come from elsewhere."""
+        rows = [
+            (
+                *(x.camera.address, x.number, math.nan if x.pts_s is None else x.pts_s),
+                *(x.time_s, x.arrived_s, 0.0, 0, 0, row_of(x.picture.planes, x.picture.format)),
+            )
+            for x in frames
+        ]
+        files = [frame.file for frame in frames]
+        return cls(np.array(rows, FRAME), [x.camera for x in frames], frames, files if any(files) else None)
+
+    def __del__(self) -> None:
+        if self._release:
+            self._release(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.cameras)
+
+    def __getitem__(self, index: Any) -> Any:
+        row, camera = self.rows[index], self.cameras[index]
+        number, pts_s, time_s, arrived_s = row.item()[1:5]
+        picture, file = picture_of(row["picture"], self), self.files[index] if self.files else None
+        return DecodedFrame(camera, number, None if math.isnan(pts_s) else pts_s, picture, file, arrived_s, time_s)
+
+    def __iter__(self) -> Iterator[DecodedFrame]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def has_live(self) -> bool:
+        return any(map(attrgetter("counters.live"), self.cameras))
+
+    def count_as(self, outcome: int) -> None:
+        """Settle each frame in its camera's counters. Only the thread that publishes may."""
+        _count(self.rows, outcome)
+
+
+@brief
+def _count(rows: Any, outcome: int) -> None:
+    for row in rows:
+        counters = at(row.counters, COUNTERS)
+        counters.processed += outcome == PROCESSED
+        counters.unread += outcome == UNREAD

@@ -1,0 +1,49 @@
+"""The parent's end of a reader process. Nothing here waits for more than a moment."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from camloom.video.ipc.messages import Command, pack
+
+
+class Link:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # the system may grant less
+            self._process = subprocess.Popen(
+                # PyAV warns of each option that a container has no use for.
+                [sys.executable, "-Wignore", "-m", "camloom.video.reader", str(theirs.fileno()), str(os.getpid())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                # It finds the modules that we found, and none that happen to lie in the user's folder.
+                cwd="/",
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(x).absolute()) for x in sys.path if x)},
+            )
+        self.pid = self._process.pid
+        self._socket.setblocking(False)
+        self._outgoing = bytearray()
+
+    def fileno(self) -> int:
+        """Where its reports come."""
+        return self._socket.fileno()
+
+    def send(self, commands: list[Command]) -> bool:
+        """As much as can be sent. Whether some is left for the next call."""
+        if commands:
+            self._outgoing += pack(commands)
+        if self._outgoing:
+            with suppress(OSError):  # it is full, or the reader has ended, which shows where the reports are read
+                del self._outgoing[: self._socket.send(self._outgoing, socket.MSG_NOSIGNAL)]
+        return bool(self._outgoing)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._socket.close()

@@ -1,0 +1,59 @@
+"""A camera's origin and its own settings."""
+
+from typing import Literal
+
+import msgspec
+
+from camloom.video.regions import Region
+from camloom.video.tls import Tls
+
+
+class Resume(msgspec.Struct, frozen=True):
+    """Where a camera goes on that another pipeline has had."""
+
+    frame: int = 0  # the first to give
+    live: bool = False  # then that is only the number to begin with
+    skippable: int = 0  # of a file's first frames, each of which is known to be one packet
+    processed: int = 0
+    track_id: int = 1
+    run: str = ""  # a new one is made if this is empty
+    counts: dict[str, dict[str, int]] | None = None  # of its zones and lines
+
+
+class Source(msgspec.Struct, frozen=True):
+    """One camera's origin. A URL may hold a password, so it is never printed."""
+
+    kind: Literal["video", "pictures", "url", "webcam"]
+    locations: tuple[bytes, ...]  # absolute paths, or the URL
+    name: str  # a default for the camera; safe to show
+    loop: bool = False  # a video is played at its own pace, for ever, as a live camera
+    max_fps: float | None = None
+    transport: Literal["auto", "tcp", "udp"] = "auto"  # RTSP's
+    timeout_s: float = 5.0  # to connect, and between packets
+    zones: tuple[Region, ...] = ()
+    lines: tuple[Region, ...] = ()
+    interval: int = 0  # frames that are skipped after each one that is not
+    tls: Tls = Tls()
+    own: frozenset[str] = frozenset()  # which of those eight the camera set itself, whatever the pipeline's are
+    resume: Resume = Resume()
+
+    @property
+    def live(self) -> bool:
+        """It is no local file. A looped file is not, though its camera is live."""
+        return self.kind in ("url", "webcam")
+
+    @property
+    def looped(self) -> bool:
+        return self.loop and self.kind == "video"
+
+    def wanted_share(self, fps: float) -> float:
+        """Of frames that come at this rate, those that `interval` and `max_fps` let pass."""
+        return min(1 / (self.interval + 1), (self.max_fps or fps) / fps)
+
+    @property
+    def patience_s(self) -> float:
+        """How long data may come without a frame. Keyframes can be far apart, so it is well above the timeout."""
+        return 6 * self.timeout_s
+
+    def __repr__(self) -> str:
+        return f"Source({self.kind}, {self.name!r})"
