@@ -75,7 +75,7 @@ def _nap(microseconds: int) -> float:
 
 @contextmanager
 def gil_share() -> Iterator[Callable[[], float]]:
-    """The share of the time that other threads hold the GIL: that of the random moments at which it must be waited for."""
+    """The share of the time that other threads hold the GIL: that of random moments at which one has to wait."""
     waits, done = [], threading.Event()
 
     def sample() -> None:
@@ -105,7 +105,7 @@ def wait_until(condition: Callable[[], bool], seconds: float = 60) -> float:
     while not condition():
         if time.monotonic() > start_s + seconds:
             raise TimeoutError(f"not within {seconds} s")
-        time.sleep(0.1)
+        time.sleep(0.25)
     return time.monotonic() - start_s
 
 

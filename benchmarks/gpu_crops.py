@@ -59,9 +59,7 @@ def main() -> None:
             print(f"{setup}: {rate:,.0f} frames/s, {crops * rate:,.0f} crops/s", flush=True)
             if crops:
                 added, own = 1 / rate - 1 / plain, crops / network_rate(list(_ENGINES.values())[-1])
-                print(
-                    f"  it adds {1e6 * added:.1f} µs to a frame; its network alone takes {1e6 * own:.1f} for those crops"
-                )
+                print(f"  it adds {1e6 * added:.1f} µs to a frame; its network alone takes {1e6 * own:.1f} of them")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def start(pipeline: Pipeline, urls: list[str], cameras: int) -> None:
     lost = sum(x.dropped + x.skipped for x in pipeline.stats().values())
     for number in range(len(running), cameras):
         pipeline.add_camera(f"camera{number}", urls[number % len(urls)])
-    wait_until(lambda: time.sleep(0.15) or all(camera.processed for camera in pipeline.stats().values()))  # type: ignore[func-returns-value]
+    wait_until(lambda: all(camera.processed for camera in pipeline.stats().values()))
     stats = pipeline.stats()
     lost = sum(stats[name].dropped + stats[name].skipped for name in running) - lost
     print(f"{cameras} cameras run after {time.monotonic() - began_s:.1f} s;", end=" ")
@@ -37,8 +37,9 @@ def measure(pipeline: Pipeline, seconds: float) -> None:
     p50, p99, most = (1000 * after.latency.quantile(share, before.latency) for share in (0.5, 0.99, 1))
     batches = after.stages["inference"].calls - before.stages["inference"].calls
     print(
-        f"  {seconds:.0f} s: {counts['received'] / seconds:,.0f} frames/s offered, {counts['processed'] / seconds:,.0f} "
-        f"processed, {counts['dropped']} dropped, {counts['skipped']} skipped, {counts['reconnects']} reconnects; "
+        f"  {seconds:.0f} s: {counts['received'] / seconds:,.0f} frames/s offered, "
+        f"{counts['processed'] / seconds:,.0f} processed, {counts['dropped']} dropped, {counts['skipped']} skipped, "
+        f"{counts['reconnects']} reconnects; "
         f"each camera {each.min():.1f} to {each.max():.1f} frames/s; within {p50:.3g} ms at p50, {p99:.3g} at p99 and "
         f"{most:.3g} at most; batches of {counts['processed'] / batches:.0f}; "
         f"GIL {1e6 * gil() * seconds / counts['processed']:.1f} µs a frame; GPU memory {(total - free) >> 20:,} MiB",

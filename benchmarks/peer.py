@@ -57,7 +57,7 @@ def _work(clip: Path, cameras: int, seconds: float, ready: Any, rates: Any) -> N
             yield from map(torch.from_dlpack, decoder.Decode(packet))
 
     sources = [frames() for _ in range(cameras)]
-    _, height, width = [next(source) for source in sources][0].shape
+    _, height, width = torch.stack([next(source) for source in sources]).shape[1:]
     scaled = round(height * _SIDE / width)
     top, count = (_SIDE - scaled) // 2, 0
     origin = torch.tensor([0, top, 0, top], device="cuda")

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-from pathlib import Path
 
 _LIBC, _M_ARENA_MAX = ctypes.CDLL(None), -8
 _IS_GLIBC = hasattr(_LIBC, "malloc_trim")
@@ -10,7 +9,8 @@ _FIELD = re.compile(rb"^(VmRSS|RssFile|VmSwap):\s+(\d+) kB", re.MULTILINE)
 
 
 def host_bytes(pid: int) -> int:
-    return held_bytes(Path(f"/proc/{pid}/status").read_bytes())
+    with open(f"/proc/{pid}/status", "rb") as file:  # noqa: PTH123 - a Path costs more than the read
+        return held_bytes(file.read())
 
 
 def held_bytes(status: bytes) -> int:

@@ -6,7 +6,8 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
+from itertools import accumulate
+from operator import add, sub
 from typing import Any
 
 import numpy as np
@@ -33,16 +34,12 @@ class Timing:
     def quantile(self, share: float, since: "Timing | None" = None) -> float:
         """In seconds, rounded up to a bucket's bound. 0 if there was no call."""
         before = since.buckets if since else (0,) * len(self.buckets)
-        return quantile([now - then for now, then in zip(self.buckets, before, strict=True)], share)
+        return quantile(list(map(sub, self.buckets, before)), share)
 
 
 def quantile(buckets: Sequence[int], share: float) -> float:
-    left = share * sum(buckets)
-    for bound, count in zip((*BOUNDS, 2 * BOUNDS[-1]), buckets, strict=True):
-        left -= count
-        if count and left <= 0:
-            return bound
-    return 0.0
+    totals = list(accumulate(buckets))
+    return (*BOUNDS, 2 * BOUNDS[-1])[bisect_left(totals, max(share * totals[-1], 1))] if totals[-1] else 0.0
 
 
 class Timer:

@@ -18,7 +18,6 @@ from camloom.video.source import Source
 from tests.pipeline.outputs import batch_of
 
 LABELS = Labels({0: "person", 1: "car", 2: "bus"})
-NAMES = names_for(LABELS)
 ROOM = {"room": "200,200 400,200 400,400 200,400"}
 DOOR = {"door": "200,300 400,300"}
 
@@ -45,7 +44,7 @@ def update(zones, pictures):
         np.array([x.score for x in rows], np.float64),
         np.array([x.class_id for x in rows], np.int32),
         np.array([x.track_id for x in rows], np.int64),
-        NAMES,
+        names_for(zones._labels),
     )
     seen = zones.update([state.address if state else 0 for state in states], times_s, found)
     batch = batch_of(found.take(np.zeros_like(found.ends), np.arange(0)), times_s, "", seen)

@@ -140,7 +140,7 @@ class Cluster(Pipeline):
     def health(self) -> Health:
         own = {name: timer.read() for name, timer in (self._sinks.timers | {"loop": self._loop}).items()}
         with self._fleet.changed:
-            health = self._fleet.overview.health(self._fleet.members, own, self._ledger.read(self._cameras())[1])
+            health = self._fleet.overview.health(self._fleet.members, own, self._ledger.read(self._cameras()).totals)
         hangs = [text for code in self.user_code if (text := code.hang()) and code.holds_up()]
         return replace(health, faults=health.faults + hangs, sinks=health.sinks | self._sinks.deliveries())
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from camloom.ops.letterbox.pictures import Picture
 from camloom.pipeline.results.pixels import to_rgb
+from camloom.video.counters import Counters
 from camloom.video.decode.software import DamagedError, SoftwareDecoder, keep_on_host
 from camloom.video.ipc.messages import Opened, Packet, Report
 from camloom.video.reader.demux import demux
@@ -46,4 +47,4 @@ def _decoded(reports: Iterator[Report]) -> Iterator[Picture]:
                 frames = decoder.decode(packet.data, packet.pts_us, packet.key) if packet else decoder.flush()
                 yield from (picture for pts_us, picture in frames if pts_us not in hidden)
         if isinstance(report, Opened):
-            decoder = SoftwareDecoder(report, keep_on_host)
+            decoder = SoftwareDecoder(report, keep_on_host, Counters())

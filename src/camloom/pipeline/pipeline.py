@@ -26,7 +26,7 @@ from camloom.pipeline.results import Frame
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.results.pixels import Pixels, Snapshot
 from camloom.pipeline.sinks import Sinks
-from camloom.pipeline.stats import CameraStats, Ledger
+from camloom.pipeline.stats import CameraStats, Census, Ledger
 from camloom.timing import Timer
 from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
@@ -110,7 +110,7 @@ class Pipeline:
             self.engine.gpu, stages, self.user_code, self._accounts, self._camera_set.readers, self._sinks.deliveries
         )
 
-    def _accounts(self) -> tuple[list[CameraStats], dict[str, int]]:
+    def _accounts(self) -> Census:
         return self._ledger.read(self._camera_set.cameras)
 
     @classmethod

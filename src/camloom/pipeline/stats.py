@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
 
 from camloom.video.camera import Camera, State
+from camloom.video.counters import COUNTERS, Counters
 
 TOTALS = ("received", "processed", "skipped", "dropped", "errors", "reconnects")
 
@@ -53,6 +57,14 @@ def is_over(camera: Camera) -> bool:
     return camera.state in ("finished", "failed") and not CameraStats.of(camera).in_flight
 
 
+class Census(NamedTuple):
+    totals: dict[str, int]  # of all cameras, removed ones too
+    cameras: int
+    running: int
+    in_flight: int
+    waiting: int
+
+
 class Ledger:
     """The sum of all cameras' accounts. A removed camera is let go once its last frame is settled."""
 
@@ -66,19 +78,24 @@ class Ledger:
         with self._lock:
             self._cameras.update(cameras)
 
-    def read(self, present: Iterable[Camera]) -> tuple[list[CameraStats], dict[str, int]]:
-        """The present cameras' stats, and the totals."""
+    def read(self, present: Iterable[Camera]) -> Census:
+        """Without Python for each camera, since there may be thousands, and every frame waits meanwhile."""
         with self._lock:
-            stats = {camera: CameraStats.of(camera) for camera in present}
-            self._cameras.update(stats)
-            leaving = []
-            for camera in self._cameras - stats.keys():
-                over, account = is_over(camera), CameraStats.of(camera)
-                if over:
-                    self._cameras.remove(camera)
-                    self._settled.update({name: getattr(account, name) for name in TOTALS})
-                else:
-                    leaving.append(account)
-            accounts = [*stats.values(), *leaving]
-            totals = {name: self._settled[name] + sum(map(attrgetter(name), accounts)) for name in TOTALS}
-        return list(stats.values()), totals
+            self._cameras.update(present := list(present))
+            over = list(filter(is_over, self._cameras.difference(present)))
+            if over:
+                self._cameras.difference_update(over)
+                self._settled.update(_sums(over)[0])
+            totals, waiting = _sums(self._cameras)
+            totals = {name: count + self._settled[name] for name, count in totals.items()}
+        in_flight = totals["received"] - totals["processed"] - totals["skipped"] - totals["dropped"]
+        running = list(map(attrgetter("state"), present)).count("running")
+        return Census(totals, len(present), running, max(in_flight, 0), waiting)
+
+
+def _sums(cameras: Iterable[Camera]) -> tuple[dict[str, int], int]:
+    """By the names in TOTALS, and the frames that wait."""
+    rows = np.frombuffer(b"".join(map(attrgetter("counters"), cameras)), np.int64).reshape(-1, COUNTERS.itemsize // 8)
+    x = Counters(*rows.sum(0).tolist())
+    sums = x.received, x.processed, x.skipped + x.unread, x.shed + x.displaced + x.superseded, x.errors, x.reconnects
+    return dict(zip(TOTALS, sums, strict=True)), x.waiting

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import I64, brief, inline, kernel, pointer
+from camloom.ops._core.cpu import I64, brief, compile_for, inline, kernel, pointer
 from camloom.ops._core.native import MUTEX, address_of, at, copy_bytes, fields, libc, monotonic, scratch
 from camloom.timing import Timer
 from camloom.video.camera import Camera
 from camloom.video.counters import COUNTERS
-from camloom.video.frames import FRAME, Frames
+from camloom.video.frames import FRAME, PROCESSED, Frames
 from camloom.video.pool import give_back
 
 MAX_THREADS = 64
@@ -59,7 +59,9 @@ class Batcher:
         library, options = ctypes.CDLL(None), MUTEX()
         library.pthread_condattr_setclock(options, time.CLOCK_MONOTONIC)
         library.pthread_cond_init(self.state.changed, options)
-        self._pop(0)  # compiled before a camera has to wait for it
+        compile_for(_change, 0, 0, False)
+        compile_for(_wait, 0)
+        self._pop(0).count_as(PROCESSED)
 
     def join(self, camera: Camera) -> None:
         with self._lock:

@@ -48,6 +48,11 @@ def _cached(compiled: Any, function: Callable[..., Any], options: dict[str, Any]
     return compiled
 
 
+def compile_for(function: Any, *examples: Any) -> None:
+    """Now, so that no camera has to wait for it."""
+    function.compile(tuple(map(numba.typeof, examples)))
+
+
 def brief(function: Callable[..., Any]) -> Any:
     """A kernel that keeps the GIL, since it is done long before a busy pipeline would give that back."""
     return kernel(function, nogil=False)

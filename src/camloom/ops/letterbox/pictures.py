@@ -4,6 +4,7 @@ That one form covers planar and interleaved YUV, RGB, BGR and grey without conve
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -58,6 +59,12 @@ PICTURE = np.dtype(
 def row_of(planes: Sequence[int], form: PixelFormat) -> tuple[Any, ...]:
     colour = COLOURS.index((form.matrix, form.full_range))
     return planes, form.x_strides, form.y_strides, form.width, form.height, form.shift_x, form.shift_y, colour
+
+
+@lru_cache(maxsize=512)
+def format_bytes(form: PixelFormat) -> bytes:
+    """What follows the planes in its row."""
+    return np.array(row_of((0, 0, 0), form), PICTURE).tobytes()[PICTURE["planes"].itemsize :]
 
 
 def picture_of(row: Any, owner: Any) -> Picture:

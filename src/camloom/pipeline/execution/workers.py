@@ -1,5 +1,6 @@
 """The threads that run batches, and the order in which their results leave."""
 
+import queue
 import threading
 import time
 from contextlib import suppress
@@ -25,7 +26,7 @@ class Workers:
         count = _count_for(stages)
         self._room = threading.Semaphore(count + 1)
         self._taking = threading.Lock()
-        self._finished = threading.Condition()
+        self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()  # wakes the consumer
         self._batches: dict[int, tuple[float, Batch]] = {}
         self._fault: BaseException | None = None
         self._delivered = 0
@@ -43,17 +44,22 @@ class Workers:
         return self._fault is None and self._batcher.is_drained(self._delivered)
 
     def next(self, timeout_s: float) -> Batch | None:
-        """The next batch in order, or None after the timeout. Raises what went wrong in any other thread."""
-        with self._finished:
-            self._finished.wait_for(lambda: self._delivered in self._batches or self._fault, timeout_s)
-            if self._delivered not in self._batches:
-                if self._fault:
-                    raise self._fault
+        """The next batch in order, or None if it has not come yet. Raises what went wrong in any other thread."""
+        if self._delivered not in self._batches:
+            if self._fault:
+                raise self._fault
+            try:
+                self._finished.get(timeout=timeout_s)
+            except queue.Empty:
                 return None
-            finished_s, batch = self._pop()
-            batches = [batch]
-            is_stale = time.monotonic() - finished_s > _STALE_S and batch.decoded.has_live
-            while is_stale and self._may_thin and self._delivered in self._batches:
+        while not self._finished.empty():
+            self._finished.get()
+        if self._delivered not in self._batches:
+            return None
+        finished_s, batch = self._pop()
+        batches, is_stale = [batch], time.monotonic() - finished_s > _STALE_S and batch.decoded.has_live
+        for _ in range(len(self._batches) * (is_stale and self._may_thin)):
+            if self._delivered in self._batches:
                 batches.append(self._pop()[1])
         for batch in batches:
             self._stages.finish(batch)
@@ -67,9 +73,8 @@ class Workers:
         return self._batches.pop(self._delivered - 1)
 
     def fail(self, error: BaseException) -> None:
-        with self._finished:
-            self._fault = self._fault or error
-            self._finished.notify()
+        self._fault = self._fault or error
+        self._finished.put(None)
         self._batcher.close()
         self._stages.abandon()
 
@@ -93,9 +98,8 @@ class Workers:
             return False
         number, frames = taken
         batch = self._stages.run(number, frames, detectors)
-        with self._finished:
-            self._batches[number] = time.monotonic(), batch
-            self._finished.notify()
+        self._batches[number] = time.monotonic(), batch
+        self._finished.put(None)
         return True
 
     def close(self) -> None:

@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from camloom.pipeline.health.drift import Judge, mean_times, stage_times
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
 from camloom.pipeline.health.troubles import Troubles
 from camloom.pipeline.sinks.delivery import Delivery
-from camloom.pipeline.stats import CameraStats
+from camloom.pipeline.stats import Census
 from camloom.pipeline.usercode import UserCode
 from camloom.timing import Timer, Timing
 
@@ -52,7 +53,7 @@ class Monitor:
         gpu: int | None,
         stages: Mapping[str, Timer],
         user_code: Sequence[UserCode],
-        cameras: Callable[[], tuple[list[CameraStats], dict[str, int]]],
+        cameras: Callable[[], Census],
         readers: Callable[[], list[int]],
         deliveries: Callable[[], dict[str, Delivery]] = dict,
     ) -> None:
@@ -76,7 +77,7 @@ class Monitor:
         if not faults and (stalled := time.monotonic() - self._moved_s) > _STALL_S and self._thread.is_alive():
             faults.append(f"frames are waiting, but none has come out for {stalled:.0f} s")
         stages = {name: timer.read() for name, timer in self._stages.items()}
-        uptime_s, totals = time.monotonic() - self._started_s, self._cameras()[1]
+        uptime_s, totals = time.monotonic() - self._started_s, self._cameras().totals
         latency = self.latency.read()
         warnings = [text for each in self._troubles for text in each.warnings(live=latency.calls > 0)]
         warnings += map(str, self._judge.drifts)
@@ -98,17 +99,16 @@ class Monitor:
             before = now
 
     def _sample(self, before: Health, now: Health) -> Sample:
-        span, cameras = now.uptime_s - before.uptime_s, self._cameras()[0]
+        span, census = now.uptime_s - before.uptime_s, self._cameras()
         sample = {"time": time.time(), "uptime_s": now.uptime_s, **now.resources}
         del sample["cpu_seconds"], sample["gc_seconds"]
         sample |= {f"{name}_per_s": (now.totals[name] - before.totals[name]) / span for name in now.totals}
-        sample |= {"cameras": len(cameras), "running": sum(camera.state == "running" for camera in cameras)}
-        sample["in_flight"] = sum(camera.in_flight for camera in cameras)
+        sample |= {"cameras": census.cameras, "running": census.running, "in_flight": census.in_flight}
         if now.latency.calls > before.latency.calls:
             sample |= {f"latency.p{x}_s": now.latency.quantile(x / 100, before.latency) for x in (50, 99)}
         for name, timer in self._stages.items():
             old, new = before.stages[name], now.stages[name]
-            if calls := [call for call in timer.take_recent() if call[-1]]:
+            if calls := list(filter(itemgetter(-1), timer.take_recent())):
                 sample |= stage_times(name, calls)
             if frames := new.frames - old.frames:  # from the totals, since a stall may not be among the recent calls
                 spent = new.seconds - old.seconds, new.cpu_seconds - old.cpu_seconds
@@ -116,7 +116,7 @@ class Monitor:
                 sample[f"{name}.p99_s"] = new.quantile(0.99, old)
                 sample[f"{name}.call_max"] = new.quantile(1, old)
                 sample[f"{name}.busy"] = (new.seconds - old.seconds) / span
-        if sample["processed_per_s"] or not any(camera.waiting for camera in cameras):
+        if sample["processed_per_s"] or not census.waiting:
             self._moved_s = time.monotonic()
         return sample
 

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from operator import mul, truediv
 from typing import NamedTuple
 
 from camloom.pipeline.health.history import Sample, median
@@ -87,20 +87,17 @@ class Judge:
 
 def stage_times(stage: str, calls: Sequence[Call]) -> Sample:
     """The means, and the lower quartiles that `drifts` compares. Those hide a stall, so they are never shown."""
-    seconds, cpu_seconds, frames = map(sum, zip(*calls, strict=True))
-    sample, quartile = mean_times(stage, seconds, cpu_seconds, len(calls), frames), len(calls) // 4
-    for at, unit in enumerate(("s", "cpu_s")):
-        sample[f"{stage}.call_q1_{unit}"] = sorted(call[at] for call in calls)[quartile]
-        sample[f"{stage}.frame_q1_{unit}"] = sorted(call[at] / call[-1] for call in calls)[quartile]
+    *spent, frames = zip(*calls, strict=True)
+    sample, quartile = mean_times(stage, sum(spent[0]), sum(spent[1]), len(calls), sum(frames)), len(calls) // 4
+    for unit, times in zip(("s", "cpu_s"), spent, strict=True):
+        sample[f"{stage}.call_q1_{unit}"] = sorted(times)[quartile]
+        sample[f"{stage}.frame_q1_{unit}"] = sorted(map(truediv, times, frames))[quartile]
     return sample
 
 
 def mean_times(stage: str, seconds: float, cpu_seconds: float, calls: int, frames: int) -> Sample:
-    return {
-        f"{stage}.{each}_{unit}": spent / count
-        for each, count in (("call", calls), ("frame", frames))
-        for unit, spent in (("s", seconds), ("cpu_s", cpu_seconds))
-    }
+    by_call = {f"{stage}.call_s": seconds / calls, f"{stage}.call_cpu_s": cpu_seconds / calls}
+    return by_call | {f"{stage}.frame_s": seconds / frames, f"{stage}.frame_cpu_s": cpu_seconds / frames}
 
 
 class Contention:
@@ -119,7 +116,8 @@ class Contention:
 def _scheduled(thread: int) -> tuple[int, int]:
     """Nanoseconds for which it has run, and has waited for a core. 0 where Linux does not say."""
     try:
-        ran, waited, _ = map(int, Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split())
+        with open(f"/proc/self/task/{thread}/schedstat", "rb") as file:  # noqa: PTH123 - a Path costs more than the read
+            ran, waited, _ = map(int, file.read().split())
     except (OSError, ValueError):
         return 0, 0
     return ran, waited
@@ -130,6 +128,6 @@ def pace() -> float:
     times = []
     for _ in range(3):
         start = time.perf_counter()
-        sum(number * number for number in range(1000))
+        sum(map(mul, range(2000), range(2000)))
         times.append(time.perf_counter() - start)
     return min(times)

@@ -19,7 +19,7 @@ class History:
         self._count, self._span = 0, 1
 
     def add(self, sample: Sample) -> None:
-        sample = {sys.intern(key): value for key, value in sample.items()}
+        sample = dict(zip(map(sys.intern, sample), sample.values(), strict=True))
         self.recent.append(sample)
         self._open = _merged(self._open, sample, 1 / (self._count + 1))
         self._count += 1

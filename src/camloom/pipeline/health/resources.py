@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class Resources:
         self._contention, self._trimmed_s = Contention(), time.monotonic()
         self._last: tuple[float, dict[str, float]] = 0.0, {}
         self._cpu: dict[int, float] = {}
+        self._process = lru_cache(maxsize=128)(psutil.Process)
         gc.callbacks.append(self._on_collection)
 
     def _on_collection(self, phase: str, _: Any) -> None:
@@ -41,7 +43,8 @@ class Resources:
             memory.trim()
         values, cpu = {"host_bytes": 0.0, "threads": 0.0, "descriptors": 0.0}, {}
         for pid in (os.getpid(), *readers):
-            with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
+            with suppress(psutil.Error, OSError):
+                process = self._process(pid)
                 used = memory.host_bytes(pid), process.num_threads(), process.num_fds()
                 cpu[pid] = sum(process.cpu_times()[:2])
                 values = {name: value + more for (name, value), more in zip(values.items(), used, strict=True)}

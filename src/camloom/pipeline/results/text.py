@@ -40,7 +40,7 @@ class Text(NamedTuple):
     @classmethod
     def cut(cls, owner: Any, cuts: Any) -> "Text":
         """Rows that follow each other."""
-        return cls(np.column_stack((cuts[:-1], cuts[1:])), owner)
+        return cls(cuts.repeat(2)[1:-1].reshape(-1, 2), owner)
 
     def take(self, rows: Any) -> "Text":
         return Text(self.spans[rows], self.owner)

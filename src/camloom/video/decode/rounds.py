@@ -11,10 +11,10 @@ import struct
 from typing import Any
 
 import numpy as np
-from numba import boolean, float64, int64, typeof
 
-from camloom.ops._core.cpu import I32, I64, brief, inline, kernel, pointer
+from camloom.ops._core.cpu import I32, I64, brief, compile_for, inline, kernel, pointer
 from camloom.ops._core.native import address_of, at, copy_bytes, libc, monotonic, scratch
+from camloom.ops.letterbox.pictures import PICTURE
 from camloom.video.batcher import BATCHER, put, watch_for_room
 from camloom.video.counters import COUNTERS
 from camloom.video.decode.inbound import take_in
@@ -40,27 +40,27 @@ _MOST_READS = 32
 _GROUP = 16  # streams at most
 _PATIENCE = 48  # packets without a first frame, after which NVDEC is taken to have refused the stream
 _ROW_BYTES = FRAME.itemsize
-DECODED = struct.Struct("10q4iq")  # a software decoder's frame: its pts_us, and a PICTURE
+DECODED = struct.Struct(f"4q{PICTURE.itemsize - 24}s")  # a software decoder's frame: its pts_us, and a PICTURE
 _DECODED_BYTES = DECODED.size
 _READABLE, _DONT_WAIT = 1, 0x40
 
 
 @kernel
-def run(address: int, seconds: float) -> None:
+def run(address: int, end_s: float) -> bool:
+    """Whether it has stopped only for packets that are due in software."""
     thread = at(address, THREAD)
-    batcher, end = at(thread.batcher, BATCHER), monotonic() + seconds
-    timeout_s = 0.0
+    batcher, timeout_s = at(thread.batcher, BATCHER), 0.0
     while True:
         _receive(thread, address, timeout_s)
         if timeout_s:
             watch_for_room(batcher, thread.index, 0, 0)
         openings, now = batcher.openings, monotonic()
         outcome = one_round(address, now)
-        if thread.called_count or thread.due_count or thread.released_count or thread.summoned or thread.lost:
-            return
-        if now >= end or thread.fault:
-            return
-        timeout_s = 0.0 if outcome == WORK else end - now
+        if thread.called_count or thread.released_count or thread.summoned or thread.lost or thread.fault:
+            return False
+        if now >= end_s or thread.due_count:
+            return now < end_s
+        timeout_s = 0.0 if outcome == WORK else end_s - now
         if outcome == NO_ROOM:
             timeout_s = min(timeout_s, JITTER_S / 4) * watch_for_room(batcher, thread.index, thread.bell, openings)
 
@@ -202,13 +202,16 @@ def settle_software(address: int, stream_address: int, is_sound: bool, pictures:
 
 
 @brief
-def hand_over(address: int) -> None:
-    _hand_over(at(address, THREAD))
+def hand_over(address: int, began_s: float) -> None:
+    """The frames of a round in software, which took the time since then."""
+    thread = at(address, THREAD)
+    thread.rounds, thread.frames = thread.rounds + 1, thread.frames + thread.ready_count
+    thread.busy_s += monotonic() - began_s
+    _hand_over(thread)
 
 
 def compile_now() -> None:
-    """Before a camera has to wait for it."""
-    run.compile((int64, float64))
-    settle_software.compile((int64, int64, boolean, typeof(b""), int64))
-    for function in (hand_over, abandon):
-        function.compile((int64,))
+    compile_for(run, 0, 0.0)
+    compile_for(settle_software, 0, 0, True, b"", 0)
+    compile_for(hand_over, 0, 0.0)
+    compile_for(abandon, 0)

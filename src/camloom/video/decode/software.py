@@ -1,11 +1,14 @@
 """Decoding on the CPU, with FFmpeg."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache, partial
+from operator import add, attrgetter, itemgetter
+from typing import Any, cast
 
 import av
 
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
+from camloom.video.counters import Counters
 from camloom.video.decode.base import colour
 from camloom.video.decode.orientation import turned
 from camloom.video.ipc.messages import MAX_PIXELS, Opened, size_problem
@@ -26,6 +29,8 @@ _LAYOUTS = {
 }
 # How the names of YUV formats begin. FFmpeg would take these to RGB by a matrix of its own choice.
 _YUV = ("yuv", "yvyu", "uyv", "vuy", "vyu", "ayuv", "nv", "p0", "p2", "p4", "y2", "xv", "v30")
+_ADDRESS, _PITCH = attrgetter("buffer_ptr"), attrgetter("line_size")
+_KIND, _TAGS = attrgetter("format.name", "width", "height"), attrgetter("colorspace", "color_range")
 # Gives the addresses at which the pipeline will read a frame's planes, and what keeps that memory alive.
 Keep = Callable[[Any], tuple[list[int], Any]]
 Decoded = tuple[int | None, Picture]  # with its pts_us
@@ -36,13 +41,14 @@ class DamagedError(Exception):
 
 
 def keep_on_host(frame: av.VideoFrame) -> tuple[list[int], Any]:
-    return [plane.buffer_ptr for plane in frame.planes], frame
+    return list(map(_ADDRESS, frame.planes)), frame
 
 
 class SoftwareDecoder:
-    def __init__(self, stream: Opened, keep: Keep) -> None:
-        self.concealed = 0  # frames that were patched up from damaged data, and not yet counted
-        self._keep = keep
+    def __init__(self, stream: Opened, keep: Keep, counters: Counters) -> None:
+        """Frames that were patched up from damaged data count as errors."""
+        self._counters = counters
+        self._keep, self._plan = keep, lru_cache(maxsize=4)(partial(_plan, stream))
         self._reformatter = av.video.reformatter.VideoReformatter()
         context: Any = av.CodecContext.create(stream.codec, "r")
         context.thread_count = 1  # cameras run side by side, and frame threads would add delay
@@ -62,51 +68,52 @@ class SoftwareDecoder:
         padded = padded_packet(data)
         padded.pts, padded.is_keyframe = pts_us, is_key
         try:
-            return [self._picture(frame) for frame in self._context.decode(padded)]
+            return list(map(self._picture, self._context.decode(padded)))
         except av.FFmpegError as error:
             raise DamagedError from error
 
     def flush(self) -> list[Decoded]:
         """The frames held back. The next packet must be a keyframe."""
         try:
-            return [self._picture(frame) for frame in self._context.decode(None)]
+            return list(map(self._picture, self._context.decode(None)))
         except (av.FFmpegError, DamagedError):
             return []
         finally:
             self._context.flush_buffers()
 
     def _picture(self, frame: av.VideoFrame) -> Decoded:
-        stream = self._stream
-        width = frame.width if stream.pixel_aspect == 1 else stream.stretched(frame.width)
-        if size_problem(width, frame.height):
-            raise DamagedError
-        self.concealed += frame.is_corrupt
-        pts_us, name = frame.pts, frame.format.name
-        space = stream.colorspace if frame.colorspace == 2 else frame.colorspace
-        matrix, full_range = colour(name, space, frame.color_range or stream.color_range, frame.height)
-        if name not in _LAYOUTS or frame.planes[0].line_size < 0 or width != frame.width:
-            if name.startswith(_YUV):  # only the depth or a size changes; the levels stay
-                name = "yuv420p" if "420" in name else "yuv444p"
-                frame = self._reformatter.reformat(
-                    frame, width, format=name, src_color_range=1 + full_range, dst_color_range=1 + full_range, threads=1
-                )
-            else:
-                name = "bgr24" if name == "rgb24" else "rgb24"
-                frame = self._reformatter.reformat(frame, width, format=name, threads=1)
-        if name in ("rgb24", "bgr24"):
-            matrix, full_range = "rgb", True
-        (first, second, third), shifts = _LAYOUTS[name]
+        pts_us, self._counters.errors = frame.pts, self._counters.errors + frame.is_corrupt
+        matrix, full, change = self._plan(*_KIND(frame), *_TAGS(frame), frame.planes[0].line_size < 0)
+        if change:
+            frame = self._reformatter.reformat(frame, **change, threads=1)
+        pick, offsets, form = _layout(*_KIND(frame), matrix, full, *map(_PITCH, frame.planes))
         addresses, owner = self._keep(frame)
-        pitches = [plane.line_size for plane in frame.planes]
-        pixel_format = PixelFormat(
-            frame.width,
-            frame.height,
-            (first[2], second[2], third[2]),
-            (pitches[first[0]], pitches[second[0]], pitches[third[0]]),
-            *shifts,
-            matrix,
-            full_range,
-        )
-        planes = [addresses[plane] + offset for plane, offset, _ in (first, second, third)]
-        picture = Picture(planes, pixel_format, owner)
-        return pts_us, turned(picture, stream.turn) if stream.turn else picture
+        picture = Picture(list(map(add, pick(addresses), offsets)), form, owner)
+        return pts_us, turned(picture, self._stream.turn) if self._stream.turn else picture
+
+
+def _plan(
+    stream: Opened, name: str, stored_width: int, height: int, space: int, color_range: int, is_upside_down: bool
+) -> tuple[str, bool, dict[str, Any]]:
+    """A kind of frame's matrix and range, and how FFmpeg must change it, if the kernels cannot read it as it is."""
+    width = stored_width if stream.pixel_aspect == 1 else stream.stretched(stored_width)
+    if size_problem(width, height):
+        raise DamagedError
+    matrix, full = colour(name, stream.colorspace if space == 2 else space, color_range or stream.color_range, height)
+    if name in _LAYOUTS and not is_upside_down and width == stored_width:
+        return ("rgb", True, {}) if name in ("rgb24", "bgr24") else (matrix, full, {})
+    if not name.startswith(_YUV):
+        return "rgb", True, {"width": width, "format": "bgr24" if name == "rgb24" else "rgb24"}
+    levels = {"src_color_range": 1 + full, "dst_color_range": 1 + full}  # only the depth or a size changes
+    return matrix, full, {"width": width, "format": "yuv420p" if "420" in name else "yuv444p", **levels}
+
+
+@lru_cache(maxsize=512)
+def _layout(
+    name: str, width: int, height: int, matrix: str, full_range: bool, *pitches: int
+) -> tuple[Any, tuple[int, ...], PixelFormat]:
+    """What picks the three components' planes, their offsets there, and the format."""
+    components, shifts = _LAYOUTS[name]
+    planes, offsets, steps = zip(*components, strict=True)
+    pick = itemgetter(*planes)
+    return pick, offsets, PixelFormat(width, height, cast(Any, steps), pick(pitches), *shifts, matrix, full_range)

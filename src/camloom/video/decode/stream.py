@@ -5,7 +5,8 @@ import logging
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from camloom.video.camera import Camera
 from camloom.video.decode import state as codes
@@ -22,6 +23,7 @@ from camloom.video.ipc.wire import CONTROL, KEY, NO_TIME, Control, unpack_contro
 
 log = logging.getLogger("camloom")
 FREE = ctypes.PyDLL(None).free
+_PACKET_FIELDS = attrgetter("size", "pts_us", "flags")
 FREE.argtypes, FREE.restype = [ctypes.c_void_p], None
 
 
@@ -97,20 +99,15 @@ class Stream:
 
     def decode(self) -> tuple[bool, list[Decoded]]:
         """In software: whether the packet was sound, and its frames. Any thread may call it while the stream waits."""
-        decoder, sent = self._software, self.state.sent
-        assert decoder
+        decoder: Any = self._software
         try:
-            if not sent:
+            if not (sent := self.state.sent):
                 return True, decoder.flush()
-            node = Node.from_address(sent)
-            data, pts_us = ctypes.string_at(sent + NODE_BYTES, node.size), node.pts_us
-            return True, decoder.decode(data, None if pts_us == NO_TIME else pts_us, bool(node.flags & KEY))
+            size, pts_us, flags = _PACKET_FIELDS(Node.from_address(sent))
+            data = ctypes.string_at(sent + NODE_BYTES, size)
+            return True, decoder.decode(data, None if pts_us == NO_TIME else pts_us, bool(flags & KEY))
         except DamagedError:
             return False, []
-        finally:
-            if decoder.concealed:
-                self.camera.counters.errors += decoder.concealed
-                decoder.concealed = 0
 
     def close(self) -> None:
         abandon(self.address)
@@ -182,7 +179,8 @@ class Stream:
     def _use_software(self, stream: Opened, reason: str | None) -> None:
         if reason:
             self._services.notice(self.camera, f"is decoded in software: {reason}")
-        self._software, self.state.decoder = SoftwareDecoder(stream, self._services.keep), codes.SOFTWARE
+        decoder = SoftwareDecoder(stream, self._services.keep, self.camera.counters)
+        self._software, self.state.decoder = decoder, codes.SOFTWARE
         self._note_running()
 
     def _note_running(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.errors import DeviceError
-from camloom.ops.letterbox.pictures import row_of
+from camloom.ops.letterbox.pictures import format_bytes
 from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
 from camloom.video.decode import rounds
@@ -59,6 +59,7 @@ class DecodeThread:
         self._away: dict[Stream, bool] = {}  # in a software thread, and whether it was removed meanwhile
         self._software: ThreadPoolExecutor | None = None
         self._next_key, self._is_closing = 1 + (index << 48), False
+        self._cpu_s = self._away_cpu_s = 0.0  # its own at the last reading, and that of software threads since
         self._inbound, self._ready = np.empty(rounds.INBOUND_BYTES, np.uint8), np.empty(MAX_READY, FRAME)
         memory = {"inbound": self._inbound.ctypes.data, "ready": self._ready.ctypes.data}
         self._state = ThreadState(index=index, batcher=shared.batcher.address, **memory)
@@ -139,16 +140,19 @@ class DecodeThread:
         if self._is_closing:
             return False
         commands, self._commands = self._commands, []
-        start_s = time.thread_time()
-        rounds.run(self._address, _SENDING_SLICE_S if self._link.send(commands) else _SLICE_S)
-        if state.frames:
-            self._shared.batcher.decoding.add(state.busy_s, time.thread_time() - start_s, state.frames, state.rounds)
-            state.frames = state.rounds = state.busy_s = 0
+        end_s = time.monotonic() + (_SENDING_SLICE_S if self._link.send(commands) else _SLICE_S)
+        while rounds.run(self._address, end_s):
+            self._decode_in_software()
         if state.fault:
             raise DeviceError(f"decoding on the GPU fails with error {state.fault}; restart the process")
         # Only here has the socket just been read, so that a long spell of software decoding is not held against it.
         is_silent = time.monotonic() > (state.heard_s + SILENCE_S if state.heard_s else self._started_s + _START_S)
         self._follow_up()
+        if state.frames:
+            before_s, self._cpu_s = self._cpu_s, time.thread_time()
+            cpu_s, self._away_cpu_s = self._cpu_s - before_s + self._away_cpu_s, 0.0
+            self._shared.batcher.decoding.add(state.busy_s, cpu_s, state.frames, state.rounds)
+            state.frames = state.rounds = state.busy_s = 0
         if state.lost or is_silent:
             self._replace_reader("its reader process ended" if state.lost else "its reader process hung")
         return True
@@ -194,30 +198,23 @@ class DecodeThread:
                 self._end(stream.camera, stream.ending.error)
 
     def _decode_in_software(self) -> None:
-        state, timer = self._state, self._shared.batcher.decoding
-        due, state.due_count, start = map(self._streams.__getitem__, state.due[: state.due_count]), 0, timer.start()
+        state, began_s = self._state, time.monotonic()
+        due, state.due_count = map(self._streams.__getitem__, state.due[: state.due_count]), 0
         if self._software:
             for stream in due:
                 self._away[stream] = False
-                self._software.submit(self._decode_away, stream).add_done_callback(partial(self._bring_back, stream))
+                self._software.submit(_timed, stream.decode).add_done_callback(partial(self._bring_back, stream))
             return
         for stream in due:
             self._settle(stream, *stream.decode())
-        if state.ready_count:
-            timer.stop(start, state.ready_count)
-            rounds.hand_over(self._address)
+        rounds.hand_over(self._address, began_s)
 
-    def _decode_away(self, stream: Stream) -> tuple[bool, list[Decoded]]:
-        timer = self._shared.batcher.decoding
-        start, result = timer.start(), stream.decode()
-        if result[1]:
-            timer.stop(start, len(result[1]))
-        return result
-
-    def _bring_back(self, stream: Stream, done: Future[tuple[bool, list[Decoded]]]) -> None:
+    def _bring_back(self, stream: Stream, done: Future[Any]) -> None:
         def settle() -> None:
-            self._settle(stream, *done.result())
-            rounds.hand_over(self._address)
+            result, seconds, cpu_s = done.result()
+            self._settle(stream, *result)
+            self._away_cpu_s += cpu_s
+            rounds.hand_over(self._address, time.monotonic() - seconds)
             self._release()
             if self._away.pop(stream):
                 self._end(stream.camera, None)
@@ -227,9 +224,8 @@ class DecodeThread:
     def _settle(self, stream: Stream, is_sound: bool, frames: list[Decoded]) -> None:
         rows, first_key, self._next_key = b"", self._next_key, self._next_key + len(frames)
         for key, (pts_us, picture) in enumerate(frames, first_key):
-            self._owners[key] = picture.owner, stream.file
-            planes, across, down, *rest = row_of(picture.planes, picture.format)
-            rows += rounds.DECODED.pack(NO_TIME if pts_us is None else pts_us, *planes, *across, *down, *rest)
+            self._owners[key], time_us = (picture.owner, stream.file), NO_TIME if pts_us is None else pts_us
+            rows += rounds.DECODED.pack(time_us, *picture.planes, format_bytes(picture.format))
         for key in rounds.settle_software(self._address, stream.address, is_sound, rows, first_key):
             del self._owners[key]
 
@@ -271,3 +267,9 @@ class DecodeThread:
     def _report(self, report: Report) -> None:
         data = np.frombuffer(b"".join(pack_reports([report])), np.uint8)
         take_in(self._address, data.ctypes.data, len(data))
+
+
+def _timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
+    """With the seconds that it took, and those on the CPU."""
+    start_s, cpu_s = time.monotonic(), time.thread_time()
+    return work(), time.monotonic() - start_s, time.thread_time() - cpu_s
