@@ -18,11 +18,11 @@ import psutil
 from benchmarks.common import CLIP, DETECTORS, hardware, repeated, steady_rate
 from benchmarks.nodes import head_node
 from camloom import Pipeline, demo
-from camloom.cluster import member
+from camloom.cluster import worker_handle as member
 from camloom.cluster.messages import Orders, Progress, Reply, Started
 from camloom.cluster.worker import GPU_PACE_S
 from camloom.heads.labels import Labels
-from camloom.pipeline import CameraStats
+from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
 
 MODEL = DETECTORS["yolox-nano"]

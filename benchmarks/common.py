@@ -16,8 +16,8 @@ import av
 import numpy as np
 
 from camloom.devices import cpu_count
-from camloom.ops._core.cpu import kernel
-from camloom.ops._core.native import libc, monotonic
+from camloom.runtime.cpu import kernel
+from camloom.runtime.native import libc, monotonic
 
 DATA = Path(os.environ.get("CAMLOOM_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 CLIP = DATA / "video" / "street_720p.mp4"

@@ -10,7 +10,7 @@ from benchmarks.common import DATA, DETECTORS, encoded, hardware, host_loop_ms, 
 from benchmarks.gpu_pipeline import REPEATS, network_rate, running
 from camloom import Engine, Pipeline
 from camloom.diagnose.trial import Consumer
-from camloom.pipeline import loading
+from camloom.pipeline.model import loading
 
 FACES = {"model": DATA / "models" / "centerface.onnx", "classes": "person", "input_size": (128, 64), "batch": 256}
 SETUPS: dict[str, dict[str, Any]] = {

@@ -10,7 +10,7 @@ import torch
 from benchmarks.common import DETECTORS, hardware
 from benchmarks.gpu_pipeline import network_rate
 from camloom import Engine
-from camloom.engine import replay
+from camloom.engine.backends.torch import cuda_graphs as replay
 
 
 def kernel_times(engine: Engine) -> Counter[str]:

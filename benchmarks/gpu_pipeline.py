@@ -57,7 +57,7 @@ def camloom_decoders(clip: Path, seconds: float) -> float:
     ):
         pool.submit(discard)
         cameras = [camera_set.add(str(number), resolve(clip)[0]) for number in range(CAMERAS)]
-        wait_until(lambda: all(camera.state == "running" for camera in cameras))
+        wait_until(lambda: all(camera.connection.state == "running" for camera in cameras))
         time.sleep(0.3)
         return rate_of(lambda: batcher.taken, seconds) * batcher.state.batch
 

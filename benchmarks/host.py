@@ -21,8 +21,8 @@ from benchmarks.common import CLIP, DETECTORS, REGIONS, gil_share, hardware, rat
 from camloom import Pipeline
 from camloom.diagnose.trial import Consumer
 from camloom.ops.letterbox.batch import Target, make_table
-from camloom.pipeline.detector import Detector
 from camloom.pipeline.execution.stages import Stages
+from camloom.pipeline.model.runner import Detector
 from camloom.video import camera_set
 
 _DETECTOR = DETECTORS["yolox-nano"]
@@ -54,7 +54,7 @@ def replaying(arrays: list[Any]) -> Iterator[None]:
 
     def replay(stages: Stages, number: int, decoded: Any, detectors: Any) -> Any:
         def detect(pictures: Any) -> Any:
-            placed = make_table(pictures, stages.model.recipe, target)[:, 18:26].copy()
+            placed = make_table(pictures, stages.model.preprocessing, target)[:, 18:26].copy()
             rows = decoded.rows["number"] % len(arrays[0])
             return placed, [array[rows, ...][:, :64].copy() if array.ndim > 1 else array[rows] for array in arrays]
 

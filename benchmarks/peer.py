@@ -21,7 +21,7 @@ _SIDE, _SCORE, _IOU = 640, 0.25, 0.45
 def _network(batch: int) -> tuple[Any, Any, Any]:
     import torch
 
-    from camloom.engine.lowering import lower
+    from camloom.engine.backends.torch.lowering import lower
     from camloom.graph import make_dynamic
 
     torch.backends.cudnn.benchmark = True

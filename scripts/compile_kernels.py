@@ -8,8 +8,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import camloom
-from camloom.engine.fusion import operators, weights
-from camloom.ops._core.cuda import compile_source, read_source
+from camloom.engine.backends.torch.fusion import operators, weights
+from camloom.runtime.cuda import compile_source, read_source
 
 ARCHITECTURES = ("75", "90")
 FUSING = (80, 90)

@@ -12,8 +12,8 @@ import cupy
 import numpy as np
 
 from camloom import ops
-from camloom.ops._core.cuda import Kernel
 from camloom.ops.decode_centers import LAYOUTS, decode_centers
+from camloom.runtime.cuda import Kernel
 
 RANDOM = np.random.default_rng(0)
 

@@ -14,7 +14,7 @@ from camloom.diagnose.report import Report
 from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
 from camloom.layers import registry
-from camloom.pipeline.usercode import UserCode
+from camloom.pipeline.hooks.user_code import UserCode
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")

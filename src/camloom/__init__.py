@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from camloom import layers, ops
     from camloom.diagnose import check
     from camloom.engine import Engine
+    from camloom.facade import Pipeline
     from camloom.graph import Network, make_dynamic
     from camloom.layers import Kernel, layer
-    from camloom.pipeline import Detection, Frame, Pipeline
+    from camloom.pipeline.results import Detection, Frame
 
 __all__ = [
     "CamloomError",
@@ -31,12 +32,12 @@ __all__ = [
 
 # Loaded on first use, so that `import camloom` costs no NumPy, ONNX or PyAV.
 _HOMES = {
-    "Detection": "pipeline",
+    "Detection": "pipeline.results",
     "Engine": "engine",
-    "Frame": "pipeline",
+    "Frame": "pipeline.results",
     "Kernel": "layers",
     "Network": "graph",
-    "Pipeline": "pipeline",
+    "Pipeline": "facade",
     "check": "diagnose",
     "layer": "layers",
     "make_dynamic": "graph",

@@ -16,9 +16,9 @@ from PIL import Image
 
 from camloom import CamloomError, Detection, Frame
 from camloom.cluster import balance
+from camloom.cluster.bundle import Packer
 from camloom.cluster.messages import Progress
-from camloom.cluster.roaming import Roaming
-from camloom.cluster.shipping import Packer
+from camloom.cluster.remote_camera import RemoteCamera
 from camloom.config import make_settings
 from camloom.pipeline.results import Attribute
 from camloom.pipeline.results.decoding import frames_of
@@ -69,17 +69,17 @@ def summary(frames):
 def test_a_file_resumes_at_the_very_frame(device, name, tmp_path):
     (source,) = resolve(CLIPS[name](tmp_path / name))
     with spot_pipeline(device, cameras={"whole": source}) as pipeline:
-        whole, regular = list(pipeline), pipeline._cameras()[0].regular
+        whole, regular = list(pipeline), pipeline._runner.cameras()[0].counters.regular
         assert (regular < 200) == (name in ("damaged.mp4", "raw.h264", "old.avi"))
         for done in (1, 153, 160, len(whole)):
-            camera = Roaming(0, "a", source, False, moves=1)
+            camera = RemoteCamera(0, "a", source, False, moves=1)
             camera.advance(Progress(whole[done - 1].frame, done, regular, 0, None), 1)
             pipeline.add_camera(f"from {done}", resumed := camera.arrive(None, 2))
             assert bool(resumed.resume.skippable) == (done > 1 and regular >= 200)
             assert summary(pipeline) == summary(whole[done:])
             camera.note(pipeline.stats()[f"from {done}"])
             camera.advance(Progress(199, len(whole) - done, 0, 0, None), 3)
-            assert (camera.received, camera.processed, camera.dropped) == (200, len(whole), 0)
+            assert (camera.counters.received, camera.counters.processed, camera.counters.shed) == (200, len(whole), 0)
             assert camera.stats().in_flight == 0
 
 
@@ -140,14 +140,14 @@ def test_code_and_models_reach_a_machine_that_lacks_them(tmp_path):
         "def mark(frames):\n    import tools\n    frames[0].objects[0].text = tools.NAME"
     )
     given = {"probe": f"{project.parent}/probes.py:mark", "labels": project.parent / "labels.txt", "head": "yolov5"}
-    parcel = pickle.dumps(Packer().pack(spot_model(), make_settings(given | {"device": "cpu", "pad": 0})))
+    bundle = pickle.dumps(Packer().pack(spot_model(), make_settings(given | {"device": "cpu", "pad": 0})))
     shutil.rmtree(project.parent)
     script = """import pickle, sys, pathlib, camloom
 with camloom.Pipeline(cameras=sys.argv[1], **pickle.load(sys.stdin.buffer).unpack(pathlib.Path.cwd())) as pipeline:
     print([(x.label, x.text) for frame in pipeline for x in frame.objects])"""
     command = [sys.executable, "-c", script, write_video(tmp_path / "a.mp4", 1)]
-    assert subprocess.check_output(command, input=parcel, cwd=tmp_path) == b"[('spot', 'shipped')]\n"
-    assert b"hunter2" not in parcel
+    assert subprocess.check_output(command, input=bundle, cwd=tmp_path) == b"[('spot', 'shipped')]\n"
+    assert b"hunter2" not in bundle
 
 
 def test_a_file_without_a_function_is_looked_for_on_the_driver():

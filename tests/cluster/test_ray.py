@@ -13,7 +13,7 @@ import pytest
 
 import camloom
 from camloom import CamloomError, Pipeline
-from camloom.cluster import fleet
+from camloom.cluster import scheduler as scheduler
 from tests import needs
 from tests.live import Running, Server, refusing_port, sending, wait_for
 from tests.media import packets_of, read_events, spot_model, spot_pipeline, write_video
@@ -136,7 +136,7 @@ def test_live_cameras_outlast_a_node_and_a_silent_worker(nodes, tmp_path, monkey
             run.more(10, *names)
             assert sum(stats.moves for stats in pipeline.stats().values()) == 6
 
-            monkeypatch.setattr(fleet, "SILENCE_S", 3)
+            monkeypatch.setattr(scheduler, "SILENCE_S", 3)
             next(filter(is_worker, nodes.processes(nodes.second))).suspend()
             wait_for(lambda: pipeline.health().workers_lost == 2)
             monkeypatch.undo()

@@ -38,7 +38,7 @@ def test_a_camera_beats_a_flag_which_beats_the_file(config, tmp_path):
     """)
     with Pipeline.from_yaml(path, max_fps="2", device="cpu") as pipeline:
         pipeline.add_camera("added", tmp_path / "a.mp4", transport="udp", max_fps=None)
-        sources = {camera.name: camera.source for camera in pipeline._camera_set.cameras}
+        sources = {camera.name: camera.source for camera in pipeline._runner._camera_set.cameras}
         with pytest.raises(CamloomError, match='camera "b": the key \'fps\' is unknown; did you mean "max_fps"'):
             pipeline.add_camera("b", tmp_path / "a.mp4", fps=3)
     assert {name: (x.max_fps, x.loop, x.transport, x.timeout_s) for name, x in sources.items()} == {

@@ -11,7 +11,7 @@ from camloom.config import make_settings, named_sources, read_yaml
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
 from camloom.video.ipc.messages import Command, Start, Unpacker, pack
-from camloom.video.regions import Region
+from camloom.video.source import Region
 
 CORNERS = ((0, 0), (200, 0), (200, 100.5))
 LINE = "0,9 9,9"

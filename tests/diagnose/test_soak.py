@@ -18,7 +18,7 @@ from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
 from camloom.diagnose.trial import Trial
 from camloom.pipeline.health.drift import stage_times
-from camloom.pipeline.usercode import UserCode
+from camloom.pipeline.hooks.user_code import UserCode
 from camloom.video.sources import resolve
 from tests import media, needs
 from tests.media import assert_shows, spot_model, spot_pipeline, write_video

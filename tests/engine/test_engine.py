@@ -201,7 +201,7 @@ def test_buckets():
 
 @gpu
 def test_sizes_that_there_is_no_time_to_plan_run_at_the_next_one(monkeypatch):
-    monkeypatch.setattr(needs.module("camloom.engine.replay"), "_PLANNING_S", 0)
+    monkeypatch.setattr(needs.module("camloom.engine.backends.torch.cuda_graphs"), "_PLANNING_S", 0)
     with Engine.build(network(), (1, 32, 32), "torch", "cuda", "fp32", compile=False) as engine:
         assert len(engine._backend._replayer._graphs) == 3
         for batch in (1, 3, 9, 17, 32):

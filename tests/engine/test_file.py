@@ -271,7 +271,8 @@ atexit.register(lambda: print(u.counters["inductor"]["fxgraph_cache_miss"]))"""
 def test_compiled_code_is_found_whichever_module_imported_torch(tmp_path):
     needs.module("torch")
     (tmp_path / "mine.py").write_text("import torch")
-    script = """; import pickle, torch._inductor.codecache as cache, camloom.engine.inductor as ours, torch
+    script = """; import pickle, torch._inductor.codecache as cache, torch
+import camloom.engine.backends.torch.compile as ours
 with ours.steady_keys():
     assert pickle.loads(pickle.dumps(torch.channels_last)) is torch.channels_last
     print(cache.FxGraphCachePickler(torch.fx.symbolic_trace(lambda x: x)).get_hash([torch.contiguous_format]))"""

@@ -13,9 +13,9 @@ from tests.engine.lowering_graphs import model_of
 
 torch = needs.module("torch")
 needs.module("triton")
-lower = needs.module("camloom.engine.lowering").lower
-fused = needs.module("camloom.engine.fusion").fused
-operators = needs.module("camloom.engine.fusion.operators")
+lower = needs.module("camloom.engine.backends.torch.lowering").lower
+fused = needs.module("camloom.engine.backends.torch.fusion").fused
+operators = needs.module("camloom.engine.backends.torch.fusion.operators")
 
 
 @pytest.fixture(params=needs.DEVICES)

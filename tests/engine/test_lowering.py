@@ -10,7 +10,7 @@ from tests import needs
 from tests.engine.lowering_graphs import GRAPHS, assert_matches, branches, floats, model_of, picture, with_function
 
 torch = needs.module("torch")
-lowering = needs.module("camloom.engine.lowering")
+lowering = needs.module("camloom.engine.backends.torch.lowering")
 CPU = torch.device("cpu")
 EITHER = branches("p = Relu(x)", "q = Neg(x)")
 
@@ -58,7 +58,7 @@ def test_small_graph_never_touches_the_host(name):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_small_graph_replays_from_a_cuda_graph(name, half):
     model, graph, stream = GRAPHS[name], torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with torch.cuda.stream(stream), needs.module("camloom.engine.replay").exact_float32():
+    with torch.cuda.stream(stream), needs.module("camloom.engine.backends.torch.cuda_graphs").exact_float32():
         module = lowering.lower(model, torch.device("cuda", 0), half)
         # Captured with other values than it replays, so that anything read on the host would be stale.
         x = torch.from_numpy(picture(model, 3)).half().float()

@@ -18,8 +18,8 @@ from camloom.errors import ModelError
 from tests import needs
 
 torch = needs.module("torch")
-lowering = needs.module("camloom.engine.lowering")
-Builder = needs.module("camloom.engine.lowering.builder").Builder
+lowering = needs.module("camloom.engine.backends.torch.lowering")
+Builder = needs.module("camloom.engine.backends.torch.lowering.builder").Builder
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs" / "lowering.md").read_text()
 PUBLISHED = re.search(

@@ -9,7 +9,7 @@ from tests import needs
 from tests.engine.lowering_detector import examples, exported
 
 torch = needs.module("torch")
-lowering = needs.module("camloom.engine.lowering")
+lowering = needs.module("camloom.engine.backends.torch.lowering")
 CPU = torch.device("cpu")
 # For logits, which are about 1, and for boxes, which are shares of the picture.
 TOLERANCES = {

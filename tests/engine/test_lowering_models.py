@@ -15,7 +15,7 @@ from camloom.graph import make_dynamic
 from tests import needs
 
 torch = needs.module("torch")
-lowering = needs.module("camloom.engine.lowering")
+lowering = needs.module("camloom.engine.backends.torch.lowering")
 CPU = torch.device("cpu")
 
 # The batch as exported, height and width, and the offset and divisor of the pixels.
@@ -113,7 +113,7 @@ def test_dynamic_model_compiles_once_for_every_batch(name):
 def test_every_process_generates_the_same_code():
     path = needs.data("models/yolov8n.onnx")
     script = (
-        "import sys, onnx, torch; from camloom.engine.lowering import lower;"
+        "import sys, onnx, torch; from camloom.engine.backends.torch.lowering import lower;"
         "print(lower(onnx.load(sys.argv[1]), torch.device('cpu'), True).code, end='')"
     )
     environment = os.environ | {"PYTHONHASHSEED": "12345"}

@@ -7,7 +7,7 @@ from tests import needs
 from tests.engine.lowering_graphs import CHANNEL, assert_matches, floats, model_of, picture
 
 torch = needs.module("torch")
-lowering = needs.module("camloom.engine.lowering")
+lowering = needs.module("camloom.engine.backends.torch.lowering")
 CPU = torch.device("cpu")
 
 

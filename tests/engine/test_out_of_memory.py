@@ -8,7 +8,7 @@ import pytest
 from camloom import CamloomError, Engine, Pipeline
 from camloom.devices import Device
 from camloom.engine import choice, engine
-from camloom.engine.onnxruntime import OnnxRuntime
+from camloom.engine.backends.onnxruntime import OnnxRuntime
 from tests.media import assert_shows, spot_model, spot_pipeline, write_video
 
 
@@ -16,7 +16,7 @@ from tests.media import assert_shows, spot_model, spot_pipeline, write_video
 def small_gpu(monkeypatch):
     """The first choice has room for 20 pictures. It is on the CPU in truth, like the last resort."""
     torch = pytest.importorskip("torch")
-    from camloom.engine.torch import _explained
+    from camloom.engine.backends.torch.backend import _explained
 
     class Small(OnnxRuntime):
         def __init__(self, plan):

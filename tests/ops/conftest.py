@@ -6,7 +6,7 @@ def launches(device, monkeypatch):
     """The names of the CUDA kernels that a test launches."""
     names = []
     if device == "cuda":
-        from camloom.ops._core.cuda import Kernel
+        from camloom.runtime.cuda import Kernel
 
         launch = Kernel.launch
 

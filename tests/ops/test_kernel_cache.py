@@ -15,7 +15,7 @@ PIECES = """
 from typing import NamedTuple
 import numpy as np
 from numba.extending import overload
-from camloom.ops._core.cpu import inline
+from camloom.runtime.cpu import inline
 
 OFFSET, FACTOR, UNUSED = 100, 1, 0
 TABLE = np.array([0, 1000])
@@ -41,7 +41,7 @@ def outer(x):
 KERNELS = """
 import cached_pieces
 from cached_pieces import OFFSET, outer
-from camloom.ops._core.cpu import kernel
+from camloom.runtime.cpu import kernel
 
 @kernel
 def compute(job):
@@ -102,7 +102,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(start, tmp_path):
 
 FINGERPRINTS = """
 import importlib, sys
-from camloom.ops._core.kernel_cache import KernelCache, fingerprint
+from camloom.runtime.kernel_cache import KernelCache, fingerprint
 for name in sys.argv[1:]:
     for key, value in vars(importlib.import_module(name)).items():
         if isinstance(getattr(value, "_cache", None), KernelCache):

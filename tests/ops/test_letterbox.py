@@ -42,11 +42,11 @@ def image(seed, source, half_size):
     fit=st.sampled_from(["center", "corner", "stretch", "crop"]),
     interpolation=st.sampled_from(["linear", "nearest"]),
 )
-def test_equals_the_reference(device, seed, source, halves, size, strided, **recipe):
+def test_equals_the_reference(device, seed, source, halves, size, strided, **preprocessing):
     stored, rgb = zip(*(image(seed + index, source, half) for index, half in enumerate(halves)), strict=True)
     images = [(spaced if strided else put)(each, device) for each in stored]
-    options = {"source": source, "matrix": "bt709", **recipe}
-    expected = [reference.letterbox(each, size, **recipe) for each in rgb]
+    options = {"source": source, "matrix": "bt709", **preprocessing}
+    expected = [reference.letterbox(each, size, **preprocessing) for each in rgb]
     np.testing.assert_allclose(get(ops.letterbox(images, size, **options).images), expected, atol=ROUNDING)
 
     rng = np.random.default_rng(seed)
@@ -55,7 +55,9 @@ def test_equals_the_reference(device, seed, source, halves, size, strided, **rec
     boxes[3], ids = (-6e4, -6e4, 6e4, 6e4), rng.integers(-1, len(rgb) + 1, 12).astype("i4" if strided else "i8")
     crops = ops.crop_and_resize(images, spaced(boxes, device), size, image_ids=spaced(ids, device), **options)
     expected = [
-        reference.crop_and_resize(rgb[which % len(rgb)], box if 0 <= which < len(rgb) else [0] * 4, size, **recipe)
+        reference.crop_and_resize(
+            rgb[which % len(rgb)], box if 0 <= which < len(rgb) else [0] * 4, size, **preprocessing
+        )
         for box, which in zip(boxes, ids, strict=True)
     ]
     np.testing.assert_allclose(get(crops.images), expected, atol=ROUNDING)

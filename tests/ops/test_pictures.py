@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camloom import ops
-from camloom.ops._core.arrays import borrow
 from camloom.ops.letterbox import reference
-from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
+from camloom.ops.letterbox.batch import ROW_BYTES, Preprocessing, write_pictures
 from camloom.ops.letterbox.geometry import place
 from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
-from camloom.pipeline.objects import locate
+from camloom.pipeline.model.objects import locate
+from camloom.runtime.arrays import borrow
 from tests.arrays import get, put
 from tests.needs import DEVICES
 
@@ -30,12 +30,12 @@ def picture(planes, matrix="rgb", full_range=True):
     return Picture([view.address for view in views], pixel_format, views)
 
 
-def run(device, pictures, size, recipe, dtype="f4", channels_last=False):
-    channels = 1 if recipe.color == "gray" else 3
+def run(device, pictures, size, preprocessing, dtype="f4", channels_last=False):
+    channels = 1 if preprocessing.color == "gray" else 3
     shape = (len(pictures), *size, channels) if channels_last else (len(pictures), channels, *size)
     out = put(np.full(shape, 77, dtype), device)
     table = borrow("table", put(np.zeros(len(pictures) * ROW_BYTES, np.uint8), device))
-    write_pictures(rows_of(pictures), recipe, borrow("out", out), channels_last, 0, table.address)
+    write_pictures(rows_of(pictures), preprocessing, borrow("out", out), channels_last, 0, table.address)
     return get(out).transpose(0, 3, 1, 2) if channels_last else get(out)
 
 
@@ -62,7 +62,7 @@ def test_equals_the_reference(device, seed, sizes, size, matrix, full_range, col
         pictures.append(picture([put(luma, device), placed[..., 0], placed[..., 1]], matrix, full_range))
         rgb = reference.yuv_to_rgb(luma, chroma[..., 0], chroma[..., 1], matrix, full_range)
         expected.append(reference.letterbox(rgb, size, color=color, fit=fit))
-    actual = run(device, pictures, size, Recipe(color, fit), dtype, channels_last)
+    actual = run(device, pictures, size, Preprocessing(color, fit), dtype, channels_last)
     np.testing.assert_allclose(actual, expected, atol=TOLERANCE[dtype], rtol=0)
 
 
@@ -70,7 +70,7 @@ def test_equals_the_reference(device, seed, sizes, size, matrix, full_range, col
 def test_agrees_with_opencv_for_more_pictures_than_one_upload_holds(device):
     images = np.random.default_rng(0).integers(0, 256, (40, 90, 160, 3), np.uint8)
     pictures = [picture([image[..., 0], image[..., 1], image[..., 2]]) for image in put(images, device)]
-    actual = run(device, pictures, (64, 64), Recipe(), channels_last=True).transpose(0, 2, 3, 1)
+    actual = run(device, pictures, (64, 64), Preprocessing(), channels_last=True).transpose(0, 2, 3, 1)
     for image, result in zip(images, actual, strict=True):
         expected = cv2.copyMakeBorder(cv2.resize(image, (64, 36)), 14, 14, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3)
         np.testing.assert_allclose(result, expected, atol=1)
@@ -90,7 +90,7 @@ def test_agrees_with_opencv_for_more_pictures_than_one_upload_holds(device):
 )
 def test_matrix_and_range(device, yuv, matrix, full_range, rgb):
     source = picture([put(np.full((2, 2), value, np.uint8), device) for value in yuv], matrix, full_range)
-    assert run(device, [source], (1, 1), Recipe()).ravel() == pytest.approx(rgb, abs=1)
+    assert run(device, [source], (1, 1), Preprocessing()).ravel() == pytest.approx(rgb, abs=1)
 
 
 @on_devices
@@ -102,15 +102,15 @@ def test_slack_between_rows_is_never_read(device):
     chroma = buffer[48:].reshape(2, 16)
     pitched = picture([buffer[:48].reshape(6, 8)[:4, :6], chroma[:, 0:6:2], chroma[:, 1:6:2]], "bt601")
     packed = picture([put(x, device) for x in (luma, *np.full((2, 2, 3), 128, np.uint8))], "bt601")
-    first, second = run(device, [pitched, packed], (11, 13), Recipe(fit="stretch"))
+    first, second = run(device, [pitched, packed], (11, 13), Preprocessing(fit="stretch"))
     np.testing.assert_array_equal(first, second)
 
 
 @on_devices
 def test_padding_is_normalised_like_a_pixel(device):
     source = picture([put(np.full((1, 2), value, np.uint8), device) for value in (110, 120, 130)])
-    recipe = Recipe("bgr", "corner", pad=10, scale=0.5, mean=(15, 10, 5), std=(1, 2, 5))
-    actual = run(device, [source], (2, 2), recipe)[0]
+    preprocessing = Preprocessing("bgr", "corner", pad=10, scale=0.5, mean=(15, 10, 5), std=(1, 2, 5))
+    actual = run(device, [source], (2, 2), preprocessing)[0]
     assert actual[:, 0, 0] == pytest.approx((50, 25, 10))
     assert actual[:, 1, 0] == pytest.approx((-10, -2.5, 0))
 

@@ -10,8 +10,7 @@ from PIL import features
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.annotate import annotate, fonts, text
 from camloom.pipeline.results import Attribute, Detection, Frame
-from camloom.video.regions import Region
-from camloom.video.source import Source
+from camloom.video.source import Region, Source
 from tests import needs
 
 BOX = [200.0, 200.0, 600.0, 400.0]  # drawn at half the size

@@ -154,7 +154,7 @@ def test_votes_go_with_their_tracks_and_their_camera(tmp_path, one_worker):
         }
 
     def remembered():
-        slots = pipeline._stages._crops._schedule.slots
+        slots = pipeline._runner._stages._crops._schedule.slots
         return slots.count - len(slots._free)
 
     settings = {"head": hopping, "fit": "stretch", "batch": 1, "track_memory": 0.1, "crop_models": {"colour": colour()}}

@@ -11,7 +11,7 @@ from camloom.pipeline import health
 from camloom.pipeline.health import troubles
 from camloom.pipeline.health.drift import drifts
 from camloom.pipeline.health.history import History
-from camloom.pipeline.usercode import UserCode
+from camloom.pipeline.hooks.user_code import UserCode
 from tests.live import TcpCamera
 from tests.media import packets_of, spot_pipeline, write_video
 
@@ -70,7 +70,7 @@ def test_a_running_pipeline_warns_of_the_probe_that_slows(tmp_path, monkeypatch,
     callbacks = len(gc.callbacks)
 
     def tiring(frames):
-        time.sleep(0.0005 if len(pipeline._monitor._judge.baseline) < 10 else 0.02)
+        time.sleep(0.0005 if len(pipeline._runner._monitor._judge.baseline) < 10 else 0.02)
 
     packets = packets_of(write_video(tmp_path / "loop.h264", 40))
     with (
@@ -99,7 +99,7 @@ def test_totals_keep_the_frames_of_removed_cameras(tmp_path):
                 pipeline.remove_camera(frame.camera)
                 pipeline.add_camera(f"after {count}", clip) if count < 90 else pipeline.stop()
     assert (pipeline.stats(), pipeline.health().totals["processed"]) == ({}, 90)
-    assert not pipeline._ledger._cameras
+    assert not pipeline._runner._totals._cameras
 
 
 def test_a_probe_that_stalls_now_and_then_shows_in_its_times_and_in_a_warning(tmp_path, monkeypatch, caplog):
@@ -115,7 +115,7 @@ def test_a_probe_that_stalls_now_and_then_shows_in_its_times_and_in_a_warning(tm
         before = pipeline.health()
         pipeline.run()
         now = pipeline.health()
-        sample = pipeline._monitor._sample(
+        sample = pipeline._runner._monitor._sample(
             replace(before, uptime_s=0), replace(now, resources={"cpu_seconds": 0, "gc_seconds": 0})
         )
     assert sample["probe:stalling.frame_s"] == pytest.approx(now.stages["probe:stalling"].seconds / sum(calls))

@@ -133,7 +133,9 @@ def test_1000_cameras_come_and_go(device, tmp_path, no_gc):
             for index, name in enumerate(names):
                 run.pipeline.add_camera(name, mute.url if index % 5 == 0 else file)
             run.more(1, *(name for index, name in enumerate(names) if index % 5))
-            streams.update(x for thread in run.pipeline._camera_set._threads for x in list(thread._streams.values()))
+            streams.update(
+                x for thread in run.pipeline._runner._camera_set._threads for x in list(thread._streams.values())
+            )
             for name in names:
                 run.pipeline.remove_camera(name)
             if turn in (14, 39):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from camloom.heads.labels import Labels
 from camloom.ops.letterbox.geometry import place
-from camloom.pipeline.meaning import names_for
-from camloom.pipeline.objects import locate, reported
+from camloom.pipeline.model.class_filter import names_for
+from camloom.pipeline.model.objects import locate, reported
 from camloom.pipeline.results import Detection, Frame
 from tests.pipeline.outputs import batch_of
 

@@ -12,7 +12,7 @@ from camloom import CamloomError
 from camloom.cli.display import summarise
 from camloom.config import make_settings
 from camloom.errors import OutputError
-from camloom.pipeline import usercode
+from camloom.pipeline.hooks import user_code as usercode
 from camloom.pipeline.sinks import Sinks, function, spool
 from tests.live import Running, wait_for
 from tests.media import spot_pipeline, write_video

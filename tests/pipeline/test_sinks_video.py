@@ -131,7 +131,7 @@ def test_pictures_are_shown_for_half_a_second_each(folder, tmp_path):
 def test_the_last_camera_s_video_needs_no_further_frame(clip, folder):
     with spot_pipeline(cameras=[clip], video=folder / "{camera}.mp4") as pipeline:
         pipeline.run()
-        pipeline._sinks.idle()
+        pipeline._runner._sinks.idle()
         assert len(read(folder / "clip.mp4")[0]) == 10
 
 

@@ -127,7 +127,7 @@ def test_a_slow_consumer_loses_frames_but_no_zone_event(tmp_path, one_worker):
             assert crossings == sum(frame.counts["middle"].values())
             if index >= 5:
                 time.sleep(0.55)
-            if crossings >= 3 and pipeline._camera_set.cameras[0].counters.superseded >= 6:
+            if crossings >= 3 and pipeline._runner._camera_set.cameras[0].counters.superseded >= 6:
                 break
     assert index < 39
 

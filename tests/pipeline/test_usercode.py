@@ -15,7 +15,8 @@ import onnx
 import pytest
 
 from camloom import CamloomError, Detection, ops
-from camloom.pipeline import health, usercode
+from camloom.pipeline import health
+from camloom.pipeline.hooks import user_code as usercode
 from tests import needs
 from tests.arrays import get
 from tests.live import TcpCamera, wait_for

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
 from camloom.heads.labels import Labels
-from camloom.pipeline.meaning import names_for
+from camloom.pipeline.model.class_filter import names_for
 from camloom.pipeline.results import ZoneEvent
 from camloom.pipeline.results.table import Table
 from camloom.pipeline.zones import Zones

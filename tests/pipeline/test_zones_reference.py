@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from camloom.pipeline.zones import Zones
-from camloom.video.regions import Region
-from camloom.video.source import Source
+from camloom.video.source import Region, Source
 from tests.pipeline.test_zones import LABELS, Seen, update
 
 SIDE, LOWEST, MEMORY_S = 40, 0.5, 1.0

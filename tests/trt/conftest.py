@@ -5,7 +5,7 @@ import pytest
 
 from camloom import devices
 from camloom.engine import choice
-from camloom.engine.tensorrt import cache, gpu, library, problem
+from camloom.engine.backends.tensorrt import cache, gpu, library, problem
 from camloom.layers.call import Call
 from tests import needs
 from tests.trt.memory import DeviceMemory, HostGpu, HostMemory, host_view

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from camloom.ops._core.arrays import cupy_stream
+from camloom.runtime.arrays import cupy_stream
 
 SPIN = 'extern "C" __global__ void spin(long long n) { for (long long t = clock64(); clock64() - t < n;); }'
 UPLOAD, DOWNLOAD, ON_DEVICE = 1, 2, 3  # cudaMemcpyKind

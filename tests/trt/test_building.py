@@ -5,14 +5,14 @@ import logging
 import pytest
 
 import camloom
+from camloom.engine.backends.tensorrt import build_plan, gpu, library, problem
+from camloom.engine.backends.tensorrt.building import build
+from camloom.engine.backends.tensorrt.parts import Parts
+from camloom.engine.backends.tensorrt.runner import Runner
 from camloom.engine.choice import Choices
 from camloom.engine.opening import plan_for, prepared
 from camloom.engine.plugins import is_plan
 from camloom.engine.profile import BatchProfile
-from camloom.engine.tensorrt import build_plan, gpu, library, problem
-from camloom.engine.tensorrt.building import build
-from camloom.engine.tensorrt.parts import Parts
-from camloom.engine.tensorrt.runner import Runner
 from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import load_model
 from camloom.graph.pieces import cut

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from camloom import Engine
-from camloom.engine.tensorrt.comparison import compare
+from camloom.engine.backends.tensorrt.comparison import compare
 from camloom.errors import ModelError
 from tests.graph.models import noise, parse
 from tests.graph.test_precision import MODELS

@@ -8,11 +8,11 @@ import pytest
 
 import camloom
 from camloom import Engine
-from camloom.engine.tensorrt import library, plugin
+from camloom.engine.backends.tensorrt import library, plugin
 from camloom.errors import LayerError, ModelError
 from camloom.graph.inference import infer_types
 from camloom.layers import builtin, registry
-from camloom.ops._core.arrays import cupy_stream
+from camloom.runtime.arrays import cupy_stream
 from tests.layers.samples import LEAKY, leaky, noise
 from tests.trt import arithmetic
 from tests.trt.memory import delay

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from camloom import Engine
+from camloom.engine.backends.tensorrt import build_plan, cache, gpu, library
+from camloom.engine.backends.tensorrt.building import Piece
+from camloom.engine.backends.tensorrt.building import build as build_piece
 from camloom.engine.profile import BatchProfile
-from camloom.engine.tensorrt import build_plan, cache, gpu, library
-from camloom.engine.tensorrt.building import Piece
-from camloom.engine.tensorrt.building import build as build_piece
 from camloom.errors import ArgumentError, DeviceError, EngineFileError, ModelError
 from tests import needs
 from tests.graph.models import parse

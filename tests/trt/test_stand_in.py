@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from camloom.engine.tensorrt.gpu import Gpu
+from camloom.engine.backends.tensorrt.gpu import Gpu
 from tests.trt import arithmetic, stand_in
 from tests.trt.memory import HostGpu
 

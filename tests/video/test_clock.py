@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from camloom.ops._core.cpu import kernel
-from camloom.ops._core.native import at
+from camloom.runtime.cpu import kernel
+from camloom.runtime.native import at
 from camloom.video.decode import timestamps
 from camloom.video.ipc.messages import Down, Opened, Packet, Reconnect, Start
 from camloom.video.reader.camera import CameraReader
@@ -122,4 +122,9 @@ def test_packets_that_never_decode_ask_for_a_reconnect_and_the_camera_stays_down
             complaints.append(driven._commands[1:])
     assert complaints[:4] == [[], [], [], [Reconnect(0, "its data gave no frame for 6 s")]]
     counters = camera.counters
-    assert (camera.state, camera.problem, counters.reconnects, counters.skipped) == ("reconnecting", "why", 0, 3)
+    assert (camera.connection.state, camera.connection.problem, counters.reconnects, counters.skipped) == (
+        "reconnecting",
+        "why",
+        0,
+        3,
+    )

@@ -306,7 +306,7 @@ def test_a_running_camera_does_not_wait_while_decoders_open(fake):
         driven.receive(running, *reports[2:])
         for _ in range(20):
             driven.step(waits=False)
-        assert (len(driven.frames[running]), starting.state) == (10, "connecting")
+        assert (len(driven.frames[running]), starting.connection.state) == (10, "connecting")
 
 
 def test_only_wanted_frames_take_memory(fake):

@@ -59,7 +59,7 @@ def test_reports_may_be_cut_anywhere():
             camera = driven.new_camera()
             assert not driven.take_in(sent[:cut]) and not driven.take_in(sent[cut:])
             driven.run()
-            assert (camera.counters.received, camera.problem) == (3, "gone")
+            assert (camera.counters.received, camera.connection.problem) == (3, "gone")
 
 
 def test_a_reader_that_speaks_nonsense_is_lost():

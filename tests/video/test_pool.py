@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from camloom.ops._core.cpu import kernel
+from camloom.runtime.cpu import kernel
 from camloom.video.pool import Pools, give_back, lend
 
 MIB = 1 << 20

@@ -55,7 +55,7 @@ def test_format_1_opens(tmp_path, state, dead, caplog):
     text = Path(__file__).with_name("cameras-format1.json").read_text()
     (tmp_path / "cameras.json").write_text(text.replace("PORT", dead.rpartition(":")[2]))
     with running(cameras={"hall": dead}, track=True, **state) as (pipeline, _):
-        ((name, source),) = ((camera.name, camera.source) for camera in pipeline._cameras())
+        ((name, source),) = ((camera.name, camera.source) for camera in pipeline._runner.cameras())
         assert (name, source.max_fps, source.transport, len(source.zones)) == ("yard/gate", 5, "tcp", 1)
     assert "hunter2" not in caplog.text
 

@@ -16,7 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from camloom.pipeline import CameraStats, Pipeline
+    from camloom.facade import Pipeline
+    from camloom.pipeline.stats import CameraStats
 
 log = logging.getLogger("camloom")
 Stats = Mapping[str, "CameraStats"]

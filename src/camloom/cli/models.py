@@ -71,7 +71,7 @@ def build(
     from camloom.cli.session import working
     from camloom.config.settings import Settings, convert
     from camloom.graph.loading import Loaded
-    from camloom.pipeline.recognition import working_size
+    from camloom.pipeline.model.autodetect import working_size
 
     chosen = options.given(
         batch=options.batch_profile(batch),
@@ -100,7 +100,8 @@ def build(
 
 def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any], overwrite: bool) -> None:
     """TensorRT-RTX builds without a GPU."""
-    from camloom.engine import BatchProfile, plugins, tensorrt
+    from camloom.engine import BatchProfile, plugins
+    from camloom.engine.backends import tensorrt
     from camloom.engine.choice import Choices
     from camloom.engine.opening import prepared, require_layers
 

@@ -1,5 +1,5 @@
 """One pipeline on many GPUs or machines. Ray places the workers, carries the calls, and says who has died."""
 
-from camloom.cluster.pipeline import Cluster
+from camloom.cluster.runner import ClusterRunner
 
-__all__ = ["Cluster"]
+__all__ = ["ClusterRunner"]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from camloom.cluster.member import Member
+from camloom.cluster.worker_handle import WorkerHandle
 from camloom.pipeline.health import INTERVAL_S, Health
 from camloom.pipeline.health.history import History
 from camloom.pipeline.sinks.delivery import Delivery
@@ -26,7 +26,7 @@ class Overview:
         self.stranded: Counter[str] = Counter()  # frames in dead workers' spools, by node, until a worker starts there
         self._undelivered = 0
 
-    def retire(self, member: Member, is_last: bool) -> None:
+    def retire(self, member: WorkerHandle, is_last: bool) -> None:
         """Its sinks' problems stay only if the run is over, for the summary."""
         self._is_over |= is_last
         if member.status:
@@ -43,7 +43,7 @@ class Overview:
         left = [f"{count:,} frames wait in a spool on {node}, for its next worker" for node, count in stranded.items()]
         return "; ".join([f"the outputs of workers have lost {lost:,} frames"] * bool(lost) + left[:8])
 
-    def health(self, members: list[Member], own: dict[str, Timing], totals: dict[str, int]) -> Health:
+    def health(self, members: list[WorkerHandle], own: dict[str, Timing], totals: dict[str, int]) -> Health:
         """`own` are the driver's stages."""
         healths = {member.name: member.status.health for member in members if member.status}
         merged = _merged([self._retired, *healths.values()])
@@ -65,7 +65,7 @@ class Overview:
             workers_lost=self.lost,
         )
 
-    def sample(self, members: list[Member], now_s: float) -> None:
+    def sample(self, members: list[WorkerHandle], now_s: float) -> None:
         self._started_s, self._sampled_s = self._started_s or now_s, self._sampled_s or now_s
         if now_s - self._sampled_s >= INTERVAL_S:
             self._sampled_s = now_s

@@ -11,9 +11,10 @@ import msgspec
 from camloom.cluster.messages import Progress, Reply
 from camloom.errors import ArgumentError, OutputError
 from camloom.heads.labels import Labels
-from camloom.pipeline import CameraStats, Pipeline
+from camloom.pipeline.local import LocalRunner
 from camloom.pipeline.results.batch import Batch
-from camloom.pipeline.stats import is_over
+from camloom.pipeline.runner import read_arguments
+from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera
 from camloom.video.source import Source
 
@@ -23,17 +24,17 @@ _SWEEP_S = 0.05
 _COUNTS: Any = msgspec.json.Decoder(msgspec.defstruct("Counts", [("counts", Any, None)]))
 
 
-class Share(Pipeline):
-    def __init__(self, **settings: Any) -> None:
+class Share(LocalRunner):
+    def __init__(self, model: Any, head: Any = None, **settings: Any) -> None:
         self.wants_events = True
-        self.cameras: dict[int, Camera] = {}
+        self.by_token: dict[int, Camera] = {}
         self._changed = threading.Condition()
         self._lines: list[bytes] = []
         self._counted: Counter[Camera] = Counter()
         self._last: dict[Camera, tuple[int, bytes]] = {}  # its frame's number and event
         self._left: dict[int, CameraStats] = {}
         self._oldest_s = self._swept_s = 0.0
-        super().__init__(keep_open=True, **settings)
+        super().__init__(*read_arguments(model, head, None, settings | {"keep_open": True}))
 
     @property
     def classes(self) -> tuple[Labels, int | None]:
@@ -42,23 +43,23 @@ class Share(Pipeline):
     def take_on(self, token: int, name: str, source: Source) -> None:
         with self._changed:
             try:
-                self.cameras[token] = self._camera_set.add(name, source)
+                self.by_token[token] = self._camera_set.add(name, source)
             except ArgumentError as error:  # the next sweep reports it, unless the pipeline has just ended
-                self.cameras[token] = refused = Camera(token, name, source, source.live)
-                refused.state, refused.problem = "failed", str(error)
+                self.by_token[token] = refused = Camera(token, name, source, source.live)
+                refused.connection.state, refused.connection.problem = "failed", str(error)
 
     def spare(self, inputs: list[Path]) -> None:
         self._sinks.protect(inputs)
 
     def let_go(self, token: int) -> None:
         with self._changed:
-            if (camera := self.cameras.get(token)) in self._camera_set.cameras:
+            if (camera := self.by_token.get(token)) and self._camera_set.get(camera.name) is camera:
                 self.remove_camera(camera.name)
 
     def fetch(self) -> Reply:
         """All that has gathered. Events and progress are taken together, which is what makes a move exact."""
         with self._changed:
-            tokens = {camera: token for token, camera in self.cameras.items()}
+            tokens = {camera: token for token, camera in self.by_token.items()}
             progress = {
                 tokens[camera]: Progress(
                     frame,
@@ -72,7 +73,7 @@ class Share(Pipeline):
             }
             reply = Reply(b"".join(self._lines), progress, self._left)
             for token in self._left:
-                del self.cameras[token]
+                del self.by_token[token]
             self._lines, self._counted, self._last, self._left = [], Counter(), {}, {}
             self._changed.notify()
         return reply
@@ -109,7 +110,7 @@ class Share(Pipeline):
             return
         self._swept_s = now
         with self._changed:
-            for token, camera in self.cameras.items():
+            for token, camera in self.by_token.items():
                 if is_over(camera):
                     self._left[token] = CameraStats.of(camera)
                     self.let_go(token)

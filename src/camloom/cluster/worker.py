@@ -9,19 +9,19 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from PIL import Image
 
+from camloom.cluster.bundle import Bundle
 from camloom.cluster.messages import Orders, Reply, Started, Status
 from camloom.cluster.share import Share
-from camloom.cluster.shipping import Parcel
 from camloom.devices import limit_cpus
 from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
-from camloom.pipeline import CameraStats
 from camloom.pipeline.results.batch import ENCODER
 from camloom.pipeline.results.pixels import Snapshot
+from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")
@@ -57,10 +57,10 @@ class Worker:
     def hello(self) -> tuple[str, str]:
         return __version__, socket.gethostname()
 
-    def start(self, parcel: Parcel, name: str, cpus: int | None, is_first: bool) -> Started:
+    def start(self, bundle: Bundle, name: str, cpus: int | None, is_first: bool) -> Started:
         limit_cpus(cpus)
         self._folder = tempfile.TemporaryDirectory(prefix="camloom-", dir=_scratch())
-        settings = parcel.unpack(Path(self._folder.name))
+        settings = bundle.unpack(Path(self._folder.name))
         if settings["mqtt"]:  # a broker hangs up on a client when another comes with its id
             settings["mqtt"] = re.sub(r"([?&]client_id=[^&]+)", rf"\1-{name}", settings["mqtt"])
         settings["overwrite"] &= is_first  # a later worker would find this run's own videos
@@ -70,7 +70,7 @@ class Worker:
 
     def _run(self) -> None:
         try:
-            with self._share:
+            with closing(self._share):
                 self._share.run()
         except BaseException as error:
             self._is_fatal = isinstance(error, OutputError)
@@ -92,9 +92,9 @@ class Worker:
                 share.let_go(token)
         for token, width in orders.snapshots:
             with suppress(ArgumentError, KeyError):
-                self._snapshots[token] = share.snapshot(share.cameras[token].name, width)
+                self._snapshots[token] = share.snapshot(share.by_token[token].name, width)
         if orders.stop:
-            share.stop()
+            share.stopping = True
         pace_s = _CPU_PACE_S if share.engine.gpu is None else GPU_PACE_S
         time.sleep(max(self._replied_s + pace_s - time.monotonic(), 0))
         self._replied_s, ended = time.monotonic(), self._ended.is_set() and orders.has_room
@@ -108,7 +108,7 @@ class Worker:
         return reply
 
     def _status(self) -> Status:
-        cameras = {token: (CameraStats.of(x), x.source_fps) for token, x in self._share.cameras.items()}
+        cameras = {token: (CameraStats.of(x), x.connection.source_fps) for token, x in self._share.by_token.items()}
         return Status(self._share.health(), (self._share.history() or [{}])[-1], cameras)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from camloom.config.classes import read_classes
 from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.video.ipc.messages import MAX_SIDE
-from camloom.video.regions import Region
+from camloom.video.source import Region
 
 MAX_REGIONS = 32  # of each kind, for one camera
 MAX_POINTS = 64

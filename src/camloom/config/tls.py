@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from camloom.errors import ArgumentError, one_line, quoted, unknown_key
-from camloom.video.tls import Tls
+from camloom.video.source import Tls
 
 _KEYS = ("ca_file", "fingerprint", "verify")
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

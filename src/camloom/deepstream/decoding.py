@@ -20,8 +20,8 @@ from camloom.heads.records import Tensorrtx
 from camloom.ops.decode_centers import decode_centers
 from camloom.ops.decode_yolo.layouts import RAW
 from camloom.ops.letterbox.geometry import place
-from camloom.pipeline.meaning import Meaning
-from camloom.pipeline.recognition import limits_of
+from camloom.pipeline.model.autodetect import limits_of
+from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.results.table import Table
 
 log = logging.getLogger("camloom")
@@ -36,7 +36,7 @@ class Decoder:
         """`batch` is nvinfer's batch-size."""
         self.layout, self._settings, self._batch = layout, settings, batch
         self._memory = Host(layout.outputs) if layout.gpu is None else Gpu(layout.outputs, layout.gpu)
-        self._reading: tuple[Head, Meaning] | None = None
+        self._reading: tuple[Head, ClassFilter] | None = None
         self._refusal: str | None = None
         self._labels: dict[int, str] = {}
         self._placed = lru_cache(64)(self._place)  # whole frames bring the same areas again and again
@@ -46,14 +46,14 @@ class Decoder:
         placed, parts = self._placed(tuple(inferred.areas)), []
         with self._memory.working() as to_host:
             for outputs in self._memory.batches(inferred.addresses):
-                head, meaning = self._reading or self._recognise([to_host(array[:1]) for array in outputs])
+                head, classes = self._reading or self._recognise([to_host(array[:1]) for array in outputs])
                 decoded, count = head.decode(outputs, None), len(outputs[0])
                 arrays = [to_host(getattr(decoded, name)) for name in _FIELDS]
                 try:
-                    meaning.monitor.check(arrays, count)
+                    classes.monitor.check(arrays, count)
                 except ModelError as error:
                     raise ModelError(_for_probe(error)) from None
-                parts.append(meaning.locate(placed[:count], arrays))
+                parts.append(classes.locate(placed[:count], arrays))
                 placed = placed[count:]
         return parts
 
@@ -72,18 +72,18 @@ class Decoder:
         rows = {area: (*place(*area[:2], width, height, fit or "stretch", rounding), *area[2:]) for area in set(areas)}
         return np.array([rows[area] for area in areas], np.int32)
 
-    def _recognise(self, first: list[Any]) -> tuple[Head, Meaning]:
+    def _recognise(self, first: list[Any]) -> tuple[Head, ClassFilter]:
         if not self._refusal:
             head = self._head(first)
             try:
-                meaning = Meaning(head, self._settings)
+                classes = ClassFilter(head, self._settings)
             except ArgumentError as error:  # the settings are wrong, so no later batch will do better
                 self._refusal = str(error)
         if self._refusal:
             raise ArgumentError(self._refusal)
         log.info("the probe reads the tensors on %s with head %s", self._memory.device, head.name)
-        self._labels = {class_id: _fitted(label) for class_id, label in meaning.labels.items()}
-        self._reading = head, meaning
+        self._labels = {class_id: _fitted(label) for class_id, label in classes.labels.items()}
+        self._reading = head, classes
         return self._reading
 
     def _head(self, first: list[Any]) -> Head:
@@ -125,6 +125,6 @@ def compile_kernels(head: str | None) -> None:
     settings, empty = Settings(class_count=1), np.zeros((1, 1, 4), np.float32)
     stand_in = Tensorrtx(Sample({"prob": np.zeros((1, 6001), np.float32)}, (1, 1), {}), limits_of(settings))
     arrays = [np.zeros(1, np.int32), empty, np.zeros((1, 1), np.float32), np.zeros((1, 1), np.int32)]
-    meaning = Meaning(stand_in, settings)
-    meaning.monitor.check(arrays, 1)
-    meaning.locate(np.ones((1, 8), np.int32), arrays)
+    classes = ClassFilter(stand_in, settings)
+    classes.monitor.check(arrays, 1)
+    classes.locate(np.ones((1, 8), np.int32), arrays)

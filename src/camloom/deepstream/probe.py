@@ -17,7 +17,7 @@ from camloom.deepstream.watch import Stats, Watch
 from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.heads import head_named
 from camloom.heads.labels import names_of, read_lines
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 log = logging.getLogger("camloom")
 _SETTINGS = ("task", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "input_size", "fit")

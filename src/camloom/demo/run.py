@@ -6,7 +6,7 @@ from pathlib import Path
 
 from camloom.demo import MODEL, Scene, write_clip
 from camloom.errors import OutputError, one_line
-from camloom.pipeline import Pipeline
+from camloom.facade import Pipeline
 
 log = logging.getLogger("camloom")
 CAMERAS = {"north": 0, "east": 1, "south": 2, "west": 3}  # with their seeds, none of which the detector was trained on

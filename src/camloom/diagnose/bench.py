@@ -19,7 +19,7 @@ from camloom.devices import cpu_count
 from camloom.diagnose.simulation import Footage, Simulation
 from camloom.diagnose.trial import Consumer, Trial
 from camloom.errors import CamloomError
-from camloom.pipeline import Pipeline
+from camloom.facade import Pipeline
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.drift import title
 from camloom.video.limits import MAX_CAMERAS

@@ -150,7 +150,7 @@ def nvrtc() -> Row | None:
     import cupy
     from cuda.pathfinder import find_nvidia_header_directory
 
-    from camloom.ops._core.cuda import compile_source
+    from camloom.runtime.cuda import compile_source
 
     command = install_command(*(f"nvidia-cuda-{part}=={_CUDA}.*" for part in ("nvrtc", "runtime")))
     try:
@@ -221,7 +221,7 @@ def providers() -> Row:
 
 def tensorrt() -> Row:
     from camloom.engine import choice
-    from camloom.engine.tensorrt import library
+    from camloom.engine.backends.tensorrt import library
 
     if not choice.has_tensorrt():
         return Row(MISSING, "not installed", extra_advice("tensorrt"))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from camloom.ops.letterbox.pictures import Picture
 from camloom.pipeline.results.pixels import to_rgb
-from camloom.video.counters import Counters
+from camloom.video.camera import Counters
 from camloom.video.decode.software import DamagedError, SoftwareDecoder, keep_on_host
 from camloom.video.ipc.messages import Opened, Packet, Report
 from camloom.video.reader.demux import demux

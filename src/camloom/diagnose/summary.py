@@ -70,7 +70,7 @@ def _batch(model: onnx.ModelProto, path: str) -> str:
 
 def _lowering(model: onnx.ModelProto) -> Iterator[Row]:
     if find_spec("torch"):
-        from camloom.engine.lowering import unsupported
+        from camloom.engine.backends.torch.lowering import unsupported
 
         custom = {node.op_type for node in custom_nodes(model)}
         lacking = [name for name in unsupported(model) if name.rpartition(".")[2] not in custom]

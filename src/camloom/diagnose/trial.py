@@ -15,8 +15,9 @@ from camloom import demo
 from camloom.config import Settings, make_settings, named_sources, read_config
 from camloom.diagnose.simulation import Footage, footage_of
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.pipeline import Frame, Pipeline
+from camloom.facade import Pipeline
+from camloom.pipeline.results import Frame
+from camloom.runtime import checks
 
 log = logging.getLogger("camloom")
 # A config file describes a deployment, whose outputs and port a trial must leave alone.

@@ -1,6 +1,6 @@
 """A model made ready to run at any batch of a profile, on one device, through one back end."""
 
-from camloom.engine.backend import Stage
+from camloom.engine.backends.base import Stage
 from camloom.engine.engine import Engine
 from camloom.engine.profile import BatchProfile
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 import msgspec
 
 from camloom.devices import Device, choose_device
-from camloom.engine.backend import Backend
+from camloom.engine.backends.base import Backend
 from camloom.engine.profile import BatchProfile
 from camloom.errors import ArgumentError, quoted, suggest
 from camloom.installing import extra_advice, install_command
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 BACKENDS = {"onnxruntime": "OnnxRuntime", "torch": "Torch", "tensorrt": "TensorRT"}
 PRECISIONS = ("auto", "fp32", "fp16")
@@ -55,8 +56,12 @@ def problem(name: str, device: Device) -> str | None:
     if name != "tensorrt" and find_spec(name) is None:
         advice = extra_advice("torch" if device.gpu is None else "cuda") if name == "torch" else install_command(name)
         return f"{name} is not installed; {advice}"
-    return import_module(f"camloom.engine.{name}").problem(device.gpu)
+    return _module(name).problem(device.gpu)
 
 
 def backend_class(name: str) -> type[Backend]:
-    return getattr(import_module(f"camloom.engine.{name}"), BACKENDS[name])
+    return getattr(_module(name), BACKENDS[name])
+
+
+def _module(name: str) -> Any:
+    return import_module(f"camloom.engine.backends.{name}" + ".backend" * (name == "torch"))

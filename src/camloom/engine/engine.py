@@ -11,7 +11,7 @@ import onnx
 from msgspec import structs
 
 from camloom.engine import plugins as libraries
-from camloom.engine.backend import Backend, Stage
+from camloom.engine.backends.base import Backend, Stage
 from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.file import FORMAT, Contents, Manifest, read_file, write_file
 from camloom.engine.opening import Opened, open_first, plan_for, prepared, require_layers
@@ -22,9 +22,9 @@ from camloom.graph import TensorSpec, load_model, outputs_of
 from camloom.graph.loading import ModelSource, describe_source, layers_of
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import Tensor, borrow
-from camloom.ops._core.transport import deliver
+from camloom.runtime import checks
+from camloom.runtime.arrays import Tensor, borrow
+from camloom.runtime.transport import deliver
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")

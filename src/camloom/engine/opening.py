@@ -9,7 +9,7 @@ import onnx
 
 from camloom.devices import Device
 from camloom.engine import choice
-from camloom.engine.backend import Backend, GpuMemoryError, Plan
+from camloom.engine.backends.base import Backend, GpuMemoryError, Plan
 from camloom.engine.choice import Choices
 from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import TensorSpec, exported_batch, inputs_of

@@ -64,7 +64,7 @@ def open_plan(path: Path, backend: str | None, device: str | None, plugins: Path
     place = choose_device(device or "auto")
     if trouble := problem("tensorrt", place):
         raise DeviceError(f"{subject}, but {trouble}")
-    tensorrt = import_module("camloom.engine.tensorrt")
+    tensorrt = import_module("camloom.engine.backends.tensorrt")
     plan, opened = tensorrt.open_plan(_bytes(path, "the plan"), str(path), place, read(plugins, "tensorrt"))
     return Opened(plan, "tensorrt", opened, "the file is a TensorRT plan")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.ops.decode_centers import Centers, decode_centers
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
 
 _ROLES = {"heat": "hm|heat|heatmaps?", "size": "wh|sizes?|scales?", "offset": "reg|offsets?", "points": "hps|kps|lms?"}
 
@@ -13,7 +13,7 @@ _ROLES = {"heat": "hm|heat|heatmaps?", "size": "wh|sizes?|scales?", "offset": "r
 class CenterNet(Head):
     name = "centernet"
     needs = "it needs the maps hm [batch, classes, H, W], wh and reg [batch, 2, H, W], and for keypoints hps"
-    recipe = Recipe("bgr", "center", 0, 1 / 255, (0.408, 0.447, 0.470), (0.289, 0.274, 0.278))
+    preprocessing = Preprocessing("bgr", "center", 0, 1 / 255, (0.408, 0.447, 0.470), (0.289, 0.274, 0.278))
     usual_size = (512, 512)
     plain = True
 
@@ -73,7 +73,7 @@ class CenterNet(Head):
 class CenterFace(CenterNet):
     name = "centerface"
     needs = "it needs four maps of 1, 2, 2 and 10 channels: heat, log size, offset and landmarks"
-    recipe = Recipe("rgb", "corner", pad=0)
+    preprocessing = Preprocessing("rgb", "corner", pad=0)
     usual_size = (640, 640)
     names = ("face",)
 

@@ -9,7 +9,7 @@ from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import names_in
 from camloom.heads.records import TENSORRTX_LENGTHS
 from camloom.ops import Sequences, ctc_decode
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
 
 _EMBEDDING_STEP = 64  # embeddings are 128, 192, 256, 512 ... long, and few models have such a number of classes
 
@@ -17,7 +17,7 @@ _EMBEDDING_STEP = 64  # embeddings are 128, 192, 256, 512 ... long, and few mode
 class Classifier(Head):
     name = "classifier"
     needs = "it needs [batch, classes] with two classes or more"
-    recipe = Recipe("rgb", "stretch", 0, 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    preprocessing = Preprocessing("rgb", "stretch", 0, 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     usual_size = (224, 224)
     gives = "class"
     fields = ("lengths", "tokens", "token_scores")
@@ -33,7 +33,9 @@ class Classifier(Head):
         self.has_raw_scores = limits.softmax is False
         self.class_count, self.image_bytes = list(sample.outputs.values())[self._index].shape[1], 12
         if sample.metadata.get("task") == "classify":  # Ultralytics' take no mean, and the centre if they are square
-            self.recipe = Recipe("rgb", "crop" if len(set(sample.input_size)) == 1 else "stretch", scale=1 / 255)
+            self.preprocessing = Preprocessing(
+                "rgb", "crop" if len(set(sample.input_size)) == 1 else "stretch", scale=1 / 255
+            )
         if not sample.holds_probabilities(self._index, 1) and len(names_in(sample.metadata)) != self.class_count:
             self.doubt = _as_embedding(self._values(sample), sample.task == "classify")
 

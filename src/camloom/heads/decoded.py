@@ -5,8 +5,8 @@ from typing import Any
 from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import names_in
 from camloom.ops import Detections
-from camloom.ops._core.arrays import Place, borrow
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
+from camloom.runtime.arrays import Place, borrow
 
 _RESULTS = ("boxes", "scores", "class_ids", "indices", "counts")
 
@@ -14,7 +14,7 @@ _RESULTS = ("boxes", "scores", "class_ids", "indices", "counts")
 class Decoded(Head):
     name = "decoded"
     needs = "it needs the results of camloom.layers.decode_yolo as its outputs"
-    recipe = Recipe("rgb", "center", scale=1 / 255)
+    preprocessing = Preprocessing("rgb", "center", scale=1 / 255)
     has_shown_boxes = False
 
     def __init__(self, sample: Sample, limits: Limits) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.ops import Detections, decode_yolo
-from camloom.ops._core.arrays import Place, borrow
-from camloom.ops._core.transport import deliver
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
+from camloom.runtime.arrays import Place, borrow
+from camloom.runtime.transport import deliver
 
 _UNIT = 35  # pixels; a box is its four distances from its cell's origin
 
@@ -16,7 +16,7 @@ _UNIT = 35  # pixels; a box is its four distances from its cell's origin
 class DetectNet(Head):
     name = "detectnet"
     needs = "it needs a coverage grid [batch, classes, H, W] and a box grid [batch, 4*classes, H, W]"
-    recipe = Recipe("rgb", "stretch", 0, 1 / 255)
+    preprocessing = Preprocessing("rgb", "stretch", 0, 1 / 255)
     usual_size = (544, 960)
     takes_class_ious = True
 

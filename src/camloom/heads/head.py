@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
 
 SLACK = 0.001  # by which rounding may take a probability beyond 0 or 1
 LARGEST_FRACTION = 2.0  # a box that is given as fractions of the picture may overhang it
@@ -78,7 +78,7 @@ class Limits:
 class Head(ABC):
     name: ClassVar[str]
     needs: ClassVar[str]  # its outputs, for messages
-    recipe: Recipe  # its family's preprocessing
+    preprocessing: Preprocessing  # its family's preprocessing
     plain: ClassVar[bool] = False  # whether shapes alone tell it from other plain heads
     usual_size: ClassVar[tuple[int, int]] = (640, 640)  # for a model that does not say
     names: ClassVar[tuple[str, ...]] = ()  # of its classes, if it has no others

@@ -6,7 +6,7 @@ import numpy as np
 
 from camloom.errors import ModelError
 from camloom.heads.head import LARGEST_FRACTION, OWN_HEAD, SLACK, are_fractions
-from camloom.ops._core.cpu import brief
+from camloom.runtime.cpu import brief
 
 _PROVING_BOXES = 100  # after so many sound ones, an odd box is the model's mistake and not a misreading
 _SURE = 0.25

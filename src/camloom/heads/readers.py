@@ -10,7 +10,7 @@ from camloom.errors import ArgumentError
 from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import Labels
 from camloom.ops import Sequences, ctc_decode
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
 
 log = logging.getLogger("camloom")
 
@@ -18,7 +18,7 @@ log = logging.getLogger("camloom")
 class Ctc(Head):
     name = "ctc"
     needs = "it needs [batch, steps, classes] or [steps, batch, classes], with no more steps than input columns"
-    recipe = Recipe("rgb", "stretch", 127.5, 1, (127.5,) * 3, (127.5,) * 3)
+    preprocessing = Preprocessing("rgb", "stretch", 127.5, 1, (127.5,) * 3, (127.5,) * 3)
     usual_size = (48, 320)
     plain = True
     gives = "text"
@@ -89,7 +89,7 @@ class Ctc(Head):
 class LprNet(Ctc):
     name = "lprnet"
     needs = "it needs [batch, classes, steps], with no more steps than input columns"
-    recipe = Recipe("bgr", "stretch", 127.5, 1, (127.5,) * 3, (128,) * 3)
+    preprocessing = Preprocessing("bgr", "stretch", 127.5, 1, (127.5,) * 3, (128,) * 3)
     usual_size = (24, 94)
 
     @classmethod

@@ -10,14 +10,14 @@ from camloom.heads.head import OWN_HEAD, Head, Limits, Sample, are_fractions, no
 from camloom.heads.labels import names_in
 from camloom.ops import Detections, decode_yolo
 from camloom.ops.decode_yolo.layouts import describe, grid_cells, usual_record_size
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
 
 _MOST_FINAL_ROWS = 1000  # a model that has done its own NMS keeps no more
 _MANY_ROWS = 100  # of which some have a centre beyond their size, unless they hold corners
 
 
 class _Records(Head):
-    recipe = Recipe("rgb", "center", scale=1 / 255)
+    preprocessing = Preprocessing("rgb", "center", scale=1 / 255)
     takes_class_ious = True
     columns: ClassVar[int] = 6
     corners: ClassVar[bool] = True  # rather than centre and size
@@ -174,7 +174,7 @@ class Tensorrtx(_Records):
 
     name = "tensorrtx"
     needs = "it needs a count and 1000 records of centre and size, as [batch, 6001] or [batch, 38001]"
-    recipe = Recipe("rgb", "center", pad=128, scale=1 / 255)
+    preprocessing = Preprocessing("rgb", "center", pad=128, scale=1 / 255)
     corners = False
     lengths: ClassVar[tuple[int, ...]] = (6001, 38001)
 

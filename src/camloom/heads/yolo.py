@@ -7,9 +7,9 @@ import numpy as np
 from camloom.heads.head import OWN_HEAD, SLACK, Head, Limits, Sample, are_fractions, not_scores
 from camloom.heads.labels import names_in
 from camloom.ops import Detections, decode_yolo
-from camloom.ops._core.arrays import Place, borrow
 from camloom.ops.decode_yolo.layouts import grid_cells
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
+from camloom.runtime.arrays import Place, borrow
 
 _MASK_COEFFICIENTS = 32
 # Most of a picture's cells hold no object, so the median of a class's scores lies below the first of these.
@@ -19,7 +19,7 @@ _MEDIAN_ROWS = 256
 
 
 class _Yolo(Head):
-    recipe = Recipe("rgb", "center", scale=1 / 255)
+    preprocessing = Preprocessing("rgb", "center", scale=1 / 255)
     plain = takes_class_ious = True
     leading: ClassVar[int] = 5  # columns before the class scores
     anchors: ClassVar[int] = 1  # rows for each grid cell
@@ -197,7 +197,7 @@ class Yolov8(_Yolo):
 class Yolox(_Yolo):
     name = "yolox"
     needs = "it needs [batch, grid cells, 5+classes] with boxes relative to their cells"
-    recipe = Recipe("bgr", "corner")
+    preprocessing = Preprocessing("bgr", "corner")
 
     @classmethod
     def _wrong_boxes(cls, sample: Sample) -> str | None:

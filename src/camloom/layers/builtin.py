@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from camloom import ops
 from camloom.layers.definition import layer
 from camloom.layers.sizes import Shape
-from camloom.ops._core.checks import pair
 from camloom.ops.ctc_decode import reference as ctc
 from camloom.ops.decode_yolo import reference as yolo
 from camloom.ops.find_peaks import reference as peaks
 from camloom.ops.max_pool2d import reference as pooling
 from camloom.ops.prelu import reference as activation
+from camloom.runtime.checks import pair
 
 Pair = int | tuple[int, int]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from camloom.errors import LayerError, quoted
 from camloom.layers.sizes import Shape, Size
-from camloom.ops._core.arrays import Place, Tensor, borrow, cupy_stream
-from camloom.ops._core.transport import deliver
+from camloom.runtime.arrays import Place, Tensor, borrow, cupy_stream
+from camloom.runtime.transport import deliver
 
 
 class Spec(NamedTuple):

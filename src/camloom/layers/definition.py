@@ -15,7 +15,7 @@ from camloom.layers import registry
 from camloom.layers.call import Call
 from camloom.layers.kernel import Kernel, Launcher
 from camloom.layers.parameters import RESERVED, Function, Parameters
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 Reference = Callable[..., Any]
 

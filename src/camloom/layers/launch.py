@@ -15,7 +15,7 @@ from cupy.cuda import driver, nvrtc, runtime
 
 from camloom.errors import DeviceError, LayerError, one_line, quoted
 from camloom.layers.declaration import C_TYPES, DTYPES, Argument, Declaration
-from camloom.ops._core.cuda import compiled
+from camloom.runtime.cuda import compiled
 
 _USUAL_SHARED_BYTES = 48 << 10
 # NVRTC has no <stdint.h> or <math.h>, though it knows the functions of the latter.

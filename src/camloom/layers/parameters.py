@@ -9,7 +9,7 @@ import msgspec
 import msgspec.inspect
 
 from camloom.errors import LayerError, one_line, quoted, suggest
-from camloom.ops._core.checks import plain
+from camloom.runtime.checks import plain
 
 RESERVED = ("out", "stream")
 _SCALARS = (bool, int, float, str)

@@ -1,4 +1,4 @@
-"""A camera's state and frame account at one moment, and the sum of all accounts."""
+"""A camera's state and counters at one moment, and the sums over all cameras."""
 
 import threading
 from collections import Counter
@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from camloom.video.camera import Camera, State
-from camloom.video.counters import COUNTERS, Counters
+from camloom.video.camera import COUNTERS, Camera, Counters, State
 
 TOTALS = ("received", "processed", "skipped", "dropped", "errors", "reconnects")
 
@@ -45,16 +44,22 @@ class CameraStats:
         # `received` is read last, so that a frame that moves on meanwhile cannot make `in_flight` negative.
         outcomes = x.processed, x.skipped + x.unread, x.shed + x.displaced + x.superseded
         received = x.received
-        account = received, *outcomes, received - sum(outcomes)
-        identity = camera.state, camera.problem, camera.live, camera.video, camera.total
+        counted = received, *outcomes, received - sum(outcomes)
+        identity = (
+            camera.connection.state,
+            camera.connection.problem,
+            camera.live,
+            camera.connection.video,
+            camera.connection.total,
+        )
         zones = camera.past and camera.past.zones
         counts = zones.counts if zones else None
-        return cls(*identity, *account, x.errors, x.reconnects, x.waiting, counts, camera.id)
+        return cls(*identity, *counted, x.errors, x.reconnects, x.waiting, counts, camera.id)
 
 
 def is_over(camera: Camera) -> bool:
     """It has ended, and every frame of it is settled. The batch that the sinks have in hand is not."""
-    return camera.state in ("finished", "failed") and not CameraStats.of(camera).in_flight
+    return camera.connection.state in ("finished", "failed") and not CameraStats.of(camera).in_flight
 
 
 class Census(NamedTuple):
@@ -65,8 +70,8 @@ class Census(NamedTuple):
     waiting: int
 
 
-class Ledger:
-    """The sum of all cameras' accounts. A removed camera is let go once its last frame is settled."""
+class Totals:
+    """The sums of all cameras' counters. A removed camera is let go once its last frame is settled."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import I64, brief, compile_for, inline, kernel, pointer
-from camloom.ops._core.native import MUTEX, address_of, at, copy_bytes, fields, libc, monotonic, scratch
+from camloom.runtime.cpu import I64, brief, compile_for, inline, kernel, pointer
+from camloom.runtime.native import MUTEX, address_of, at, copy_bytes, fields, libc, monotonic, scratch
 from camloom.timing import Timer
-from camloom.video.camera import Camera
-from camloom.video.counters import COUNTERS
+from camloom.video.camera import COUNTERS, Camera
 from camloom.video.frames import FRAME, PROCESSED, Frames
 from camloom.video.pool import give_back
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from camloom.devices import cpu_count
-from camloom.errors import ArgumentError, DeviceError, SourceError, one_line, quoted
+from camloom.errors import ArgumentError, DeviceError, SourceError, one_line
 from camloom.video.batcher import MAX_THREADS, Batcher
 from camloom.video.camera import Camera
 from camloom.video.decode import rounds
@@ -52,6 +52,9 @@ class CameraSet:
         with self._lock:
             return list(self._cameras.values())
 
+    def get(self, name: str) -> Camera | None:
+        return self._cameras.get(name)
+
     def __len__(self) -> int:
         return len(self._cameras)
 
@@ -82,8 +85,7 @@ class CameraSet:
 
     def remove(self, name: str) -> None:
         with self._lock:
-            if (camera := self._cameras.pop(name, None)) is None:
-                raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
+            camera = self._cameras.pop(name, None)
             for thread, cameras in self._threads.items():
                 if camera in cameras:
                     thread.remove(camera)
@@ -112,8 +114,10 @@ class CameraSet:
             for cameras in self._threads.values():
                 cameras.discard(camera)
             self._count()
-            if camera.state == "failed" and any(other.live for other in self._cameras.values()):
-                log.warning('camera "%s" failed: %s', camera.name, camera.problem)  # the run may not end for weeks
+            if camera.connection.state == "failed" and any(other.live for other in self._cameras.values()):
+                log.warning(
+                    'camera "%s" failed: %s', camera.name, camera.connection.problem
+                )  # the run may not end for weeks
         self._batcher.leave(camera)
 
     def _fault(self, error: BaseException) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from camloom.ops._core.cpu import brief
-from camloom.ops._core.native import at
 from camloom.ops.letterbox.pictures import PICTURE, Picture, picture_of, row_of
-from camloom.video.camera import Camera
-from camloom.video.counters import COUNTERS
+from camloom.runtime.cpu import brief
+from camloom.runtime.native import at
+from camloom.video.camera import COUNTERS, Camera
 
 FRAME = np.dtype(
     [

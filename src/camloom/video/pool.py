@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import I64, inline, kernel, pointer
-from camloom.ops._core.native import MUTEX, at, call, fields, libc
+from camloom.runtime.cpu import I64, inline, kernel, pointer
+from camloom.runtime.native import MUTEX, at, call, fields, libc
 
 _MOST_FRAMES = 1 << 16
 _STOCK = 5  # for each stream: one frame that is being decoded, and those that wait or are in a batch

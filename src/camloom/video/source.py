@@ -4,8 +4,34 @@ from typing import Literal
 
 import msgspec
 
-from camloom.video.regions import Region
-from camloom.video.tls import Tls
+
+class Region(msgspec.Struct, frozen=True):
+    """A zone or a crossing line, drawn on one camera's picture."""
+
+    name: str
+    points: tuple[tuple[float, float], ...]  # x, y in pixels, or in fractions of the frame
+    classes: tuple[str, ...] = ()  # labels or class ids; none means all
+    anchor: Literal["bottom", "center"] = "bottom"  # the point of a box that stands for its object
+    margin: float | None = None  # how far an anchor must get from the outline, in heights of its box
+
+    @property
+    def in_fractions(self) -> bool:
+        return all(0 <= number <= 1 for point in self.points for number in point)
+
+    def pixels(self, width: int, height: int) -> list[tuple[float, float]]:
+        return [(x * width, y * height) for x, y in self.points] if self.in_fractions else list(self.points)
+
+
+class Tls(msgspec.Struct, frozen=True):
+    """With nothing set, the certificate must come from one of the system's authorities, and name the host."""
+
+    ca_file: str | None = None
+    fingerprint: str | None = None  # SHA-256 of the certificate, as 64 hexadecimal digits in lower case
+    verify: bool = True
+    authorities: str | None = None  # the certificates in `ca_file`, which a Ray worker's machine may not have
+
+    def __repr__(self) -> str:
+        return f"Tls(ca_file={self.ca_file!r}, fingerprint={self.fingerprint!r}, verify={self.verify})"
 
 
 class Resume(msgspec.Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, CamloomError, OutputError, quoted
-from camloom.pipeline import Pipeline
+from camloom.pipeline.runner import Runner
 from camloom.web import camera_file
 from camloom.web.additions import parse_addition
 from camloom.web.replies import Refusal, missing, without_urls
@@ -20,7 +20,7 @@ _MAX_NOTICES = 8
 class KeptCameras:
     """One thread at a time makes changes. Make it while the pipeline has only the cameras that it started with."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Runner) -> None:
         self._pipeline, self._configured = pipeline, set(pipeline.stats())
         self._folder = os.path.realpath(os.curdir)
         # Why each kept camera that does not run could not be added. Other threads read it, so it is only replaced.

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from msgspec.json import encode
 
-from camloom.pipeline import Pipeline
 from camloom.pipeline.health import Health
+from camloom.pipeline.runner import Runner
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class Readings:
     """For the server's thread only."""
 
-    def __init__(self, pipeline: Pipeline, cameras: KeptCameras) -> None:
+    def __init__(self, pipeline: Runner, cameras: KeptCameras) -> None:
         self._pipeline, self._cameras = pipeline, cameras
         self._run = secrets.token_hex(4)  # a page outlives a restart, after which the cameras' numbers repeat
         self._kept: dict[str, Any] = {}
@@ -63,7 +63,7 @@ class Readings:
 
     def camera_id(self, name: str) -> str | None:
         """Of the camera that has the name at this moment. A reading may be older, and `stats` costs too much."""
-        return next((f"{self._run}-{each.id}" for each in self._pipeline._cameras() if each.name == name), None)
+        return next((f"{self._run}-{each.id}" for each in self._pipeline.cameras() if each.name == name), None)
 
     def metrics(self) -> bytes:
         return self._shared("metrics", lambda: exposition(self.health(), self.stats(), str(self._pipeline.engine)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from camloom.errors import ArgumentError, CamloomError, one_line, quoted
-from camloom.pipeline import Pipeline
+from camloom.pipeline.runner import Runner
 from camloom.web import metrics
 from camloom.web.additions import MAX_BODY_BYTES, read_object
 from camloom.web.budget import Budget
@@ -27,7 +27,7 @@ _MAX_NOTICES = 16
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-def application(pipeline: Pipeline, kept: KeptCameras, guard: Guard) -> web.Application:
+def application(pipeline: Runner, kept: KeptCameras, guard: Guard) -> web.Application:
     """Call it in the server's thread."""
     routes = Routes(pipeline, kept, guard)
     app = web.Application(middlewares=[routes.admit], client_max_size=MAX_BODY_BYTES)
@@ -51,7 +51,7 @@ def application(pipeline: Pipeline, kept: KeptCameras, guard: Guard) -> web.Appl
 class Routes:
     """A camera's name travels in the query: in a path, clients would rewrite one such as "..", or "a//b"."""
 
-    def __init__(self, pipeline: Pipeline, kept: KeptCameras, guard: Guard) -> None:
+    def __init__(self, pipeline: Runner, kept: KeptCameras, guard: Guard) -> None:
         self._kept, self._guard = kept, guard
         self._budget, self._readings = Budget(), Readings(pipeline, kept)
         self._thumbnails = Thumbnails(pipeline, self._readings)

@@ -14,7 +14,7 @@ from camloom.web.key import account_key, is_log_public
 from camloom.web.listening import choose_token, listen
 
 if TYPE_CHECKING:
-    from camloom.pipeline import Pipeline
+    from camloom.pipeline.runner import Runner
     from camloom.web.kept import KeptCameras
 
 log = logging.getLogger("camloom")
@@ -36,7 +36,7 @@ class Server:
         self._thread: threading.Thread | None = None
         self._closing: Future[None] = Future()
 
-    def start(self, pipeline: "Pipeline") -> None:
+    def start(self, pipeline: "Runner") -> None:
         from camloom.web.kept import KeptCameras
 
         kept = KeptCameras(pipeline)
@@ -65,7 +65,7 @@ class Server:
             return f"{self.address}; every account can read this log, so the key for its pictures is only in {where}"
         return f"{self.address}/#token={self._secret}"
 
-    async def _serve(self, pipeline: "Pipeline", kept: "KeptCameras", started: Future[None]) -> None:
+    async def _serve(self, pipeline: "Runner", kept: "KeptCameras", started: Future[None]) -> None:
         from aiohttp import web
 
         from camloom.web.guard import Guard

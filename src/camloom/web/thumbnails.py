@@ -9,9 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from camloom.errors import ArgumentError
-from camloom.pipeline import Pipeline
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results.pixels import Snapshot
+from camloom.pipeline.runner import Runner
 from camloom.web.readings import Readings
 from camloom.web.replies import missing
 
@@ -34,7 +34,7 @@ class Thumbnail(NamedTuple):
 class Thumbnails:
     """For the server's thread only."""
 
-    def __init__(self, pipeline: Pipeline, readings: Readings) -> None:
+    def __init__(self, pipeline: Runner, readings: Readings) -> None:
         self._pipeline, self._readings = pipeline, readings
         self._loop, self._font = asyncio.get_running_loop(), pipeline.settings.font
         self._kept: dict[tuple[str, int], Thumbnail] = {}  # oldest first

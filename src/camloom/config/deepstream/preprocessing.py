@@ -1,4 +1,4 @@
-"""How an nvinfer config makes a model's input. Every part is spelt out, so that no head's own recipe shows through."""
+"""How an nvinfer config makes a model's input. Every part is stated, so that no head's default shows through."""
 
 from collections.abc import Mapping
 from typing import Any

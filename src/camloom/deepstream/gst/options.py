@@ -9,7 +9,7 @@ from typing import Any
 from camloom.config import Settings, read_yaml
 from camloom.config.settings import check_key
 from camloom.errors import ArgumentError, quoted
-from camloom.pipeline.arguments import read_arguments
+from camloom.pipeline.runner import read_arguments
 
 log = logging.getLogger("camloom")
 # Those that mean something here. A new setting is refused until it is listed, and so is never ignored.

@@ -13,8 +13,8 @@ from camloom.engine.file import is_engine_file
 from camloom.ops.letterbox.pictures import Picture
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.execution.stages import Stages
-from camloom.pipeline.loading import CPU_BATCH, Models
-from camloom.pipeline.probes import Probes
+from camloom.pipeline.hooks.probes import Probes
+from camloom.pipeline.model.loading import CPU_BATCH, Models
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.pixels import Pixels
 from camloom.video.camera import Camera

@@ -15,8 +15,8 @@ from camloom.errors import ArgumentError, DeviceError, LayerError, one_line, quo
 from camloom.layers import Layer
 from camloom.layers.call import Call, borrowed
 from camloom.layers.kernel import Launcher
-from camloom.ops._core import checks
-from camloom.ops._core.transport import deliver
+from camloom.runtime import checks
+from camloom.runtime.transport import deliver
 
 OPTIONS = ("batch", "device", "tolerance")
 _ANY_ARCHITECTURE = "80"

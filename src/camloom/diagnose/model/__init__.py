@@ -26,10 +26,10 @@ from camloom.heads.head import OWN_HEAD
 from camloom.heads.image_input import ImageInput, settle_input
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
-from camloom.ops._core import checks
-from camloom.ops.letterbox.batch import Recipe
-from camloom.pipeline.loading import load_engine
-from camloom.pipeline.recognition import reading, recipe_for, working_size
+from camloom.ops.letterbox.batch import Preprocessing
+from camloom.pipeline.model.autodetect import preprocessing_for, reading, working_size
+from camloom.pipeline.model.loading import load_engine
+from camloom.runtime import checks
 
 # Of a tensor's length. YOLOX-nano, which float16 moves more than most, comes to half of the second.
 LIMITS = {"fp32": 1e-3, "fp16": 5e-2}
@@ -109,20 +109,20 @@ def _picture_input(graph: onnx.ModelProto) -> ImageInput | None:
 
 def _reading(
     graph: onnx.ModelProto, settings: Settings, report: Report, needed: bool
-) -> tuple[Head | None, tuple[ImageInput, Recipe] | None]:
+) -> tuple[Head | None, tuple[ImageInput, Preprocessing] | None]:
     if not (needed or _picture_input(graph)):
         return None, None
     graph, image = settle_input(graph, None)
     try:
-        head, recipe = reading(graph, image, settings.head, settings)
+        head, preprocessing = reading(graph, image, settings.head, settings)
     except ModelError as error:
         if settings.head:
             raise
         report.notes.append(f"detections are not compared: {str(error).removesuffix(OWN_HEAD).rstrip(':; ')}")
-        return None, (image, recipe_for(Recipe("rgb", "stretch", scale=1 / 255), image, settings))
+        return None, (image, preprocessing_for(Preprocessing("rgb", "stretch", scale=1 / 255), image, settings))
     if not isinstance(head, Head):
         raise ArgumentError("head is a function; check compares detections only through camloom's own heads")
-    return head if head.gives == "objects" else None, (image, recipe)
+    return head if head.gives == "objects" else None, (image, preprocessing)
 
 
 def _batches(engine: Engine, feeds: Feeds) -> Iterator[tuple[int, Feeds]]:

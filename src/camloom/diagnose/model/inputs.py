@@ -15,8 +15,8 @@ from camloom.graph.dynamic.samples import Samples
 from camloom.graph.runtime import Feeds
 from camloom.heads.image_input import ImageInput
 from camloom.layers.call import borrowed
-from camloom.ops._core.transport import deliver
-from camloom.ops.letterbox.batch import Recipe
+from camloom.ops.letterbox.batch import Preprocessing
+from camloom.runtime.transport import deliver
 from camloom.video.sources import resolve
 
 _RECIPE = ("color", "fit", "interpolation", "pad", "scale", "mean", "std")  # what ops.letterbox takes of one
@@ -46,7 +46,7 @@ def given_inputs(engine: Engine, given: Any) -> Feeds:
     return {x.name: arrays[x.name].astype(x.dtype) if x.dtype.kind == "f" else arrays[x.name] for x in engine.inputs}
 
 
-def random_inputs(engine: Engine, count: int, picture: tuple[ImageInput, Recipe] | None) -> Feeds:
+def random_inputs(engine: Engine, count: int, picture: tuple[ImageInput, Preprocessing] | None) -> Feeds:
     """Blotches rather than plain noise, to which a network answers all alike. Without a head, floats lie in -1 to 1."""
     if picture:
         random = np.random.default_rng(0)
@@ -56,7 +56,7 @@ def random_inputs(engine: Engine, count: int, picture: tuple[ImageInput, Recipe]
     return {name: 2 * x - 1 if x.dtype.kind == "f" else x for name, x in feeds.items()}
 
 
-def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageInput, Recipe]) -> Feeds:
+def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageInput, Preprocessing]) -> Feeds:
     subject = f"the video {quoted(os.fspath(source) if isinstance(source, os.PathLike) else source, 200)}"
     sources = resolve(source)
     if any(each.live for each in sources):
@@ -72,7 +72,11 @@ def video_inputs(engine: Engine, source: Any, count: int, picture: tuple[ImageIn
     return {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
 
 
-def _prepared(engine: Engine, frames: list[Any], image: ImageInput, recipe: Recipe) -> Feeds:
+def _prepared(engine: Engine, frames: list[Any], image: ImageInput, preprocessing: Preprocessing) -> Feeds:
     spec = engine.inputs[0]
-    options = {"dtype": spec.dtype, "channels_last": image.channels_last, **{x: getattr(recipe, x) for x in _RECIPE}}
+    options = {
+        "dtype": spec.dtype,
+        "channels_last": image.channels_last,
+        **{x: getattr(preprocessing, x) for x in _RECIPE},
+    }
     return {spec.name: ops.letterbox(frames, image.size, **options).images}

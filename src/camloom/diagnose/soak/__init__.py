@@ -17,13 +17,13 @@ from camloom.diagnose.soak.holdings import Holdings
 from camloom.diagnose.soak.page import page
 from camloom.diagnose.trial import Consumer, Trial
 from camloom.errors import ArgumentError
+from camloom.facade import Pipeline
 from camloom.files import saving
-from camloom.ops._core import checks
-from camloom.pipeline import Pipeline
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.drift import title
 from camloom.pipeline.health.history import RECENT
-from camloom.pipeline.usercode import HANG_S, UserCode
+from camloom.pipeline.hooks.user_code import HANG_S, UserCode
+from camloom.runtime import checks
 from camloom.video.limits import MAX_CAMERAS
 
 log = logging.getLogger("camloom")

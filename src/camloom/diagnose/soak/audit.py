@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from camloom.diagnose.report import Finding, Report
 from camloom.diagnose.soak.verdict import trend
-from camloom.pipeline import CameraStats, Frame
 from camloom.pipeline.health.history import Sample
+from camloom.pipeline.results import Frame
+from camloom.pipeline.stats import CameraStats
 
 _HELD_BY_A_CAMERA = 8  # frames that its decoder may come to hold without anything being wrong
 

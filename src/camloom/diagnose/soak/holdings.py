@@ -13,9 +13,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from camloom.facade import Pipeline
 from camloom.memory import held_bytes
-from camloom.pipeline import Pipeline
-from camloom.pipeline.usercode import UserCode
+from camloom.pipeline.hooks.user_code import UserCode
 
 _SAMPLED, _MOST_VISITS, _DEPTH = 16, 20_000, 10
 _OPAQUE = (type, ModuleType, FunctionType, CodeType, logging.Logger, Pipeline)

@@ -13,7 +13,7 @@ from camloom.graph.dynamic.stand_ins import StandIns
 from camloom.graph.runtime import RunFailure, Session
 from camloom.graph.signature import TensorSpec, exported_batch, inputs_of
 from camloom.graph.walk import part_of
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 MAX_SIDE = 8192
 

@@ -17,7 +17,7 @@ from camloom.graph.opsets import IR_VERSION, OPSET, upgraded
 from camloom.layers import Layer, registry
 from camloom.layers.nodes import attributes_of, call_of, custom_nodes, make_node
 from camloom.layers.sizes import Size
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 __all__ = ["Network", "Value", "inline_layers"]
 

@@ -11,9 +11,9 @@ from camloom.graph.inference import make_type
 from camloom.graph.network.draft import Draft
 from camloom.layers.call import Call
 from camloom.layers.sizes import Shape
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import borrow
-from camloom.ops._core.transport import deliver
+from camloom.runtime import checks
+from camloom.runtime.arrays import borrow
+from camloom.runtime.transport import deliver
 
 V = TypeVar("V", bound="Arithmetic")
 _SUMS = ("Add", "Sub", "Mul", "Pow")

@@ -9,7 +9,7 @@ import numpy as np
 from camloom.errors import ModelError, quoted
 from camloom.graph.network.arithmetic import Arithmetic
 from camloom.layers.sizes import Dim, Size
-from camloom.ops._core import checks
+from camloom.runtime import checks
 
 Pair = int | tuple[int, int]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, borrow
-from camloom.ops._core.results import Result, result
 from camloom.ops.ctc_decode.job import Reading
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, borrow
+from camloom.runtime.results import Result, result
 
 LAYOUTS = ("BTC", "BCT", "TBC")
 MAX_SIZE = 1 << 30

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, F32, I32, advance, finite, inline, kernel, pointer, spread, widen
 from camloom.ops.ctc_decode.job import Reading
+from camloom.runtime.cpu import ELEMENT, F32, I32, advance, finite, inline, kernel, pointer, spread, widen
 
 
 def ctc_decode(job: Reading, dtype: str) -> None:

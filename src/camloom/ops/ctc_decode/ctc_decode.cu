@@ -1,7 +1,7 @@
 // Best-path CTC decoding. The first kernel writes each step's class and probability into the result, and the
 // second collapses them in place.
 #pragma once
-#include "../_core/ranking.cuh"
+#include "../../runtime/ranking.cuh"
 
 namespace camloom {
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
 from camloom.ops.ctc_decode.job import Reading
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
 
 _CTC = Kernel(Path(__file__).with_name("ctc_decode.cu"), "ctc", "CtcArgs")
 _WARPS = 4

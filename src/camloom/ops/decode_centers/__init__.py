@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
-from camloom.ops._core.results import Result, result
 from camloom.ops.decode_centers.job import Gather
 from camloom.ops.find_peaks import Peaks, find_peaks
 from camloom.ops.nms import nms
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime.results import Result, result
 
 LAYOUTS = ("centernet", "centerface")
 PEAKS_PER_DETECTION = 4  # room for those that NMS removes

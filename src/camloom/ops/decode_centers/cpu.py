@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, F32, I32, advance, kernel, pointer, widen
 from camloom.ops.decode_centers.job import Gather
+from camloom.runtime.cpu import ELEMENT, F32, I32, advance, kernel, pointer, widen
 
 
 def gather(job: Gather, dtype: str) -> None:

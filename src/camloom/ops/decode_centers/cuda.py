@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
 from camloom.ops.decode_centers.job import Gather
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
 
 _GATHER = Kernel(Path(__file__).with_name("decode_centers.cu"), "gather_centers", "GatherArgs")
 

@@ -1,6 +1,6 @@
 // Each peak's box and keypoints, from the maps of CenterNet's family.
 #pragma once
-#include "../_core/common.cuh"
+#include "../../runtime/common.cuh"
 
 namespace camloom {
 

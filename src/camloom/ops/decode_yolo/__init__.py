@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from camloom.errors import ArgumentError, quoted
-from camloom.ops._core import checks
-from camloom.ops._core.results import Result, result, scratch
 from camloom.ops.decode_yolo.layouts import describe
 from camloom.ops.nms import suppression_areas, suppression_limits
+from camloom.runtime import checks
+from camloom.runtime.results import Result, result, scratch
 
 MAX_CLASS_ID = 65535
 

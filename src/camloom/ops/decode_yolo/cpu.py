@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, F32, advance, finite, inline, kernel, pointer, spread, widen
 from camloom.ops.decode_yolo.layouts import Records, Rows
 from camloom.ops.nms.cpu import Suppression, offer, suppress
+from camloom.runtime.cpu import ELEMENT, F32, advance, finite, inline, kernel, pointer, spread, widen
 
 _TILE = 2048  # rows whose running maxima stay in the first-level cache
 _HALF = np.float32(0.5)

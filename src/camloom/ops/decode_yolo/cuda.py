@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
-from camloom.ops._core.transfer import clear, upload
 from camloom.ops.decode_yolo.layouts import Records, Rows
 from camloom.ops.nms.cuda import suppress
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.transfer import clear, upload
 
 _SOURCE = Path(__file__).with_name("decode_yolo.cu")
 _SCANS = {Rows: Kernel(_SOURCE, "yolo_scan", "ScanArgs"), Records: Kernel(_SOURCE, "yolo_records", "RecordArgs")}

@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from camloom.errors import ArgumentError, quoted
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
 
 RAW = ("yolov5", "yolov8", "yolox")
 # The number of columns, and whether boxes are corners rather than centre and size.

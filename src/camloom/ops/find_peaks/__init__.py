@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, borrow
-from camloom.ops._core.results import Result, result, scratch
 from camloom.ops.find_peaks.job import Search
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, borrow
+from camloom.runtime.results import Result, result, scratch
 
 MAX_CELLS = 1 << 30
 MAX_PEAKS = 1 << 24

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
 from camloom.ops.find_peaks.job import Search
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
 
 _PEAKS = Kernel(Path(__file__).with_name("find_peaks.cu"), "peaks", "PeakArgs")
 _TILE_CELLS, _TILE_BLOCK, _CHUNK = map(_PEAKS.constant, ("kTileCells", "kTileBlock", "kChunk"))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from camloom.errors import ArgumentError, quoted
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
-from camloom.ops._core.results import Result, output, result, scratch
-from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Recipe, Target, fill, make_table, write_pictures
+from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Preprocessing, Target, fill, make_table, write_pictures
 from camloom.ops.letterbox.images import MAX_SIDE, pictures_of
 from camloom.ops.letterbox.pictures import rows_of
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime.results import Result, output, result, scratch
 
 FITS = ("center", "corner", "stretch", "crop")
 Levels = float | Sequence[float]
@@ -75,10 +75,10 @@ def letterbox(
     owns the result, and may pass it as `out` to a later call of the same sizes.
     """
     place, pictures = pictures_of(images, source, matrix, full_range, stream)
-    recipe = _recipe(color, fit, pad, scale, mean, std, interpolation)
-    resized, tensor = _result(place, out, len(pictures), size, recipe, dtype, channels_last)
+    preprocessing = _preprocessing(color, fit, pad, scale, mean, std, interpolation)
+    resized, tensor = _result(place, out, len(pictures), size, preprocessing, dtype, channels_last)
     table = scratch(place, resized, table=ROW_BYTES * len(pictures))["table"]
-    write_pictures(rows_of(pictures), recipe, tensor, channels_last, place.stream, table)
+    write_pictures(rows_of(pictures), preprocessing, tensor, channels_last, place.stream, table)
     return resized
 
 
@@ -110,8 +110,8 @@ def crop_and_resize(
     """
     place, pictures = pictures_of(images, source, matrix, full_range, stream)
     corners, ids = _boxes(place, boxes, image_ids, len(pictures))
-    recipe, count = _recipe(color, fit, pad, scale, mean, std, interpolation), corners.size // 4
-    resized, tensor = _result(place, out, count, size, recipe, dtype, channels_last)
+    preprocessing, count = _preprocessing(color, fit, pad, scale, mean, std, interpolation), corners.size // 4
+    resized, tensor = _result(place, out, count, size, preprocessing, dtype, channels_last)
     target = Target.of(tensor, channels_last)
     tables = scratch(place, resized, crops=ROW_BYTES * count, sources=ROW_BYTES * len(pictures))
     fields = (
@@ -129,7 +129,7 @@ def crop_and_resize(
         FITS.index(fit),
     )
     job = Cut._make(fields)
-    table = make_table(rows_of(pictures), recipe, target).tobytes()
+    table = make_table(rows_of(pictures), preprocessing, target).tobytes()
     if place.gpu is None:
         from camloom.ops.letterbox import cpu
 
@@ -138,7 +138,7 @@ def crop_and_resize(
         from camloom.ops.letterbox import cuda
 
         cuda.cut(place.gpu, place.stream, table, job, corners.dtype)
-    fill(tensor, target, recipe, job.crops, count, place.stream)
+    fill(tensor, target, preprocessing, job.crops, count, place.stream)
     return resized
 
 
@@ -152,8 +152,10 @@ def _boxes(place: Place, boxes: Any, image_ids: Any, images: int) -> tuple[Tenso
     return corners if corners.dtype in FLOATS else place.convert(corners, "float32"), ids
 
 
-def _recipe(color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any, interpolation: Any) -> Recipe:
-    return Recipe(
+def _preprocessing(
+    color: Any, fit: Any, pad: Any, scale: Any, mean: Any, std: Any, interpolation: Any
+) -> Preprocessing:
+    return Preprocessing(
         cast(Any, checks.choice("color", color, ("rgb", "bgr", "gray"))),
         cast(Any, checks.choice("fit", fit, FITS)),
         checks.number("pad", pad, 0, 255),
@@ -173,9 +175,9 @@ def _three(name: str, value: Any, low: float) -> Any:
 
 
 def _result(
-    place: Place, out: Any, count: int, size: Any, recipe: Recipe, dtype: Any, channels_last: bool
+    place: Place, out: Any, count: int, size: Any, preprocessing: Preprocessing, dtype: Any, channels_last: bool
 ) -> tuple[Resized, Tensor]:
-    sides, channels = checks.pair("size", size, 1, MAX_SIDE), 1 if recipe.color == "gray" else 3
+    sides, channels = checks.pair("size", size, 1, MAX_SIDE), 1 if preprocessing.color == "gray" else 3
     name = checks.dtype(dtype).name
     shape = (count, *sides, channels) if channels_last else (count, channels, *sides)
     resized, _ = result(place, Resized, out, images=(shape, checks.choice("dtype", name, (*FLOATS, "uint8"))))

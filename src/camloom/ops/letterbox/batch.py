@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from camloom.ops._core.arrays import Tensor
 from camloom.ops.letterbox.geometry import Fit, Rounding, place
 from camloom.ops.letterbox.pictures import MATRICES, PICTURE, picture_of
+from camloom.runtime.arrays import Tensor
 
 Color = Literal["rgb", "bgr", "gray"]
 ROW_BYTES = 160  # one `Picture` of letterbox.cu
@@ -21,7 +21,7 @@ _PLACEMENT = slice(18, 26)  # of a row's 32-bit words
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Preprocessing:
     """What a network wants. A channel's value is (pixel * scale - mean) / std, in the order of `color`."""
 
     color: Color = "rgb"
@@ -91,7 +91,9 @@ class Mapping(NamedTuple):
     per_picture: int
 
 
-def write_pictures(pictures: Any, recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int) -> Any:
+def write_pictures(
+    pictures: Any, preprocessing: Preprocessing, tensor: Tensor, channels_last: bool, stream: int, table: int
+) -> Any:
     """Fill the first images of `tensor` from rows of PICTURE on its device. Gives int32 [N,8], as `write_crops` does.
 
     `table` is the address of ROW_BYTES of working memory for each picture, on that device too.
@@ -99,11 +101,11 @@ def write_pictures(pictures: Any, recipe: Recipe, tensor: Tensor, channels_last:
     if len(pictures) > tensor.shape[0]:
         raise ValueError(f"{len(pictures)} pictures do not fit {tensor}")
     target = Target.of(tensor, channels_last)
-    return _write(make_table(pictures, recipe, target), recipe, tensor, target, stream, table)
+    return _write(make_table(pictures, preprocessing, target), preprocessing, tensor, target, stream, table)
 
 
 def write_crops(
-    crops: Crops, recipe: Recipe, tensor: Tensor, channels_last: bool, stream: int, table: int
+    crops: Crops, preprocessing: Preprocessing, tensor: Tensor, channels_last: bool, stream: int, table: int
 ) -> np.ndarray[Any, Any]:
     """Like `write_pictures`, for the whole pixels that each box touches.
 
@@ -114,40 +116,40 @@ def write_crops(
     if (count := len(crops.boxes)) > tensor.shape[0]:
         raise ValueError(f"{count} crops do not fit {tensor}")
     target = Target.of(tensor, channels_last)
-    sources = make_table(crops.pictures, recipe, target).tobytes()
+    sources = make_table(crops.pictures, preprocessing, target).tobytes()
     rows = np.empty((count + len(crops.pictures), ROW_BYTES // 4), np.int32)
     addresses = rows.ctypes.data, rows[count:].ctypes.data, crops.boxes.ctypes.data, crops.image_ids.ctypes.data
     sizes = count, count, len(crops.pictures), 4, target.height, target.width
-    job = Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(recipe.fit))
-    cpu.cut(sources, job, "float32", recipe.rounding == "down")
-    return _write(rows[:count], recipe, tensor, target, stream, table)
+    job = Cut(*addresses, 0, 4, 1, 1, *sizes, get_args(Fit).index(preprocessing.fit))
+    cpu.cut(sources, job, "float32", preprocessing.rounding == "down")
+    return _write(rows[:count], preprocessing, tensor, target, stream, table)
 
 
-def _write(rows: Any, recipe: Recipe, tensor: Tensor, target: Target, stream: int, table: int) -> Any:
+def _write(rows: Any, preprocessing: Preprocessing, tensor: Tensor, target: Target, stream: int, table: int) -> Any:
     if tensor.gpu is None:
         ctypes.memmove(table, rows.ctypes.data, rows.nbytes)
     else:
-        from camloom.ops._core.transfer import upload
+        from camloom.runtime.transfer import upload
 
         upload(tensor.gpu, stream, table, rows.tobytes())
-    fill(tensor, target, recipe, table, len(rows), stream)
+    fill(tensor, target, preprocessing, table, len(rows), stream)
     return rows[:, _PLACEMENT].copy()
 
 
-def make_table(pictures: Any, recipe: Recipe, target: Target) -> Any:
+def make_table(pictures: Any, preprocessing: Preprocessing, target: Target) -> Any:
     """int32 words. Pictures of one format differ only in their planes, and the rest is worked out once."""
-    describe = _describer(target.width, target.height, recipe.fit, recipe.rounding, recipe.color)
+    describe = _describer(target.width, target.height, preprocessing.fit, preprocessing.rounding, preprocessing.color)
     rows = np.frombuffer(bytearray().join(map(describe, pictures.view(_FORMAT)["format"].tolist())), np.int64)
     rows = rows.reshape(-1, ROW_BYTES // 8)
     rows[:, :3] = pictures["planes"]
     return rows.view(np.int32)
 
 
-def fill(tensor: Tensor, target: Target, recipe: Recipe, table: int, count: int, stream: int) -> None:
+def fill(tensor: Tensor, target: Target, preprocessing: Preprocessing, table: int, count: int, stream: int) -> None:
     """Write the pictures that a table on the tensor's device describes."""
-    gains = tuple(recipe.scale / std for std in recipe.std)
-    biases = tuple(-mean / std for mean, std in zip(recipe.mean, recipe.std, strict=True))
-    levels, nearest = (*gains, *biases, recipe.pad), recipe.interpolation == "nearest"
+    gains = tuple(preprocessing.scale / std for std in preprocessing.std)
+    biases = tuple(-mean / std for mean, std in zip(preprocessing.mean, preprocessing.std, strict=True))
+    levels, nearest = (*gains, *biases, preprocessing.pad), preprocessing.interpolation == "nearest"
     if tensor.gpu is None:
         from camloom.ops.letterbox import cpu
 

@@ -6,7 +6,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops._core.cpu import (
+from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
+from camloom.ops.letterbox.geometry import back, covering, fitted
+from camloom.runtime.cpu import (
     ELEMENT,
     F32,
     I32,
@@ -23,8 +25,6 @@ from camloom.ops._core.cpu import (
     untyped,
     widen,
 )
-from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
-from camloom.ops.letterbox.geometry import back, covering, fitted
 
 _PICTURE = np.dtype(
     [

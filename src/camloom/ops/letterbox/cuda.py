@@ -3,9 +3,9 @@
 import struct
 from pathlib import Path
 
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
-from camloom.ops._core.transfer import upload
 from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Target
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.transfer import upload
 
 _SOURCE = Path(__file__).with_name("letterbox.cu")
 _LETTERBOX = Kernel(_SOURCE, "letterbox", "LetterboxArgs")

@@ -3,9 +3,9 @@
 from typing import Any
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import Place, Tensor, borrow
 from camloom.ops.letterbox.pictures import MATRICES, Picture, PixelFormat
+from camloom.runtime import checks
+from camloom.runtime.arrays import Place, Tensor, borrow
 
 MAX_SIDE = 1 << 15
 _AXES = {"rgb": "H,W,3", "bgr": "H,W,3", "gray": "H,W", "nv12": "H*3/2,W"}

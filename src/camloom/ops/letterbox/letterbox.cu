@@ -1,6 +1,6 @@
 // Colour conversion, resizing, padding, normalising and casting, for many pictures in one launch.
 #pragma once
-#include "../_core/common.cuh"
+#include "../../runtime/common.cuh"
 
 namespace camloom {
 

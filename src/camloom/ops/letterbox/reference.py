@@ -62,12 +62,12 @@ def letterbox(
     return ((canvas * scale - mean) / std).transpose(2, 0, 1)
 
 
-def crop_and_resize(image: Any, box: Any, size: tuple[int, int], **recipe: Any) -> Any:
+def crop_and_resize(image: Any, box: Any, size: tuple[int, int], **preprocessing: Any) -> Any:
     """One box of one RGB image. A box that covers nothing gives a picture of padding."""
     x1, y1, x2, y2 = map(float, box)
     if np.isfinite(box).all() and x1 < x2 and y1 < y2:
         rows, columns = np.arange(image.shape[0]), np.arange(image.shape[1])
         crop = image[(rows + 1 > y1) & (rows < y2)][:, (columns + 1 > x1) & (columns < x2)]
         if crop.size:
-            return letterbox(crop, size, **recipe)
-    return letterbox(np.full((1, 1, 3), recipe.get("pad", 114)), size, **recipe)
+            return letterbox(crop, size, **preprocessing)
+    return letterbox(np.full((1, 1, 3), preprocessing.get("pad", 114)), size, **preprocessing)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
-from camloom.ops._core.results import output
 from camloom.ops.max_pool2d.job import Pooling
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime.results import output
 
 Pair = int | tuple[int, int]
 MAX_STEP = 1 << 14  # of the kernel, stride and dilation; with MAX_SIDE, no position overflows 32 bits

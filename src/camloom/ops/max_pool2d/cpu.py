@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, I64, advance, inline, kernel, narrow, pointer, spread, widen
 from camloom.ops.max_pool2d.job import Pooling
+from camloom.runtime.cpu import ELEMENT, I64, advance, inline, kernel, narrow, pointer, spread, widen
 
 _LOWEST = np.float32(-np.inf)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from camloom.ops._core.cuda import PACK, SUFFIX, Kernel, blocks
 from camloom.ops.max_pool2d.job import Pooling
+from camloom.runtime.cuda import PACK, SUFFIX, Kernel, blocks
 
 _POOL = Kernel(Path(__file__).with_name("max_pool2d.cu"), "pool", "PoolArgs")
 _BLOCK, _STRIP_ROWS = _POOL.constant("kPoolBlock"), _POOL.constant("kStripRows")

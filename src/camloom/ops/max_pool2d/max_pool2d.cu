@@ -1,6 +1,6 @@
 // Max pooling: kernels for any window and strides, and kernels at copy speed for the usual windows.
 #pragma once
-#include "../_core/common.cuh"
+#include "../../runtime/common.cuh"
 
 namespace camloom {
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
-from camloom.ops._core.results import Result, result, scratch
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime.results import Result, result, scratch
 
 MAX_ROWS = 1 << 30
 MAX_DETECTIONS = 1 << 24

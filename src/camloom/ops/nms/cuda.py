@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from camloom.ops._core.arrays import Tensor
-from camloom.ops._core.cuda import SUFFIX, Kernel, blocks
-from camloom.ops._core.transfer import clear
+from camloom.runtime.arrays import Tensor
+from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.transfer import clear
 
 _SOURCE = Path(__file__).with_name("nms.cu")
 _GATHER = Kernel(_SOURCE, "nms_gather", "GatherArgs")

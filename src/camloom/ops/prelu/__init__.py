@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import FLOATS, Place, Tensor, borrow
-from camloom.ops._core.results import output
 from camloom.ops.prelu.job import MAX_AXES, Activation, merged_axes
+from camloom.runtime import checks
+from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow
+from camloom.runtime.results import output
 
 
 def prelu(x: Any, slope: Any, *, axis: int = 1, out: Any = None, stream: Any = None) -> Any:

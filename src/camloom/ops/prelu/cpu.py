@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import ELEMENT, F32, advance, inline, kernel, narrow, pointer, spread, widen
 from camloom.ops.prelu.job import Activation
+from camloom.runtime.cpu import ELEMENT, F32, advance, inline, kernel, narrow, pointer, spread, widen
 
 _HALF = ELEMENT["float16"]
 

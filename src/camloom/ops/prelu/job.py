@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from camloom.ops._core.arrays import Tensor
+from camloom.runtime.arrays import Tensor
 
 MAX_AXES = 32
 

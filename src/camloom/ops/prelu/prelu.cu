@@ -1,6 +1,6 @@
 // PReLU. The result is packed, and element i of it is in channel i / inner % channels.
 #pragma once
-#include "../_core/common.cuh"
+#include "../../runtime/common.cuh"
 
 namespace camloom {
 

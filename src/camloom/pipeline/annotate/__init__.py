@@ -11,8 +11,7 @@ from PIL import Image, ImageDraw
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.annotate.text import Colour, tag
 from camloom.pipeline.results import NONSENSE, Detection, Frame
-from camloom.video.regions import Region
-from camloom.video.source import Source
+from camloom.video.source import Region, Source
 
 _INK, _PAPER = (15, 18, 24), (245, 245, 245)
 _ZONE, _LINE = (70, 220, 255), (255, 120, 220)

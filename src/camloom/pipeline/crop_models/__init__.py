@@ -14,8 +14,8 @@ from camloom.pipeline.crop_models.schedule import Choice, Memories, Schedule
 from camloom.pipeline.crop_models.slots import NONE
 from camloom.pipeline.crop_models.step import Step, chain
 from camloom.pipeline.crop_models.votes import Ballots, Votes
-from camloom.pipeline.detector import Detector
-from camloom.pipeline.objects import mean_scores
+from camloom.pipeline.model.objects import mean_scores
+from camloom.pipeline.model.runner import Detector
 from camloom.pipeline.results.columns import Attributes, Children, Readings, Texts
 from camloom.pipeline.results.json import Happenings
 from camloom.pipeline.results.table import Table, concatenated
@@ -66,7 +66,7 @@ class CropModels:
         if step in self._votes and arrays:
             self._nothing[step] = [array[:0].copy() for array in arrays]
         else:
-            self._nothing[step] = step.model.meaning.locate(placed[:0], arrays)
+            self._nothing[step] = step.model.classes.locate(placed[:0], arrays)
 
     def plan(self, cameras: Sequence[Memories], times_s: Any, table: Table, seen: Happenings) -> Plan:
         return Plan(self._schedule.choose(cameras, times_s, table, seen.events), self._schedule.slots.count, {})
@@ -83,7 +83,8 @@ class CropModels:
                 due[later] = answers.said, answers.pictures[answers.said.pictures], later.takes(answers.said)
 
     def _ask(self, step: Step, detector: Detector, sources: Any, rows: Any, pictures: Any, boxes: Any) -> Answers:
-        model, most, parts, answered = step.model, step.model.engine.batch.max, [], [rows[:0]]
+        parts: list[Any] = []
+        model, most, answered = step.model, step.model.engine.batch.max, [rows[:0]]
         for start in range(0, len(rows), most):
             began, some = Timer.start(), rows[start : start + most]
             placed, arrays = detector.detect(Crops(sources, pictures[some].astype(np.int32), step.widened(boxes[some])))
@@ -91,16 +92,16 @@ class CropModels:
                 answered.append(some)
                 is_read = step in self._votes
                 parts.append(
-                    [x[: len(some)].copy() for x in arrays] if is_read else model.meaning.locate(placed, arrays)
+                    [x[: len(some)].copy() for x in arrays] if is_read else model.classes.locate(placed, arrays)
                 )
             step.timer.stop(began, len(some))
         rows, parts = np.concatenate(answered), parts or [self._nothing[step]]
         if step not in self._votes:
             return Answers(rows, pictures[rows], boxes[rows], concatenated(parts))
         lengths, tokens, scores = map(np.concatenate, zip(*parts, strict=True))
-        is_kept = (lengths > 0) & (mean_scores(lengths, scores) >= model.meaning.scores[-1])
+        is_kept = (lengths > 0) & (mean_scores(lengths, scores) >= model.classes.scores[-1])
         if model.gives == "class":  # a text only loses the symbols that are dropped
-            is_kept &= model.meaning.keeps(tokens[:, 0])
+            is_kept &= model.classes.keeps(tokens[:, 0])
         rows = rows[is_kept]
         return Answers(rows, pictures[rows], None, (lengths[is_kept], tokens[is_kept], scores[is_kept]))
 
@@ -129,7 +130,7 @@ class CropModels:
         texts, attributes, children = [], {}, []
         for step in steps:
             rows, pictures, boxes, said = plan.answers[step]
-            meaning = step.model.meaning
+            classes = step.model.classes
             if family := self._families.get(step):
                 parents = Subjects(pictures, slots[rows], boxes, None)
                 below, table, carried = family.adopt(slot_count, parents, said, shown, sizes)
@@ -139,9 +140,9 @@ class CropModels:
             ballots = Ballots(pictures, slots[rows], *said)
             lengths, tokens, scores, voters = self._votes[step].count(slot_count, ballots, shown.pictures, shown.slots)
             if step.model.gives == "class":
-                attributes[step.options.name] = Readings(lengths, meaning.merged(tokens), scores, meaning.names)
+                attributes[step.options.name] = Readings(lengths, classes.merged(tokens), scores, classes.names)
             else:
-                texts.append(Readings(lengths, tokens, scores, meaning.names))
+                texts.append(Readings(lengths, tokens, scores, classes.names))
                 candidates.append(_Candidates(depth, shown.events, scores * voters, texts[-1]))
         made = {
             "text": Texts(texts) if texts else None,

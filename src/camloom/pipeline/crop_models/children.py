@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel
 from camloom.pipeline.crop_models.slots import NONE, Slots, grown
-from camloom.pipeline.objects import rounded_to
+from camloom.pipeline.model.objects import rounded_to
 from camloom.pipeline.results.columns import Numbers
 from camloom.pipeline.results.table import BOX_PLACES, Table
+from camloom.runtime.cpu import inline, kernel
 
 _MOST_HIDDEN = 8  # children that the last run did not find, and whose votes are kept in case they come back
 _REACH = 0.5  # how far a child may move within its parent between two runs, as a fraction of the parent's box

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from camloom.ops._core.cpu import I64, inline, kernel, pointer
 from camloom.pipeline.crop_models.slots import NONE, Slots, grown
 from camloom.pipeline.crop_models.step import Step
 from camloom.pipeline.results.table import Table
+from camloom.runtime.cpu import I64, inline, kernel, pointer
 
 _LEAST_KEPT_S = 10.0  # a track may live on below the reporting threshold
 _ROUNDING_S = 1e-4

@@ -9,9 +9,9 @@ import numpy as np
 from camloom.config import CropModel
 from camloom.config.crop_models import blamed
 from camloom.errors import ArgumentError
-from camloom.ops._core.cpu import brief
-from camloom.pipeline.detector import Model
+from camloom.pipeline.model.runner import Model
 from camloom.pipeline.results.table import Table
+from camloom.runtime.cpu import brief
 from camloom.timing import Timer
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel
 from camloom.pipeline.crop_models.slots import NONE, grown
-from camloom.pipeline.objects import rounded_to
+from camloom.pipeline.model.objects import rounded_to
 from camloom.pipeline.results.table import SCORE_PLACES
+from camloom.runtime.cpu import inline, kernel
 
 
 class Ballots(NamedTuple):

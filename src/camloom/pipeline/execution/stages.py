@@ -12,10 +12,10 @@ import numpy as np
 from camloom.config import Settings
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.crop_models import CropModels, Step
-from camloom.pipeline.detector import Detector, Model
 from camloom.pipeline.execution.past import Past
 from camloom.pipeline.execution.turns import Turns
-from camloom.pipeline.objects import reported
+from camloom.pipeline.model.objects import reported
+from camloom.pipeline.model.runner import Detector, Model
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.tracking import Tracker
 from camloom.pipeline.zones import Zones, check_regions
@@ -40,7 +40,7 @@ class Stages:
 
     def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
         """Only `check` works before the engines are built and `prepare` is called."""
-        self.model, self._scores = model, model.meaning.scores
+        self.model, self._scores = model, model.classes.scores
         self._tracker = self._zones = None
         if settings.track:
             self._tracker = Tracker(settings.max_detections, settings.track_score, settings.track_memory)
@@ -82,7 +82,7 @@ class Stages:
         camera = Camera(0, "", Source("url", (), ""), False)
         blank = Picture([0] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), None)
         self._meet([camera])
-        batch = Batch(Frames.of([DecodedFrame(camera, 0, None, blank)]), self.model.meaning.table(placed, arrays))
+        batch = Batch(Frames.of([DecodedFrame(camera, 0, None, blank)]), self.model.classes.table(placed, arrays))
         timers, self.timers = self.timers, {name: Timer() for name in self.timers}
         self._remember(batch)
         if self._crops and batch.table:
@@ -96,7 +96,7 @@ class Stages:
         pictures, batch = decoded.rows["picture"], Batch(decoded, None)
         placed, arrays = detectors.first.detect(pictures)
         if arrays is not None:
-            start, batch.table = Timer.start(), self.model.meaning.table(placed, arrays)
+            start, batch.table = Timer.start(), self.model.classes.table(placed, arrays)
             self.timers["objects"].stop(start, len(decoded))
         if not all(map(_PAST, decoded.cameras)):
             self._meet(decoded.cameras)

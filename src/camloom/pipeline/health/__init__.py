@@ -10,9 +10,9 @@ from camloom.pipeline.health.drift import Judge, mean_times, stage_times
 from camloom.pipeline.health.history import History, Sample
 from camloom.pipeline.health.resources import Resources
 from camloom.pipeline.health.troubles import Troubles
+from camloom.pipeline.hooks.user_code import UserCode
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.stats import Census
-from camloom.pipeline.usercode import UserCode
 from camloom.timing import Timer, Timing
 
 INTERVAL_S = 1.0

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from camloom.pipeline.usercode import UserCode
+from camloom.pipeline.hooks.user_code import UserCode
 from camloom.timing import Timing
 
 log = logging.getLogger("camloom")

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from camloom.ops._core.cpu import kernel
 from camloom.pipeline.results.table import SCORE_PLACES, Table
 from camloom.pipeline.results.text import (
     NUMBER_BYTES,
@@ -19,6 +18,7 @@ from camloom.pipeline.results.text import (
     name_bytes,
     room,
 )
+from camloom.runtime.cpu import kernel
 
 
 def _opening(key: str, bracket: bytes) -> bytes:

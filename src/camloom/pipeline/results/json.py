@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel
 from camloom.pipeline.results.table import Table
 from camloom.pipeline.results.text import (
     NO_TEXT,
@@ -22,6 +21,7 @@ from camloom.pipeline.results.text import (
     size_of,
     span,
 )
+from camloom.runtime.cpu import inline, kernel
 
 ENTER, LEAVE, CROSS_IN, CROSS_OUT = range(4)
 # A zone's or a line's `name` is the span of its name in quotes.

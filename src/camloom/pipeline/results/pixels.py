@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.ops._core import checks
-from camloom.ops._core.arrays import borrow
-from camloom.ops.letterbox.batch import ROW_BYTES, Recipe, write_pictures
+from camloom.ops.letterbox.batch import ROW_BYTES, Preprocessing, write_pictures
 from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.pictures import Picture, rows_of
+from camloom.runtime import checks
+from camloom.runtime.arrays import borrow
 from camloom.video.camera import Camera
 from camloom.video.frames import DecodedFrame
 from camloom.video.ipc.messages import MAX_SIDE
@@ -28,7 +28,7 @@ def to_rgb(picture: Picture, gpu: int | None, width: int, height: int, on_host: 
         stream = None if gpu is None else library.cuda.get_current_stream()
         (placed,) = write_pictures(
             rows_of([picture]),
-            Recipe(pad=0),
+            Preprocessing(pad=0),
             borrow("image", image),
             True,
             getattr(stream, "ptr", 0),

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel
 from camloom.pipeline.results.text import (
     NO_TEXT,
     NUMBER_BYTES,
@@ -21,6 +20,7 @@ from camloom.pipeline.results.text import (
     size_of,
     span,
 )
+from camloom.runtime.cpu import inline, kernel
 
 BOX_PLACES, SCORE_PLACES = 2, 6
 NO_TRACKS = np.empty(0, np.int64)

@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from camloom.ops._core.cpu import U8, inline, kernel, pointer
-from camloom.ops._core.native import copy_bytes
+from camloom.runtime.cpu import U8, inline, kernel, pointer
+from camloom.runtime.native import copy_bytes
 
 NUMBER_BYTES = 22  # at most, with a sign, a point and a comma
 _MINUS, _POINT, _ZERO = b"-.0"

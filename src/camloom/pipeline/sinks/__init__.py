@@ -14,6 +14,7 @@ from camloom.config import Settings
 from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, OutputError, without_secrets
 from camloom.pipeline.annotate.fonts import check_font
+from camloom.pipeline.hooks.user_code import UserCode
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.sinks.delivery import Delivery
@@ -25,7 +26,6 @@ from camloom.pipeline.sinks.mqtt import MqttSink
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.sinks.recordings import Recordings
 from camloom.pipeline.sinks.spool import Spool
-from camloom.pipeline.usercode import UserCode
 from camloom.timing import Start, Timer
 from camloom.video.camera import Camera
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from camloom.errors import one_line
-from camloom.pipeline import usercode
+from camloom.pipeline.hooks import user_code as usercode
+from camloom.pipeline.hooks.user_code import Failed, UserCode
 from camloom.pipeline.results.decoding import frames_of
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.names import escaped
 from camloom.pipeline.sinks.spool import Batch, Spool
-from camloom.pipeline.usercode import Failed, UserCode
 
 FIRST_PAUSE_S, LAST_PAUSE_S = 0.2, 5.0  # between the tries of a batch
 PATIENCE_S = 60.0  # how long files wait for one call

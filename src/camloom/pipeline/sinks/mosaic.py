@@ -72,7 +72,7 @@ class MosaicWriter:
         self._room = self._columns * rows
         self._size = even_size(first.width, first.height, _MAX_WIDTH / self._columns, _MAX_HEIGHT / rows)
         self._canvas = Image.new("RGB", (self._size[0] * self._columns, self._size[1] * rows))
-        return VideoFile(self._path, self._canvas.size, camera.fps, replace=self._overwrite)
+        return VideoFile(self._path, self._canvas.size, camera.connection.fps, replace=self._overwrite)
 
     def _admit(self, camera: Camera) -> bool:
         """A camera with no tile takes an empty one, or else that of a camera which has ended."""
@@ -122,4 +122,4 @@ class MosaicWriter:
 
 def _may_deliver(camera: Camera) -> bool:
     # The batch in hand is not counted as processed yet.
-    return camera.state in ("connecting", "running") or CameraStats.of(camera).in_flight > 0
+    return camera.connection.state in ("connecting", "running") or CameraStats.of(camera).in_flight > 0

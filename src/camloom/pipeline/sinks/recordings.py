@@ -119,7 +119,7 @@ class Recordings:
             replace = path.is_file() and _identity(path) in self._replaceable
             self.spare(path)
             with suppress(FileExistsError):
-                file = VideoFile(path, size, camera.fps, timed=True, replace=replace)
+                file = VideoFile(path, size, camera.connection.fps, timed=True, replace=replace)
                 break
             path = next(paths)
         if path != first:

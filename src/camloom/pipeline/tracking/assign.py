@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel
+from camloom.runtime.cpu import inline, kernel
 
 CHOICES = 8  # columns for each row
 SEARCH = 64  # the most rows that a new row may move; the answer is exact in groups of up to this many columns

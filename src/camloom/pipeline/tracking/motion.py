@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import inline
 from camloom.pipeline.tracking import votes
+from camloom.runtime.cpu import inline
 
 # Standard deviations. The units are the box's size and the second.
 _CENTRE_NOISE = 0.06

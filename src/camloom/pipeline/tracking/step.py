@@ -5,7 +5,6 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel, untyped
 from camloom.pipeline.tracking.assign import COLUMN, ROW, assign, offer
 from camloom.pipeline.tracking.motion import (
     BOX,
@@ -21,6 +20,7 @@ from camloom.pipeline.tracking.motion import (
     start,
 )
 from camloom.pipeline.tracking.votes import open_vote, vote
+from camloom.runtime.cpu import inline, kernel, untyped
 
 LOWEST_SCORE = 0.1
 NEIGHBOURS = 256  # the most boxes, nearest from left to right, that a track or a box is compared with

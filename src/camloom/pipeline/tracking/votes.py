@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from camloom.ops._core.cpu import inline
+from camloom.runtime.cpu import inline
 
 CANDIDATES = 4  # classes; a further one takes the place of the one with the fewest votes
 _YOUNG = 3  # sightings, up to which any lead wins

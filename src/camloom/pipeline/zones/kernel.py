@@ -11,10 +11,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops._core.cpu import inline, kernel, untyped
 from camloom.pipeline.results.json import COUNT, CROSS_IN, CROSS_OUT, ENTER, EVENT, LEAVE
 from camloom.pipeline.results.table import of_class
 from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
+from camloom.runtime.cpu import inline, kernel, untyped
 
 # Anchors keep this far from the frame's edges, so that a clipped box is within a region that is drawn up to them.
 INSET_PX = 2.0

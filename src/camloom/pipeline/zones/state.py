@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from camloom.pipeline.results.text import Text
-from camloom.video.regions import Region
+from camloom.video.source import Region
 
 # In heights of a box. A line's margin only delays a count, but a zone's keeps an object in `inside` for longer.
 ZONE_MARGIN, LINE_MARGIN = 0.1, 0.2
@@ -86,4 +86,6 @@ class CameraZones:
         """Those who were inside have lost their tracks, and so will enter again."""
         for shape, (name, now) in zip(self._counts, self.counts.items(), strict=True):
             if (then := before.get(name, {})).keys() == now.keys():
-                shape["inwards"], shape["outwards"] = map(then.get, ("in", "out") if "in" in now else ["entered"] * 2)
+                shape["inwards"], shape["outwards"] = map(
+                    then.__getitem__, ("in", "out") if "in" in now else ["entered"] * 2
+                )

@@ -6,7 +6,7 @@ import av
 import cupy
 
 from camloom.errors import one_line
-from camloom.ops._core.calls import Calls
+from camloom.runtime.calls import Calls
 from camloom.video.decode.nvdec import driver
 
 _THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from camloom.ops._core.cpu import I64, inline, kernel, pointer
-from camloom.ops._core.native import address_of, at, copy_bytes, libc
-from camloom.video.counters import COUNTERS
+from camloom.runtime.cpu import I64, inline, kernel, pointer
+from camloom.runtime.native import address_of, at, copy_bytes, libc
+from camloom.video.camera import COUNTERS
 from camloom.video.decode.state import NODE, NODE_BYTES, STREAM, THREAD
 from camloom.video.ipc.messages import MAX_PACKET_BYTES, PACKET_CHARGE_BYTES
 from camloom.video.ipc.wire import CONTROL, DAMAGED, GAP, HEADER, HEARTBEAT, HIDDEN, KEY, ORPHANS, PACKET

@@ -8,8 +8,8 @@ leave holes only after known trouble, since a sound stream also has packets that
 from ctypes import Structure, c_int64
 from typing import Any
 
-from camloom.ops._core.cpu import inline
-from camloom.ops._core.native import fields
+from camloom.runtime.cpu import inline
+from camloom.runtime.native import fields
 from camloom.video.ipc.wire import NO_TIME
 
 MAX_HELD = 64  # more than any decoder holds back; the rest gave no frame

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import I32, I64, brief, compile_for, inline, kernel, pointer
-from camloom.ops._core.native import address_of, at, copy_bytes, libc, monotonic, scratch
 from camloom.ops.letterbox.pictures import PICTURE
+from camloom.runtime.cpu import I32, I64, brief, compile_for, inline, kernel, pointer
+from camloom.runtime.native import address_of, at, copy_bytes, libc, monotonic, scratch
 from camloom.video.batcher import BATCHER, put, watch_for_room
-from camloom.video.counters import COUNTERS
+from camloom.video.camera import COUNTERS
 from camloom.video.decode.inbound import take_in
 from camloom.video.decode.nvdec.parsing import SESSION, discard, examine, fetch, submit, wait
 from camloom.video.decode.state import FAILED, NODE, NODE_BYTES, NVDEC, REFUSED, STREAM, THREAD

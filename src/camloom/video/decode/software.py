@@ -8,7 +8,7 @@ from typing import Any, cast
 import av
 
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.video.counters import Counters
+from camloom.video.camera import Counters
 from camloom.video.decode.base import colour
 from camloom.video.decode.orientation import turned
 from camloom.video.ipc.messages import MAX_PIXELS, Opened, size_problem

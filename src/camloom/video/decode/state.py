@@ -4,8 +4,8 @@ from ctypes import Structure, c_double, c_int64
 
 import numpy as np
 
-from camloom.ops._core.native import fields
 from camloom.ops.letterbox.pictures import PICTURE
+from camloom.runtime.native import fields
 from camloom.video.decode.numbering import Numbering, Times
 from camloom.video.decode.timestamps import RateCap, SteadyClock, Timeline
 

@@ -6,11 +6,11 @@ A `step` that gives the decoder work is followed by `accept`, by `give` for each
 import math
 from typing import Any
 
-from camloom.ops._core.cpu import brief, inline
-from camloom.ops._core.native import address_of, at, copy_bytes, libc
 from camloom.ops.letterbox.pictures import PICTURE
+from camloom.runtime.cpu import brief, inline
+from camloom.runtime.native import address_of, at, copy_bytes, libc
 from camloom.video.batcher import BATCHER, quota_of
-from camloom.video.counters import COUNTERS
+from camloom.video.camera import COUNTERS
 from camloom.video.decode.inbound import pop, push_back
 from camloom.video.decode.numbering import append, damaged, find, flushed, hold, lose, number, remove
 from camloom.video.decode.state import (

@@ -49,9 +49,9 @@ class Stream:
             most=sys.maxsize if max_frames is None else max_frames,
             first=source.resume.frame,
             stride=source.interval + 1,
-            source_fps=camera.source_fps,
+            source_fps=camera.connection.source_fps,
             patience_s=source.patience_s,
-            wanted_share=source.wanted_share(camera.source_fps),
+            wanted_share=source.wanted_share(camera.connection.source_fps),
             numbering=Numbering(next=source.resume.frame if source.resume.live else 0),
             timeline=Timeline(),
             cap=RateCap(None if source.kind == "pictures" else source.max_fps),
@@ -74,7 +74,7 @@ class Stream:
         if calls & codes.IS_BARREN:
             commands.append(Reconnect(camera.id, undecodable(camera.source.patience_s)))
         if calls & codes.IS_BACK:
-            camera.state, camera.problem = "running", None
+            camera.connection.state, camera.connection.problem = "running", None
             camera.counters.reconnects += 1
             log.info('camera "%s" is back', camera.name)
         if calls & codes.HAS_ENOUGH:
@@ -118,9 +118,9 @@ class Stream:
         if isinstance(report, Opened):
             self._open(report)
         elif isinstance(report, Down):
-            if camera.state != "reconnecting":  # once for each outage, however long it lasts
+            if camera.connection.state != "reconnecting":  # once for each outage, however long it lasts
                 log.warning('camera "%s" is down: %s; retrying', camera.name, report.reason)
-            camera.state, camera.problem = "reconnecting", report.reason
+            camera.connection.state, camera.connection.problem = "reconnecting", report.reason
             state.has_clock = state.barren_s = state.returning = 0
             self._drop_decoder()
         else:
@@ -128,24 +128,32 @@ class Stream:
 
     def _open(self, stream: Opened) -> None:
         camera, state, source = self.camera, self.state, self.camera.source
-        camera.live, camera.source_fps = stream.live, stream.fps or 25
-        camera.fps = stream.fps and min(stream.fps / state.stride, source.max_fps or stream.fps)
+        camera.counters.live, camera.connection.source_fps = stream.live, stream.fps or 25
+        camera.connection.fps = stream.fps and min(stream.fps / state.stride, source.max_fps or stream.fps)
         wanted = stream.frames and -(-stream.frames // state.stride)
-        camera.total = min(filter(None, (wanted, self._max_frames)), default=None)
+        camera.connection.total = min(filter(None, (wanted, self._max_frames)), default=None)
         width, height = stream.shown_size
-        camera.video, self.file = "pictures" if stream.file else f"{stream.codec} {width}x{height}", stream.file
+        camera.connection.video, self.file = (
+            "pictures" if stream.file else f"{stream.codec} {width}x{height}",
+            stream.file,
+        )
         if stream.live and not state.has_clock:
             state.has_clock, state.clock = True, SteadyClock(stream.fps)
-        state.returning, state.by_arrival = camera.state == "reconnecting", source.live and stream.live
-        state.source_fps, state.wanted_share = camera.source_fps, source.wanted_share(camera.source_fps)
+        state.returning, state.by_arrival = camera.connection.state == "reconnecting", source.live and stream.live
+        state.connection.source_fps, state.wanted_share = (
+            camera.connection.source_fps,
+            source.wanted_share(camera.connection.source_fps),
+        )
         state.numbering.in_decode_order, state.needs_key = stream.decode_times, False
         for caveat in caveats(stream):
             self._services.notice(camera, caveat)
         self._drop_decoder()
-        if not self._services.decoders or (reason := unfit_reason(stream)):
-            self._use_software(stream, self._services.decoders and reason)
+        if not self._services.decoders:
+            self._use_software(stream, None)
+        elif reason := unfit_reason(stream):
+            self._use_software(stream, reason)
         else:
-            state.starting = stream.live and camera.state != "running"
+            state.starting = stream.live and camera.connection.state != "running"
             self._ask(stream, wants_new=False)
 
     def _ask(self, stream: Opened, wants_new: bool) -> None:
@@ -184,8 +192,8 @@ class Stream:
         self._note_running()
 
     def _note_running(self) -> None:
-        if self.camera.state == "connecting":
-            self.camera.state = "running"
+        if self.camera.connection.state == "connecting":
+            self.camera.connection.state = "running"
 
     def _replace_decoder(self, is_refused: bool) -> None:
         """Only a stream that a new decoder of its own refuses from the start is left to software."""

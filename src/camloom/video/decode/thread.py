@@ -179,7 +179,7 @@ class DecodeThread:
             self._list_streams()
             stream.close()
             self._commands.append(Stop(camera.id))
-            camera.state, camera.problem = "failed" if error else "finished", error
+            camera.connection.state, camera.connection.problem = "failed" if error else "finished", error
             self._shared.on_end(camera)
 
     def _list_streams(self) -> None:

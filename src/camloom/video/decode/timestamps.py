@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import brief, inline
-from camloom.ops._core.native import at, fields
+from camloom.runtime.cpu import brief, inline
+from camloom.runtime.native import at, fields
 from camloom.video.ipc.wire import NO_TIME
 
 _JUMP_S = 0.5  # how far a step may exceed the time that passed here, beyond the usual step

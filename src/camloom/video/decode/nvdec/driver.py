@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from camloom.errors import DeviceError, one_line
-from camloom.ops._core.native import fields
+from camloom.runtime.native import fields
 
 CODECS = {"h264": 4, "hevc": 8}
 CHROMA_420, DEVICE_MEMORY, USE_VIDEO_ENGINES = 1, 2, 4

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from camloom.ops._core.cpu import I32, I64, callback, inline, kernel, pointer
-from camloom.ops._core.native import at, call, fields
+from camloom.runtime.cpu import I32, I64, callback, inline, kernel, pointer
+from camloom.runtime.native import at, call, fields
 from camloom.video.decode.nvdec import driver
 from camloom.video.decode.nvdec.driver import END_OF_PICTURE, END_OF_STREAM, FIRST_BAD_STATUS, MAX_SURFACES
 from camloom.video.decode.nvdec.sharing import DAMAGED, PICTURE_OPTIONS, UNFIT, Seat, take_seat

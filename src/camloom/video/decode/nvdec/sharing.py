@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from camloom.ops._core.cpu import I32, U8, inline, pointer
-from camloom.ops._core.native import at, fields
+from camloom.runtime.cpu import I32, U8, inline, pointer
+from camloom.runtime.native import at, fields
 from camloom.video.decode.nvdec import driver
 
 SHARED_SURFACES = 16
@@ -84,7 +84,7 @@ def _has_b_slice(picture: Any) -> bool:
             start += 1
         bits = 0
         for offset in range(start + 2, start + 9):
-            bits = bits << 8 | (np.int64(data[offset]) if offset < picture.data_bytes else 0)
+            bits = bits << 8 | (int(data[offset]) if offset < picture.data_bytes else 0)
         left, value = 56, 0
         for _ in range(2):
             zeros = 0

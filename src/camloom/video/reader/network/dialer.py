@@ -12,8 +12,7 @@ from urllib.parse import SplitResult
 from camloom.errors import SourceError, one_line
 from camloom.video.reader.network.login import basic
 from camloom.video.reader.watch import Watch
-from camloom.video.source import Source
-from camloom.video.tls import Tls
+from camloom.video.source import Source, Tls
 from camloom.video.urls import authority, endpoint
 
 

@@ -1,0 +1,1 @@
+"""The runtimes that an engine can use, behind one interface."""

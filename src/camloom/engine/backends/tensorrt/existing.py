@@ -1,0 +1,68 @@
+"""A plan that a user built elsewhere. All that is known of it is what it says of its inputs and outputs."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from camloom.devices import Device
+from camloom.engine.backends.base import Backend, Plan
+from camloom.engine.backends.tensorrt import cache, gpu, library
+from camloom.engine.backends.tensorrt.backend import TensorRT, problem
+from camloom.engine.backends.tensorrt.building import Sizes
+from camloom.engine.backends.tensorrt.plugin import serving
+from camloom.engine.backends.tensorrt.runner import Runner
+from camloom.engine.profile import MAX_BATCH, BatchProfile
+from camloom.errors import DeviceError, ModelError
+from camloom.graph import inputs_of
+
+
+def open_plan(data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, Backend]:
+    """With the plan's first profile. `code` holds the plugin libraries that it needs."""
+    if device.gpu is None:
+        raise DeviceError(str(problem(None)))
+    subject, found, place = f'the plan "{name}"', library.load(), gpu.Gpu(device.gpu)
+    if not data:
+        raise ModelError(f"{subject} is empty; copy or build it again")
+    cache.load_libraries(found, code)
+    with place.current(), serving(found):
+        runner = Runner(found, place, _without_metadata(data), subject)
+        inputs = [runner.profile(each) for each in runner.inputs]
+        profile, batched = _batch_of(inputs, subject)
+        results = [runner.output_shapes([shapes[end] for shapes in inputs]) for end in range(3)]
+    graph = onnx.GraphProto(name=name)
+    leading = next((_leading(shapes) for shapes, flag in zip(inputs, batched, strict=True) if flag), ())
+    sides = (graph.input, runner.inputs, inputs), (graph.output, runner.outputs, list(zip(*results, strict=True)))
+    for values, names, ranges in sides:
+        for each, shapes in zip(names, ranges, strict=True):
+            sizes = [_size(axis, leading) for axis in zip(*shapes, strict=True)]
+            kind = onnx.helper.np_dtype_to_tensor_dtype(runner.dtypes[each])
+            values.append(onnx.helper.make_tensor_value_info(each, kind, sizes))
+    model = onnx.helper.make_model(graph)
+    plan = Plan(model, inputs_of(model), batched, profile, device, "auto", None, False, code)
+    return plan, TensorRT(plan, (place, runner))
+
+
+def _without_metadata(data: bytes) -> bytes:
+    """Ultralytics' exporter puts a length and that much JSON before the plan."""
+    end = 4 + int.from_bytes(data[:4], "little")
+    return data[end:] if end < len(data) and data[4:5] == b"{" and data[end - 1 : end] == b"}" else data
+
+
+def _batch_of(inputs: Sequence[Sequence[Sizes]], subject: str) -> tuple[BatchProfile, list[bool]]:
+    """The batch is the first axis that varies, or else that of the input with the most axes."""
+    ranked = sorted(inputs, key=lambda shapes: (len(set(_leading(shapes))) > 1, len(shapes[0])), reverse=True)
+    sizes = _leading(ranked[0]) if ranked else ()
+    if not sizes or sizes[0] > MAX_BATCH or sizes[2] < 1:
+        raise ModelError(f"{subject} has no input whose first axis is a batch of 1 to {MAX_BATCH}; build it with one")
+    profile = BatchProfile.of([min(max(size, 1), MAX_BATCH) for size in sizes])
+    return profile, [_leading(shapes) == sizes for shapes in inputs]
+
+
+def _leading(shapes: Sequence[Sizes]) -> Sizes:
+    return tuple(shape[0] for shape in shapes if shape)
+
+
+def _size(sizes: Sizes, batch: Sizes) -> int | str | None:
+    if len(set(sizes)) == 1:
+        return sizes[0] if sizes[0] >= 0 else None
+    return "batch" if sizes == batch else None

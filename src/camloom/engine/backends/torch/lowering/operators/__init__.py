@@ -1,0 +1,42 @@
+"""One function per ONNX operator, grouped by subject. Importing a file registers its operators.
+
+A function reads its node, emits plain torch calls through the builder and returns the results. It raises `Refusal` for
+a form that it lacks. What it emits must not read a tensor's data on the host, copy to the device, or branch on the
+batch size.
+"""
+
+from camloom.engine.backends.torch.lowering.operators import (
+    activations,
+    attention,
+    elementwise,
+    indexing,
+    norms,
+    pooling,
+    products,
+    quantisation,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scatter,
+    shapes,
+    sources,
+)
+
+__all__ = [
+    "activations",
+    "attention",
+    "elementwise",
+    "indexing",
+    "norms",
+    "pooling",
+    "products",
+    "quantisation",
+    "recurrent",
+    "reductions",
+    "resize",
+    "sampling",
+    "scatter",
+    "shapes",
+    "sources",
+]

@@ -1,0 +1,135 @@
+"""Operators that pick elements by position: slices, gathers and padding."""
+
+import math
+import operator
+
+import torch
+from torch.nn import functional as F
+
+from camloom.engine.backends.torch.lowering.builder import Builder
+from camloom.engine.backends.torch.lowering.operators.windows import pad_list
+from camloom.engine.backends.torch.lowering.precision import wide
+from camloom.engine.backends.torch.lowering.registry import Node, lowers
+from camloom.engine.backends.torch.lowering.values import Dim, Refusal, Tensor, Value, compute, items_of
+
+# Exporters write "to the end" as the largest int32 or int64. Comparing a dynamic size with it would add a guard.
+_ENDLESS = 2**31 - 1
+
+
+@lowers("Slice")
+def slice_(g: Builder, node: Node) -> Value:
+    x, starts, ends = g.tensor(node[0]), node.numbers(1, "starts"), node.numbers(2, "ends")
+    axes, steps = node.axes(3) or list(range(len(starts))), node.constants(4) or [1] * len(starts)
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        start, end = (min(max(n, -_ENDLESS - 1), _ENDLESS) if isinstance(n, int) else n for n in (start, end))
+        if step < 0:
+            # PyTorch has no negative steps. In the flipped tensor, position i is at -1 - i.
+            x = g.call(torch.flip, x, [axis])
+            start, end, step = compute(min, -1 - start, g.size(x, axis) - 1), -1 - end, -step
+        index[axis] = slice(
+            None if start == 0 else start, None if end == _ENDLESS else end, None if step == 1 else step
+        )
+    return g.call(operator.getitem, x, tuple(index))
+
+
+@lowers("Gather")
+def gather(g: Builder, node: Node) -> Value:
+    x, axis, indices = g.tensor(node[0]), node.axis(0), node[1]
+    if indices.ndim == 0 and not isinstance(indices, Tensor):
+        return g.call(torch.select, x, axis, items_of(indices).item(), ndim=x.ndim - 1)
+    positions = g.tensor(indices, torch.int64)
+    if indices.ndim == 0:
+        # PyTorch would read a rank-0 index on the host.
+        return g.call("squeeze", _take(g, x, axis, g.reshape(positions, [1])), axis, ndim=x.ndim - 1)
+    return _take(g, x, axis, positions)
+
+
+@lowers("GatherElements")
+def gather_elements(g: Builder, node: Node) -> Value:
+    x, axis = g.tensor(node[0]), node.axis(0)
+    return g.call(torch.gather, x, axis, from_start(g, g.tensor(node[1], torch.int64), g.size(x, axis)))
+
+
+@lowers("GatherND")
+def gather_nd(g: Builder, node: Node) -> Value:
+    x, table, shared = g.tensor(node[0]), g.tensor(node[1], torch.int64), node.attr("batch_dims", 0)
+    width = node.settled_size(node[1], -1)
+    index = []
+    for axis in range(shared):
+        places = g.create(torch.arange, g.size(x, axis), ndim=1, dtype=torch.int64)
+        index.append(g.reshape(places, [-1, *[1] * (table.ndim - 2 - axis)]))
+    # Each keeps its last axis for now, since PyTorch would read a rank-0 index on the host.
+    index = [g.call("unsqueeze", places, -1, ndim=places.ndim + 1) for places in index]
+    index += [g.call(torch.narrow, table, -1, column, 1) for column in range(width)]
+    picked = g.call(operator.getitem, x, tuple(index), ndim=table.ndim + x.ndim - len(index))
+    return g.call("squeeze", picked, table.ndim - 1, ndim=picked.ndim - 1)
+
+
+@lowers("Trilu")
+def triangle(g: Builder, node: Node) -> Value:
+    x, upper = g.tensor(node[0]), node.attr("upper", 1)
+    rows, columns = (g.create(torch.arange, size, ndim=1, dtype=torch.int64) for size in g.shape(x)[-2:])
+    # A mask, because torch.triu wants its offset on the host.
+    diagonal = g.reshape(rows, [-1, 1])
+    if node.optional(1) is not None:
+        diagonal = g.call(torch.add, diagonal, g.reshape(g.tensor(node[1]), []))
+    outside = g.call(torch.gt if upper else torch.lt, diagonal, columns, gives=torch.bool)
+    return g.call("masked_fill", x, outside, 0)
+
+
+@lowers("CenterCropPad")
+def centre_crop_pad(g: Builder, node: Node) -> Value:
+    x = g.tensor(node[0])
+    before: list[Dim] = [0] * x.ndim
+    after: list[Dim] = [0] * x.ndim
+    for axis, size in zip(node.attr("axes", range(x.ndim)), node.numbers(1), strict=True):
+        # The odd cell is added to the end, or taken from it. A negative pad crops.
+        growth = size - g.size(x, axis)
+        before[axis] = (growth + compute(min, compute(max, 0 - growth, 0), 1)) // 2
+        after[axis] = growth - before[axis]
+    return g.call(F.pad, x, pad_list(before, after))
+
+
+@lowers("Pad")
+def pad(g: Builder, node: Node) -> Value:
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
+    x, pads = g.tensor(node[0]), node.numbers(1, "pads")
+    axes = node.axes(3) or list(range(x.ndim))
+    before: list[Dim] = [0] * x.ndim
+    after: list[Dim] = [0] * x.ndim
+    for axis, first, last in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        before[axis], after[axis] = first, last
+    padded = [axis for axis in range(x.ndim) if (before[axis], after[axis]) != (0, 0)]
+    (fill,) = node.constants(2, "value") or [0]
+    if mode == "constant" and padded:
+        if x.dtype == torch.float16 and abs(fill) > torch.finfo(x.dtype).max and math.isfinite(fill):
+            x = wide(g, x)
+        return g.call(F.pad, x, pad_list(before[padded[0] :], after[padded[0] :]), value=fill)
+    for axis in padded:
+        if any(isinstance(amount, int) and amount < 0 for amount in (before[axis], after[axis])):
+            raise Refusal(f"negative pads with mode={mode}")
+        x = _take(g, x, axis, _folded_positions(g, mode, g.size(x, axis), before[axis], after[axis]))
+    return x
+
+
+def from_start(g: Builder, indices: Tensor, size: Dim) -> Tensor:
+    """ONNX counts negative indices from the end, which torch.gather and torch.scatter do not."""
+    negative = g.call(torch.lt, indices, 0, gives=torch.bool)
+    return g.call(torch.where, negative, g.call(torch.add, indices, size), indices, gives=torch.int64)
+
+
+def _take(g: Builder, x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    return g.call(operator.getitem, x, (*[slice(None)] * axis, positions), ndim=x.ndim - 1 + positions.ndim)
+
+
+def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim) -> Tensor:
+    """Where each padded position reads from. F.pad has these modes only for the last axes and for short pads."""
+    positions = g.create(torch.arange, 0 - before, size + after, ndim=1, dtype=torch.int64)
+    last = size - 1
+    if mode == "edge":
+        return g.call(torch.clamp, positions, 0, last)
+    if mode == "wrap":
+        return g.call(torch.remainder, positions, size)
+    in_period = g.call(torch.remainder, positions, compute(max, 2 * last, 1))
+    return g.call(operator.sub, last, g.call(torch.abs, g.call(torch.sub, in_period, last)))

@@ -1,0 +1,141 @@
+"""A pipeline on this machine. A frame's way reads from top to bottom.
+
+camera set -> batcher -> workers (model, tracks, zones, crop models) -> probes -> sinks -> the user's loop
+"""
+
+import gc
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from typing import Any
+
+from camloom.config import Settings
+from camloom.errors import ArgumentError, quoted
+from camloom.pipeline.execution.stages import Stages
+from camloom.pipeline.execution.workers import Workers
+from camloom.pipeline.health import Health, Monitor
+from camloom.pipeline.health.history import History
+from camloom.pipeline.hooks.probes import Probes
+from camloom.pipeline.model.loading import Models
+from camloom.pipeline.results.batch import Batch
+from camloom.pipeline.results.pixels import Pixels, Snapshot
+from camloom.pipeline.runner import POLL_S, Runner, inputs_of
+from camloom.pipeline.sinks import Sinks
+from camloom.pipeline.stats import CameraStats
+from camloom.video.batcher import Batcher
+from camloom.video.camera import Camera
+from camloom.video.camera_set import CameraSet
+from camloom.video.frames import PROCESSED, UNREAD
+from camloom.video.limits import check_count
+from camloom.video.source import Source
+
+
+class LocalRunner(Runner):
+    def __init__(self, model: Any, settings: Settings, sources: dict[str, Source]) -> None:
+        check_count(len(sources))
+        super().__init__(settings, Sinks(settings))
+        self._sinks.protect(inputs_of(sources.values(), model, settings))
+        self._probes = Probes(settings)
+        with ExitStack() as resources:
+            models = Models(model, settings, resources)
+            self._stages = Stages(models.first, models.steps, settings)
+            self._stages.check(sources, settings)
+            self.engine = models.build()
+            resources.callback(self._probes.close)
+            resources.callback(self._sinks.close)
+            gpu = self.engine.gpu
+            self._batcher = batcher = Batcher(self.engine.batch.max, settings.batch_wait_ms / 1000)
+            # A frame that a camera has counted towards max_frames must come out.
+            self._workers = Workers(self._stages, batcher, may_thin=settings.max_frames is None)
+            self._camera_set = CameraSet(batcher, gpu, settings.decode_threads, settings.max_frames, self._workers.fail)
+            resources.callback(self._skip_the_rest)
+            resources.callback(self._camera_set.close)
+            resources.callback(self._workers.close)
+            self._pixels = resources.enter_context(closing(Pixels(gpu)))
+            self.user_code = [*self._stages.user_code, *self._probes.code, *self._sinks.user_code]
+            self._monitor = resources.enter_context(closing(self._new_monitor()))
+            if gpu is not None:
+                # A full collection would walk all of PyTorch's objects, and stop every camera for half a second.
+                gc.collect()
+                gc.freeze()
+                resources.callback(gc.unfreeze)
+            self._sinks.start(self.cameras, gpu)
+            self._add(sources)
+            self._resources = resources.pop_all()
+
+    def _add(self, sources: dict[str, Source]) -> None:
+        check_count(len(self._camera_set) + len(sources))
+        self._stages.check(sources)
+        for name, source in sources.items():
+            self._camera_set.add(name, source)
+
+    def _advance(self) -> bool:
+        self._pixels.take_back()
+        if self._started_s is None and not self._is_closed:
+            self._started_s = time.monotonic()
+            self._workers.start()
+            self._monitor.start()
+        while not self._is_closed:
+            if is_ending := self._is_ending():
+                self._batcher.close()
+            if (is_ending or not self.settings.keep_open) and self._workers.drained:
+                self._raise_failures()
+                break
+            if batch := self._workers.next(POLL_S):
+                self._publish(batch)
+                return True
+            self._idle()
+        return False
+
+    def _publish(self, batch: Batch) -> bool:
+        """False if a probe raised, and the frames are skipped."""
+        self._pixels.lend(batch)
+        if not self._probes.run(batch, self._stages.labels):
+            batch.decoded.count_as(UNREAD)
+            return False
+        self._sinks.write(batch)
+        batch.decoded.count_as(PROCESSED)
+        if (arrived_s := batch.decoded.rows["arrived_s"]).any():
+            self._monitor.latency.count(time.monotonic() - arrived_s[arrived_s > 0])
+        self._pixels.serve()
+        if self._is_iterated:
+            self._ready += batch.frames
+        return True
+
+    def _idle(self) -> None:
+        self._sinks.idle()
+
+    def _skip_the_rest(self) -> None:
+        for camera in self.cameras():
+            camera.counters.skipped += CameraStats.of(camera).in_flight
+
+    def cameras(self) -> list[Camera]:
+        return self._camera_set.cameras
+
+    def remove_camera(self, name: str) -> None:
+        self._totals.note([camera := self._named(name)])
+        self._camera_set.remove(name)
+        self._pixels.forget(camera)
+
+    def _snapshot(self, name: str, width: int) -> Future[Snapshot]:
+        future = self._pixels.request(camera := self._named(name), width)
+        if self._camera_set.get(name) is not camera:  # it was removed meanwhile
+            self._pixels.forget(camera)
+        return future
+
+    def _named(self, name: str) -> Camera:
+        if (camera := self._camera_set.get(name)) is None:
+            raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
+        return camera
+
+    def health(self) -> Health:
+        return self._monitor.read()
+
+    def _history(self) -> History:
+        return self._monitor.history
+
+    def _new_monitor(self) -> Monitor:
+        timers = {"decode": self._batcher.decoding, **self._stages.timers}
+        timers |= {probe.stage: probe.timer for probe in self._probes.code} | self._sinks.timers | {"loop": self._loop}
+        sources = self._census, self._camera_set.readers, self._sinks.deliveries
+        return Monitor(self.engine.gpu, timers, self.user_code, *sources)

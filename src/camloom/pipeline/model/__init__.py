@@ -1,0 +1,1 @@
+"""A model in a pipeline: loading it, feeding it, and reading its outputs."""

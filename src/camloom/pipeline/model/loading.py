@@ -1,0 +1,195 @@
+"""From the models' names and the settings to models that are ready for pictures."""
+
+import gc
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import onnx
+from msgspec.structs import replace as replace_fields
+
+from camloom.config import CropModel, Settings
+from camloom.config.crop_models import EVERY_S, INHERITED, VOTES, blamed
+from camloom.devices import Device
+from camloom.engine import BatchProfile, Engine
+from camloom.engine.backends.base import GpuMemoryError
+from camloom.engine.choice import Choices, candidates, problem
+from camloom.engine.engine import engine_for
+from camloom.engine.file import is_engine_file, read_file
+from camloom.engine.plugins import is_plan
+from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
+from camloom.graph import exported_batch, inputs_of, load_model
+from camloom.graph.loading import ModelSource, layers_of
+from camloom.graph.network import inline_layers
+from camloom.heads import Head, head_named, zoo
+from camloom.importing import import_source
+from camloom.layers import registry
+from camloom.pipeline.crop_models import chain
+from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle
+from camloom.pipeline.model.class_filter import ClassFilter
+from camloom.pipeline.model.runner import Model
+
+log = logging.getLogger("camloom")
+GPU_BATCH = 64
+CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
+_CPU_CROP_BATCH = 8
+_CROP_DETECTIONS = 20
+_FLAG = r"--(head|task|labels|softmax|input-size)(?: (FILE\S+|pose|segment|classify))?"
+
+
+class Loader:
+    """Everything that can be wrong is checked at once. `build` then makes the engine, which is the slow part."""
+
+    def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
+        self._settings, self._resources = settings, resources
+        head_name = head_named(settings.head).name if is_known_head(settings.head) else settings.head
+        for module in settings.layers or ():
+            import_source(module, "the layers")
+        if isinstance(source, str) and source in zoo.KNOWN and not Path(source).is_file():
+            head_name = head_name or zoo.KNOWN[source].head
+            source = zoo.fetch(source)
+        self._layers = layers_of(source)
+        with registry.preferring(self._layers):
+            graph, engine = _open(source, settings)
+            self._engine = engine and resources.enter_context(engine)
+            self._graph, image, (head, preprocessing) = settle(graph, head_name, settings, engine)
+        if engine and inputs_of(self._graph)[0].shape[1:] != engine.inputs[0].shape[1:]:
+            log.info("the engine is built again from the file's graph, for that size")
+            engine.close()
+            self._engine = None
+        if engine and engine.batch.max > 1 and isinstance(head, Head) and not head.takes_batches:
+            raise ModelError(
+                f"the engine takes batches of {engine.batch.max}, but the plugin of {head.name} fills in only the "
+                "first picture; build it for a batch of 1"
+            )
+        classes = ClassFilter(head, settings, metadata_of(graph))
+        self.model = Model(head, preprocessing, image.channels_last, classes, settings.max_detections)
+
+    def place(self) -> str:
+        """The engine's device, or the one that it is likely to get."""
+        choices = candidates(self._settings.backend, self._settings.device)
+        usable = (place for name, place in choices if not problem(name, place))
+        return self._engine.device if self._engine else str(next(usable, Device(None)))
+
+    def build(self, cpu_batch: int, device: str | None = None) -> Engine:
+        if not self._engine:
+            settings = replace_fields(self._settings, device=device or self._settings.device)
+            batch = settings.batch or (cpu_batch if (device or self.place()) == "cpu" else GPU_BATCH)
+            with registry.preferring(self._layers):
+                self._engine = self._resources.enter_context(_build(self._graph, settings, batch))
+        self.model.engine = self._engine
+        return self._engine
+
+
+class Models:
+    """A pipeline's own model and its crop models, all on one device. `resources` closes their engines."""
+
+    def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
+        self._first = Loader(source, settings, resources)
+        self.first = self._first.model
+        if settings.track and self.first.gives != "objects":
+            raise ArgumentError(
+                "the model finds no objects, so there are none to track; make it a detector's crop model"
+            )
+        shared = {key: getattr(settings, key) for key in INHERITED} | {"max_detections": _CROP_DETECTIONS}
+        self._crops: list[tuple[CropModel, Loader]] = []
+        for options in settings.crop_models:
+            own = Settings(device=self._first.place(), **shared | options.settings)
+            with blamed(options.name), _notices_of(options.name):
+                loader = Loader(options.model, own, resources)
+                if not settings.track and (options.every, options.votes) != (EVERY_S, VOTES):
+                    log.warning("every and votes do nothing without track, so it runs in each frame")
+            loader.model.classes.monitor.subject = f'crop model "{options.name}"'
+            if code := loader.model.code:
+                code.stage = f"head:{options.name}.{code.name}"
+            self._crops.append((options, loader))
+        self.steps = chain(self.first, [(options, loader.model) for options, loader in self._crops])
+
+    def build(self) -> Engine:
+        engine = self._first.build(CPU_BATCH)
+        log.info("running %s (%s)", engine, engine.reason)
+        for options, loader in self._crops:
+            with blamed(options.name), _notices_of(options.name):
+                if (other := loader.build(_CPU_CROP_BATCH, engine.device)).gpu != engine.gpu:
+                    raise DeviceError(f"it is on {other.device} and the frames are on {engine.device}; set device")
+                log.info("running %s", other)
+        return engine
+
+
+@contextmanager
+def _notices_of(name: str) -> Iterator[None]:
+    """Notices and refusals name the crop model's own settings, rather than the first model's flags."""
+    thread = threading.get_ident()
+
+    def rename(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            text = re.sub(r"--(head|labels|input-size)", lambda flag: f"its {flag[1].replace('-', '_')}", record.msg)
+            record.msg = f'crop model "{name}": {text}'
+        return True
+
+    log.addFilter(rename)
+    try:
+        yield
+    except ModelError as error:
+        raise type(error)(re.sub(_FLAG, lambda flag: _crop_flag(name, *flag.groups()), str(error))) from None
+    finally:
+        log.removeFilter(rename)
+
+
+def _crop_flag(name: str, key: str, value: str | None) -> str:
+    return f"--crop-models {name}.{key}={value or ('true' if key == 'softmax' else '...')}"
+
+
+def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:
+    """An engine file is loaded as it was built, unless the settings need another profile or input size."""
+    if not isinstance(source, str | Path) or not (is_engine_file(source) or is_plan(Path(source))):
+        return load_model(source), None
+    if is_engine_file(source):
+        graph = read_file(Path(source)).model
+        if settings.batch or settings.input_size or any(None in spec.shape[1:] for spec in inputs_of(graph)):
+            log.info("the engine is built again from the file's graph, for this batch and input size")
+            return graph, None
+    try:
+        engine = load_engine(source, settings, threads=1)
+    except GpuMemoryError as error:
+        if not is_engine_file(source):
+            raise
+        log.warning("the engine is built again from the file's graph: %s", str(error).partition(";")[0])
+        return graph, None
+    return engine.graph, engine
+
+
+def load_engine(path: str | Path, settings: Settings, threads: int | None = None) -> Engine:
+    """A setting that is at its default leaves the file's own choice standing."""
+    chosen = settings.backend, settings.device, settings.precision
+    backend, device, precision = (None if value == "auto" else value for value in chosen)
+    compile = None if settings.compile else False
+    return Engine.load(path, backend, device, precision, trust=settings.trust, threads=threads, compile=compile)
+
+
+def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
+    """For the largest batch, or for half of it as often as the GPU's memory demands."""
+    while True:
+        try:
+            return _build_for(graph, settings, largest)
+        except GpuMemoryError:
+            if largest == 1:
+                raise
+            log.warning("the GPU is out of memory at batch %d, so %d is tried; --batch sets it", largest, largest // 2)
+        largest //= 2
+        gc.collect()  # the failed engine's tensors, which its traceback held
+
+
+def _build_for(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
+    chosen = settings.backend, settings.device, settings.precision
+    try:
+        # On the CPU, one-thread runs side by side beat one run on all the cores.
+        return Engine.build(graph, (1, largest, largest), *chosen, threads=1, compile=settings.compile)
+    except BatchError as error:
+        fixed = exported_batch(graph) or 1
+        log.warning("the model runs at its fixed batch of %d, which may be slower: %s", fixed, error)
+        choices = Choices(BatchProfile(fixed, fixed, fixed), *chosen, settings.compile)
+        return engine_for(inline_layers(graph), choices, threads=1)

@@ -1,0 +1,146 @@
+"""One batch of pictures or crops through one model, as far as its head's arrays on the host."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from camloom.engine import Engine, Stage
+from camloom.heads import Head
+from camloom.heads.labels import Labels
+from camloom.ops.letterbox.batch import ROW_BYTES, Crops, Preprocessing, write_crops, write_pictures
+from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
+from camloom.pipeline.hooks.user_code import Failed, UserCode
+from camloom.pipeline.model.class_filter import ClassFilter
+from camloom.pipeline.model.custom_head import CustomHead
+from camloom.pipeline.model.download import Download
+from camloom.runtime.arrays import Place, cupy_stream
+from camloom.runtime.calls import Calls
+from camloom.timing import Timer
+
+_BYTES_PER_SLOT = 24  # a box, a score and a class id
+
+
+@dataclass
+class Model:
+    """An engine, and all that is needed to feed it and to read it."""
+
+    head: Head | CustomHead
+    preprocessing: Preprocessing
+    channels_last: bool
+    classes: ClassFilter
+    max_detections: int
+    engine: Engine = field(init=False)  # last, since building it is slow
+
+    @property
+    def labels(self) -> Labels:
+        return self.classes.labels
+
+    @property
+    def gives(self) -> str:
+        return self.head.gives
+
+    @property
+    def code(self) -> UserCode | None:
+        return self.head.code if isinstance(self.head, CustomHead) else None
+
+    def timers(self) -> dict[str, Timer]:
+        """One for each stage. A GPU is waited for only once, so there "inference" covers all that is queued."""
+        custom = {self.code.stage: self.code.timer} if self.code else {}
+        if self.engine.gpu is not None:
+            return {"inference": Timer(), **custom, "objects": Timer()}
+        return {"preprocess": Timer(), "inference": Timer(), **(custom or {"head": Timer()}), "objects": Timer()}
+
+
+class Detector:
+    """For one thread. On a GPU, threads take turns to queue their work, and each then waits for its own."""
+
+    def __init__(self, model: Model, timers: Mapping[str, Timer] | None = None) -> None:
+        self.model, self._timers = model, timers or {}
+        self._download: Download | None = None
+        batch = model.engine.batch.max
+        with model.engine.staged() as stage:
+            self._table = Place(stage.input, stage.stream or None).empty((batch * ROW_BYTES,), "uint8")
+        if (gpu := model.engine.gpu) is not None:
+            image_bytes = model.head.image_bytes or 4 + _BYTES_PER_SLOT * model.max_detections
+            self._download = Download(gpu, batch * image_bytes)
+
+    def warm_up(self, crops: bool) -> tuple[Any, list[Any] | None]:
+        """Compile every kernel and take all the memory that any batch will need, before a camera has to wait."""
+        engine, pixel = self.model.engine, self._table
+        blank = rows_of([Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel)])
+        for size in [1] if engine.gpu is None else reversed(engine.batch.buckets()):
+            cuts = Crops(blank, np.zeros(size, np.int32), np.tile(np.array([0, 0, 1, 1], np.float32), (size, 1)))
+            for _ in range(1 if engine.gpu is None else 2):  # the second replays what the first has recorded
+                last = self.detect(cuts if crops else blank.repeat(size), timed=False)
+        return last
+
+    def detect(self, pictures: Any, timed: bool = True) -> tuple[Any, list[Any] | None]:
+        """For rows of PICTURE, or Crops: where each went in the input, and arrays that last until the next call.
+
+        There are none if the user's head raised.
+        """
+        model, start = self.model, Timer.start()
+        writer: Any = write_crops if isinstance(pictures, Crops) else write_pictures
+        count = len(pictures.boxes if isinstance(pictures, Crops) else pictures)
+
+        def lap(stage: str) -> None:
+            nonlocal start
+            if timed and stage in self._timers:
+                start = self._timers[stage].stop(start, count)
+
+        with model.engine.staged() as stage:
+            target = stage.input, model.channels_last, stage.stream, self._table.address
+            write = partial(writer, pictures, model.preprocessing, *target)
+            if self._download:
+                placed, arrays = self._on_gpu(stage, write, count, self._download)
+            else:
+                placed = write()
+                lap("preprocess")
+                outputs = stage.run(count)
+                lap("inference")
+                arrays = self._decode(outputs, 0, count)
+                lap("head")
+        if self._download:
+            self._download.wait()  # even after a failure, since the pictures are still being read
+            lap("inference")
+        if arrays is not None:
+            model.classes.monitor.check(arrays, count)
+        return placed, arrays
+
+    def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
+        if recorded := stage.recorded(count, self._decode):
+            with Calls() as calls:
+                placed = write()
+                for graph in recorded[0]:
+                    calls.add("cuGraphLaunch", graph, stage.stream)
+                calls.add("cuEventRecord", download.event, stage.stream)
+            return placed, recorded[1]
+        placed = write()
+        if self.model.code:  # a user's head may do anything, so no CUDA graph records it
+            arrays = self._decode(stage.run(count), stage.stream, count)
+        else:
+            arrays = stage.run_then(count, self._decode)
+        download.mark(stage.stream)
+        return placed, arrays
+
+    def _decode(self, outputs: list[Any], stream: int, count: int = 0) -> list[Any] | None:
+        """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""
+        head = self.model.head
+        if isinstance(head, CustomHead):
+            try:
+                with cupy_stream(self.model.engine.gpu or 0, stream) if self._download else nullcontext():
+                    arrays = head.arrays(outputs, count)
+            except Failed:
+                return None
+            if self._download and len(arrays) > 4 and not isinstance(arrays[0], np.ndarray):
+                self._download.make_room(arrays)  # for keypoints; warming up begins with the largest batch
+        else:
+            found = head.decode(outputs, stream if self._download else None)
+            arrays = [getattr(found, name) for name in head.fields]
+        if self._download and not isinstance(arrays[0], np.ndarray):
+            return self._download.start(arrays, stream)
+        return list(map(np.asarray, arrays))
