@@ -94,7 +94,7 @@ class Totals:
             totals, waiting = _sums(self._cameras)
             totals = {name: count + self._settled[name] for name, count in totals.items()}
         in_flight = totals["received"] - totals["processed"] - totals["skipped"] - totals["dropped"]
-        running = list(map(attrgetter("state"), present)).count("running")
+        running = list(map(attrgetter("connection.state"), present)).count("running")
         return Census(totals, len(present), running, max(in_flight, 0), waiting)
 
 
