@@ -20,7 +20,8 @@ from benchmarks import stand_in
 from benchmarks.common import CLIP, DETECTORS, REGIONS, gil_share, hardware, rate_of, repeated, wait_until
 from camloom import Pipeline
 from camloom.diagnose.trial import Consumer
-from camloom.ops.letterbox.batch import Target, make_table
+from camloom.ops.letterbox.batch import make_table
+from camloom.ops.letterbox.job import Target
 from camloom.pipeline.execution.stages import Stages
 from camloom.pipeline.model.runner import Detector
 from camloom.video import camera_set

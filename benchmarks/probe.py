@@ -22,8 +22,8 @@ from benchmarks.common import hardware, host_loop_ms
 from camloom import memory
 from camloom.config.deepstream import read_for_probe
 from camloom.deepstream import Probe
-from camloom.deepstream.binding import Inferred, Layout
-from camloom.deepstream.decoding import Decoder
+from camloom.deepstream.binding import Inferred, TensorLayout
+from camloom.deepstream.decoding import TensorDecoder
 from camloom.deepstream.tensors import Output
 from camloom.heads.labels import COCO
 from tests.deepstream import fake_pyds
@@ -93,9 +93,9 @@ def frame_by_frame(frames: list[Any], nms: Callable[..., Any]) -> list[tuple[Any
 
 
 def decoding(config: Path, pictures: list[Any]) -> Callable[[], Any]:
-    layout = Layout((Output("prob", (6001,), np.dtype("float32")),), None, (640, 640))
+    layout = TensorLayout((Output("prob", (6001,), np.dtype("float32")),), None, (640, 640))
     inferred = Inferred(layout, [[address_of(x.layers["prob"])] for x in pictures], [(1920, 1080, 0, 0)] * BATCH)
-    return partial(Decoder(layout, read_for_probe(config, {}).settings).decode, inferred)
+    return partial(TensorDecoder(layout, read_for_probe(config, {}).settings).decode, inferred)
 
 
 def pushing(probe: Any, pictures: list[Any]) -> Callable[[], Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from camloom import ops
 from camloom.ops.decode_centers import LAYOUTS, decode_centers
-from camloom.runtime.cuda import Kernel
+from camloom.runtime.cuda import CudaKernel
 
 RANDOM = np.random.default_rng(0)
 
@@ -71,13 +71,13 @@ def exercise_boxes(dtype: str) -> None:
 
 def main() -> None:
     cupy.cuda.set_allocator(None)
-    launched, find = set(), Kernel._find
+    launched, find = set(), CudaKernel._find
 
-    def noting(kernel: Kernel, gpu: int, variant: str) -> int:
+    def noting(kernel: CudaKernel, gpu: int, variant: str) -> int:
         launched.add(f"{kernel._name}_{variant}".rstrip("_"))
         return find(kernel, gpu, variant)
 
-    Kernel._find = noting
+    CudaKernel._find = noting
     for dtype in ("f4", "f2"):
         exercise_maps(dtype)
         exercise_boxes(dtype)

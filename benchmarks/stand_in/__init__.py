@@ -20,7 +20,7 @@ def build(folder: Path) -> Path:
 
 
 class StandInGpu:
-    """In place of `camloom.video.decode.gpu.Gpu`."""
+    """In place of `camloom.video.decode.gpu.DecodingGpu`."""
 
     upload = staticmethod(keep_on_host)
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from PIL import Image
 
 from camloom import CamloomError, Detection, Frame
-from camloom.cluster import balance
+from camloom.cluster import placement as balance
 from camloom.cluster.bundle import Packer
 from camloom.cluster.messages import Progress
 from camloom.cluster.remote_camera import RemoteCamera

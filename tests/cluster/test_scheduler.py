@@ -11,8 +11,8 @@ from camloom.cluster import scheduler as fleets
 from camloom.cluster import worker_handle as members
 from camloom.cluster.assignments import Assignments
 from camloom.cluster.bundle import Packer
-from camloom.cluster.capacity import Demand
 from camloom.cluster.messages import Orders, Progress, Reply, Status
+from camloom.cluster.placement import Demand
 from camloom.cluster.worker import Worker
 from camloom.config import make_settings
 from camloom.pipeline.sinks.mqtt.address import with_absolute_files

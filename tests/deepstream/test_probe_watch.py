@@ -15,7 +15,7 @@ def run(monkeypatch):
     monkeypatch.setattr(watch, "time", clock)
     monkeypatch.setattr(watch, "pace", lambda: clock.pace)
     monkeypatch.setattr("camloom.pipeline.health.drift._scheduled", lambda _: (clock.ran, clock.waited))
-    kept = watch.Watch()
+    kept = watch.ProbeMonitor()
 
     def run(seconds, attach_ms=10, frames=16, objects=160, pace=1, waits=0):
         clock.pace = pace

@@ -12,7 +12,7 @@ from camloom.deepstream.gst.layouts import LAYOUTS
 from camloom.deepstream.gst.options import choose
 from camloom.deepstream.gst.overlay import draw
 from camloom.deepstream.gst.raw import RawFrame, Video
-from camloom.deepstream.gst.stream import Stream
+from camloom.deepstream.gst.stream import ElementStream
 from camloom.demo import MODEL
 from camloom.pipeline.results.pixels import to_rgb
 from camloom.video.source import Source
@@ -40,7 +40,10 @@ def test_every_format_gives_the_pipelines_objects(device, tmp_path):
         (wanted,) = pipeline
     assert len(wanted.objects) >= 3
     chosen = choose({"model": MODEL, "probe": lambda frames: seen.append(frames[0].pixels()), **settings}, None, None)
-    with closing(Stream("gate", *chosen)) as stream, ThreadPoolExecutor(1) as thread:  # as GStreamer's streaming thread
+    with (
+        closing(ElementStream("gate", *chosen)) as stream,
+        ThreadPoolExecutor(1) as thread,
+    ):  # as GStreamer's streaming thread
         for name, layout in LAYOUTS.items():
             found = thread.submit(stream.analyse, raw(name, rgb), stream.count(), None).result()
             if name == "GRAY8":

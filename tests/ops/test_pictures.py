@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from camloom import ops
 from camloom.ops.letterbox import reference
-from camloom.ops.letterbox.batch import ROW_BYTES, Preprocessing, write_pictures
+from camloom.ops.letterbox.batch import Preprocessing, write_pictures
 from camloom.ops.letterbox.geometry import place
+from camloom.ops.letterbox.job import ROW_BYTES
 from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
 from camloom.pipeline.model.objects import locate
 from camloom.runtime.arrays import borrow

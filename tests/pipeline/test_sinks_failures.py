@@ -7,7 +7,7 @@ import pytest
 from camloom.errors import OutputError, SourceError
 from camloom.pipeline.results.batch import ENCODER
 from camloom.pipeline.sinks import spool
-from camloom.pipeline.sinks.mosaic import MosaicWriter
+from camloom.pipeline.sinks.video.mosaic import MosaicWriter
 from tests.media import read_events, spot_pipeline, write_video
 from tests.pipeline.outputs import falling_short, feed, frames, started, write
 

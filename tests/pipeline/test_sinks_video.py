@@ -10,9 +10,10 @@ from PIL import Image
 
 from camloom import CamloomError
 from camloom.config import make_settings
-from camloom.pipeline.sinks import Sinks, mosaic, recordings
-from camloom.pipeline.sinks.growing_file import is_being_written
+from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.sinks.names import escaped
+from camloom.pipeline.sinks.video import mosaic, recordings
+from camloom.pipeline.sinks.video.growing_file import is_being_written
 from tests.live import Running, TcpCamera
 from tests.media import level, packets_of, picture, spot_pipeline, write_video
 from tests.needs import DEVICES

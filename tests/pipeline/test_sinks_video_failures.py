@@ -13,10 +13,10 @@ import pytest
 from PIL import Image
 
 from camloom import CamloomError
-from camloom.pipeline.sinks import encoding, growing_file
-from camloom.pipeline.sinks.encoding import VideoFile
-from camloom.pipeline.sinks.mosaic import MosaicWriter
-from camloom.pipeline.sinks.recordings import Recordings
+from camloom.pipeline.sinks.video import encoding, growing_file
+from camloom.pipeline.sinks.video.encoding import VideoFile
+from camloom.pipeline.sinks.video.mosaic import MosaicWriter
+from camloom.pipeline.sinks.video.recordings import Recordings
 from tests.media import spot_pipeline, write_video
 
 SUFFIXES = ["mp4", "mkv", "mov", "ts", "avi"]
@@ -50,7 +50,7 @@ KILLED = """
 import os, sys
 from pathlib import Path
 from PIL import Image
-from camloom.pipeline.sinks.encoding import VideoFile
+from camloom.pipeline.sinks.video.encoding import VideoFile
 files = [VideoFile(Path(name), (64, 48), 25, timed="timed" in name) for name in sys.argv[1:]]
 for number in range(100):
     for file in files:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from camloom.cluster import balance
+from camloom.cluster import placement as balance
 from camloom.cluster.messages import Reply
 from camloom.cluster.remote_camera import RemoteCamera
 from camloom.cluster.worker_handle import WorkerHandle, shares
@@ -84,7 +84,7 @@ class Assignments:
         for token, stats in reply.left.items():
             camera = member.cameras.pop(token)
             if camera.bound_for and not camera.removed and not stats.problem:
-                if camera.live:  # a file's account would count as skipped what the next worker is to process
+                if camera.live:  # a file's counters would count as skipped what the next worker is to process
                     camera.note(stats)
                 self._unhouse(camera, "it is moving to another worker")
             else:

@@ -1,4 +1,4 @@
-"""A camera as the driver knows it: its account over all the workers that it has been on, and where to go on."""
+"""A camera as the driver knows it: its counters over all the workers that it has been on, and where to go on."""
 
 import math
 import re
@@ -36,7 +36,7 @@ class RemoteCamera(Camera):
     heard_s: float = 0.0  # when its last event came
     silent_since_s: float | None = None  # it was running when it lost its worker
     lost: int = 0  # frames that were on their way then
-    before: CameraStats | None = None  # its account when it came to this worker
+    before: CameraStats | None = None  # its counters when it came to this worker
 
     @property
     def load(self) -> float:
@@ -94,7 +94,7 @@ class RemoteCamera(Camera):
             self.connection.state, self.connection.problem = "running", None
 
     def note(self, stats: CameraStats, source_fps: float | None = None) -> None:
-        """Its present worker's account. That it has ended counts only once its last event is here."""
+        """Its present worker's counters. That it has ended counts only once its last event is here."""
         before = self.before or stats
         if stats.video:
             self.counters.live, self.connection.video, self.connection.total = stats.live, stats.video, stats.total

@@ -13,9 +13,9 @@ from msgspec import structs
 
 from camloom.cluster.assignments import Assignments
 from camloom.cluster.bundle import Packer
-from camloom.cluster.capacity import check_device, demand_for
 from camloom.cluster.connection import connected, import_ray
 from camloom.cluster.messages import Started
+from camloom.cluster.placement import check_device, demand_for
 from camloom.cluster.scheduler import FAREWELL_S, Scheduler
 from camloom.config import Settings
 from camloom.errors import ArgumentError, CamloomError, ClusterError, OutputError

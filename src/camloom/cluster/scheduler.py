@@ -10,10 +10,10 @@ from typing import Any
 
 from camloom.cluster.assignments import Assignments
 from camloom.cluster.bundle import Bundle
-from camloom.cluster.capacity import Demand
 from camloom.cluster.connection import import_ray
 from camloom.cluster.messages import Reply, Started
 from camloom.cluster.overview import Overview
+from camloom.cluster.placement import Demand
 from camloom.cluster.worker_handle import NODE_LOST, WorkerHandle, cause_of
 from camloom.errors import CamloomError, ClusterError, OutputError
 from camloom.version import __version__

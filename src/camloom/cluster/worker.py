@@ -31,7 +31,7 @@ _STATUS_S = 1.0
 _MAX_LINES = 256
 
 
-class _Lines(logging.Handler):
+class _LogLines(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: deque[tuple[int, str]] = deque(maxlen=_MAX_LINES)
@@ -45,7 +45,7 @@ class _Lines(logging.Handler):
 
 class Worker:
     def __init__(self) -> None:
-        self._log, self._ended = _Lines(), threading.Event()
+        self._log, self._ended = _LogLines(), threading.Event()
         self._error: str | None = None
         self._is_fatal = False
         self._snapshots: dict[int, Future[Snapshot]] = {}

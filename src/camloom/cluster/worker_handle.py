@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from camloom.cluster.capacity import Demand
 from camloom.cluster.connection import import_ray
 from camloom.cluster.messages import Orders, Status
+from camloom.cluster.placement import Demand
 from camloom.cluster.remote_camera import RemoteCamera
 from camloom.cluster.worker import Worker
 from camloom.errors import CamloomError, one_line

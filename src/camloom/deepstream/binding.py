@@ -19,7 +19,7 @@ Area = tuple[int, int, int, int]  # the width, height, left and top of the pixel
 Row = tuple[float, float, float, float, float, int, str]  # left, top, width, height, score, class id, label
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     outputs: tuple[Output, ...]
     gpu: int | None
     input_size: tuple[int, int]
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 class Inferred:
     """The frames or crops of one buffer that carry the model's tensors. It must not outlive the buffer."""
 
-    layout: Layout
+    layout: TensorLayout
     addresses: list[list[int]] = field(default_factory=list)
     areas: list[Area] = field(default_factory=list)
     targets: list[Any] = field(default_factory=list)  # where the binding attaches each one's objects

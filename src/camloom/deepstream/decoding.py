@@ -10,8 +10,8 @@ import numpy as np
 
 from camloom import ops
 from camloom.config import Settings
-from camloom.deepstream.binding import Area, Inferred, Layout, Row
-from camloom.deepstream.tensors import Gpu, Host
+from camloom.deepstream.binding import Area, Inferred, Row, TensorLayout
+from camloom.deepstream.tensors import GpuTensors, HostTensors
 from camloom.errors import ArgumentError, ModelError
 from camloom.heads import Head, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
@@ -29,13 +29,13 @@ LABEL_BYTES = 127  # DeepStream's field holds 128, and neither binding keeps a l
 _FIELDS = Head.fields  # DeepStream's objects have no place for keypoints
 
 
-class Decoder:
+class TensorDecoder:
     """For one layout of outputs, and one thread at a time. The first batch tells it the head."""
 
-    def __init__(self, layout: Layout, settings: Settings, batch: int = 1) -> None:
+    def __init__(self, layout: TensorLayout, settings: Settings, batch: int = 1) -> None:
         """`batch` is nvinfer's batch-size."""
         self.layout, self._settings, self._batch = layout, settings, batch
-        self._memory = Host(layout.outputs) if layout.gpu is None else Gpu(layout.outputs, layout.gpu)
+        self._memory = HostTensors(layout.outputs) if layout.gpu is None else GpuTensors(layout.outputs, layout.gpu)
         self._reading: tuple[Head, ClassFilter] | None = None
         self._refusal: str | None = None
         self._labels: dict[int, str] = {}

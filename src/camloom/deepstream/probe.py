@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from camloom.config.deepstream import ProbeConfig, read_for_probe
 from camloom.deepstream.binding import Binding, Wanted
-from camloom.deepstream.decoding import Decoder, compile_kernels
+from camloom.deepstream.decoding import TensorDecoder, compile_kernels
 from camloom.deepstream.pyds_binding import Pyds
 from camloom.deepstream.service_maker import ServiceMaker
-from camloom.deepstream.watch import Stats, Watch
+from camloom.deepstream.watch import ProbeMonitor, Stats
 from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.heads import head_named
 from camloom.heads.labels import names_of, read_lines
@@ -64,8 +64,8 @@ class Probe:
             bool(osd),
         )
         self._pyds: Pyds | None = None
-        self._decoder: Decoder | None = None
-        self._watch, self._lock = Watch(), threading.Lock()
+        self._decoder: TensorDecoder | None = None
+        self._watch, self._lock = ProbeMonitor(), threading.Lock()
         compile_kernels(self._settings.head)
 
     def __call__(self, pad: Any, info: Any, *user_data: Any) -> Any:
@@ -101,7 +101,7 @@ class Probe:
         count = len(inferred.areas)
         start = timers["read"].stop(start, count)
         if self._decoder is None or self._decoder.layout != inferred.layout:
-            self._decoder = Decoder(inferred.layout, self._settings, self._batch)
+            self._decoder = TensorDecoder(inferred.layout, self._settings, self._batch)
         parts = self._decoder.decode(inferred)
         start = timers["decode"].stop(start, count)
         objects = self._decoder.rows(parts)

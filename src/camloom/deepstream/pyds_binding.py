@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from camloom.deepstream import binding
-from camloom.deepstream.binding import Binding, Inferred, Layout, Row, Wanted, crop_area
+from camloom.deepstream.binding import Binding, Inferred, Row, TensorLayout, Wanted, crop_area
 from camloom.deepstream.tensors import Output
 from camloom.errors import CamloomError, DeviceError, ModelError, one_line
 
@@ -75,7 +75,7 @@ class Pyds(Binding):
             if user.base_meta.meta_type == self._tensor_type:
                 yield self._pyds.NvDsInferTensorMeta.cast(user.user_meta_data)
 
-    def _layout(self, meta: Any, layers: list[Any]) -> Layout:
+    def _layout(self, meta: Any, layers: list[Any]) -> TensorLayout:
         outputs, network = [], meta.network_info
         for layer in layers:
             if (dtype := _DTYPES.get(code := int(layer.dataType))) is None:
@@ -84,7 +84,9 @@ class Pyds(Binding):
                 )
             dims = layer.inferDims
             outputs.append(Output(layer.layerName, tuple(dims.d[: dims.numDims].tolist()), dtype))
-        return Layout(tuple(outputs), None if self.wanted.host_copy else meta.gpu_id, (network.height, network.width))
+        return TensorLayout(
+            tuple(outputs), None if self.wanted.host_copy else meta.gpu_id, (network.height, network.width)
+        )
 
     def _addresses(self, meta: Any, layers: list[Any]) -> list[int]:
         if self.wanted.host_copy:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from camloom.deepstream import binding, dlpack
-from camloom.deepstream.binding import Binding, Inferred, Layout, Row, Wanted, crop_area
+from camloom.deepstream.binding import Binding, Inferred, Row, TensorLayout, Wanted, crop_area
 from camloom.errors import ArgumentError, DeviceError, one_line
 
 
@@ -47,7 +47,7 @@ class ServiceMaker(Binding):
                     continue
                 layers = meta.get_layers()  # in a hash table's order
                 outputs, gpus, addresses = zip(*(dlpack.describe(x, layers[x]) for x in sorted(layers)), strict=True)
-                layout = Layout(outputs, gpus[0], self._input_size)
+                layout = TensorLayout(outputs, gpus[0], self._input_size)
                 inferred = inferred or Inferred(layout)
                 if layout != inferred.layout:
                     raise self._shared_id()

@@ -29,7 +29,7 @@ class Output(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-class Host:
+class HostTensors:
     """Makes batches of tensors in host memory. Each lasts until the next, and no longer than DeepStream's buffer."""
 
     device = "cpu"
@@ -103,7 +103,7 @@ class Host:
         return nullcontext(np.asarray)
 
 
-class Gpu(Host):
+class GpuTensors(HostTensors):
     """The same for a GPU's memory, on a stream that waits for none of DeepStream's."""
 
     def __init__(self, outputs: Sequence[Output], gpu: int) -> None:

@@ -1,4 +1,4 @@
-"""The probe's own accounts: its times, its errors, and whether it is slower than it was."""
+"""The probe's own counters: its times, its errors, and whether it is slower than it was."""
 
 import logging
 import threading
@@ -35,7 +35,7 @@ class Stats:
         return "\n".join([f"{totals}; microseconds a frame: {', '.join(times)}", *notes])
 
 
-class Watch:
+class ProbeMonitor:
     """It has no thread: the streaming thread takes a sample once a second."""
 
     def __init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from camloom.ops.addresses import from_address
 from camloom.ops.ctc_decode import Sequences, ctc_decode
 from camloom.ops.decode_yolo import Detections, decode_yolo
 from camloom.ops.find_peaks import Peaks, find_peaks
@@ -9,7 +10,6 @@ from camloom.ops.letterbox import Resized, crop_and_resize, letterbox
 from camloom.ops.max_pool2d import max_pool2d
 from camloom.ops.nms import Kept, nms
 from camloom.ops.prelu import prelu
-from camloom.runtime.addresses import from_address
 
 __all__ = [
     "Detections",

@@ -83,7 +83,7 @@ def _load(path: Path, gpu: int) -> int:
     return driver.moduleLoadData(code)
 
 
-class Kernel:
+class CudaKernel:
     """The `extern "C"` kernels `NAME` or `NAME_VARIANT` of a .cu file, which all take the struct `arguments`."""
 
     def __init__(self, path: Path, name: str, arguments: str) -> None:

@@ -5,11 +5,11 @@ A launch needs no pinned buffer, never waits for the stream, and a CUDA graph re
 
 from pathlib import Path
 
-from camloom.runtime.cuda import Kernel, blocks
+from camloom.runtime.cuda import CudaKernel, blocks
 
 _SOURCE = Path(__file__).with_name("transfer.cu")
-_UPLOAD = Kernel(_SOURCE, "upload", "UploadArgs")
-_CLEAR = Kernel(_SOURCE, "clear", "ClearArgs")
+_UPLOAD = CudaKernel(_SOURCE, "upload", "UploadArgs")
+_CLEAR = CudaKernel(_SOURCE, "clear", "ClearArgs")
 _UPLOAD_BYTES = 4080
 
 

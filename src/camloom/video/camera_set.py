@@ -142,6 +142,6 @@ class CameraSet:
 def decoding_gpu(index: int | None) -> Any:
     if index is None:
         return None
-    from camloom.video.decode.gpu import Gpu  # which needs CuPy
+    from camloom.video.decode.gpu import DecodingGpu  # which needs CuPy
 
-    return Gpu(index)
+    return DecodingGpu(index)

@@ -81,11 +81,11 @@ class Infer(GstBase.BaseTransform):  # type: ignore[misc]
         try:
             with _notices_to(self):
                 from camloom.deepstream.gst.options import choose
-                from camloom.deepstream.gst.stream import Stream
+                from camloom.deepstream.gst.stream import ElementStream
 
                 given = {key: value for key, value in self._given.items() if key in _SETTINGS and value is not None}
                 model, settings = choose(given, self._value("options"), self._value("config"))
-                self._stream = Stream(self._value("camera") or self.get_name(), model, settings)
+                self._stream = ElementStream(self._value("camera") or self.get_name(), model, settings)
         except Exception as error:
             return self._fail(error)
         self._has_failed = False

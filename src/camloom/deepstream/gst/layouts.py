@@ -5,7 +5,7 @@ from typing import NamedTuple
 Component = tuple[int, int, int]  # its plane, its offset and its step, in bytes
 
 
-class Layout(NamedTuple):
+class PlaneLayout(NamedTuple):
     components: tuple[Component, ...]  # Y, U, V or R, G, B
     shift_x: int = 0
     shift_y: int = 0
@@ -27,14 +27,14 @@ class Layout(NamedTuple):
 _PLANAR = (0, 0, 1), (1, 0, 1), (2, 0, 1)
 _PACKED = ("RGB", "BGR", "RGBx", "BGRx", "xRGB", "xBGR", "RGBA", "BGRA", "ARGB", "ABGR")
 LAYOUTS = {
-    "I420": Layout(_PLANAR, 1, 1),
-    "YV12": Layout(((0, 0, 1), (2, 0, 1), (1, 0, 1)), 1, 1),
-    "NV12": Layout(((0, 0, 1), (1, 0, 2), (1, 1, 2)), 1, 1),
-    "NV21": Layout(((0, 0, 1), (1, 1, 2), (1, 0, 2)), 1, 1),
-    "Y42B": Layout(_PLANAR, 1),
-    "Y444": Layout(_PLANAR),
-    "YUY2": Layout(((0, 0, 2), (0, 1, 4), (0, 3, 4)), 1),
-    "UYVY": Layout(((0, 1, 2), (0, 0, 4), (0, 2, 4)), 1),
-    **{name: Layout(tuple((0, name.index(x), len(name)) for x in "RGB"), is_yuv=False) for name in _PACKED},
-    "GRAY8": Layout(((0, 0, 1),) * 3, is_yuv=False),
+    "I420": PlaneLayout(_PLANAR, 1, 1),
+    "YV12": PlaneLayout(((0, 0, 1), (2, 0, 1), (1, 0, 1)), 1, 1),
+    "NV12": PlaneLayout(((0, 0, 1), (1, 0, 2), (1, 1, 2)), 1, 1),
+    "NV21": PlaneLayout(((0, 0, 1), (1, 1, 2), (1, 0, 2)), 1, 1),
+    "Y42B": PlaneLayout(_PLANAR, 1),
+    "Y444": PlaneLayout(_PLANAR),
+    "YUY2": PlaneLayout(((0, 0, 2), (0, 1, 4), (0, 3, 4)), 1),
+    "UYVY": PlaneLayout(((0, 1, 2), (0, 0, 4), (0, 2, 4)), 1),
+    **{name: PlaneLayout(tuple((0, name.index(x), len(name)) for x in "RGB"), is_yuv=False) for name in _PACKED},
+    "GRAY8": PlaneLayout(((0, 0, 1),) * 3, is_yuv=False),
 }

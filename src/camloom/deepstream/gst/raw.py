@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from camloom.deepstream.gst.layouts import Layout
+from camloom.deepstream.gst.layouts import PlaneLayout
 from camloom.errors import SourceError
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 
@@ -13,7 +13,7 @@ from camloom.ops.letterbox.pictures import Picture, PixelFormat
 class Video(NamedTuple):
     """What the caps say."""
 
-    layout: Layout
+    layout: PlaneLayout
     width: int
     height: int
     matrix: str

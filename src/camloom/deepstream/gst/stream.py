@@ -26,7 +26,7 @@ from camloom.video.source import Source
 _FOR_EVER_S = 3600.0  # longer than any track's memory
 
 
-class Stream:
+class ElementStream:
     """The model is warm when the constructor returns. Any thread may call it, one at a time, until it raises."""
 
     def __init__(self, name: str, model: Any, settings: Settings) -> None:

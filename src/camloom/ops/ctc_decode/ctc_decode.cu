@@ -1,7 +1,7 @@
 // Best-path CTC decoding. The first kernel writes each step's class and probability into the result, and the
 // second collapses them in place.
 #pragma once
-#include "../../runtime/ranking.cuh"
+#include "../ranking.cuh"
 
 namespace camloom {
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from camloom.ops.ctc_decode.job import Reading
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 
-_CTC = Kernel(Path(__file__).with_name("ctc_decode.cu"), "ctc", "CtcArgs")
+_CTC = CudaKernel(Path(__file__).with_name("ctc_decode.cu"), "ctc", "CtcArgs")
 _WARPS = 4
 
 

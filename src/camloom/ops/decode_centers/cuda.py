@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from camloom.ops.decode_centers.job import Gather
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 
-_GATHER = Kernel(Path(__file__).with_name("decode_centers.cu"), "gather_centers", "GatherArgs")
+_GATHER = CudaKernel(Path(__file__).with_name("decode_centers.cu"), "gather_centers", "GatherArgs")
 
 
 def gather(gpu: int, stream: int, job: Gather, dtype: str) -> None:

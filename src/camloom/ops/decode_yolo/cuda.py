@@ -5,11 +5,14 @@ from typing import Any
 
 from camloom.ops.decode_yolo.layouts import Records, Rows
 from camloom.ops.nms.cuda import suppress
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 from camloom.runtime.transfer import clear, upload
 
 _SOURCE = Path(__file__).with_name("decode_yolo.cu")
-_SCANS = {Rows: Kernel(_SOURCE, "yolo_scan", "ScanArgs"), Records: Kernel(_SOURCE, "yolo_records", "RecordArgs")}
+_SCANS = {
+    Rows: CudaKernel(_SOURCE, "yolo_scan", "ScanArgs"),
+    Records: CudaKernel(_SOURCE, "yolo_records", "RecordArgs"),
+}
 _BLOCK = _SCANS[Rows].constant("kScanBlock")
 
 

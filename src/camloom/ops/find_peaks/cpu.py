@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from camloom.ops.find_peaks.job import Search
+from camloom.ops.ranking import key_index, key_score, make_heap, make_key, pop, sift
 from camloom.runtime.cpu import ELEMENT, F32, I32, advance, finite, inline, kernel, pointer, spread, widen
-from camloom.runtime.ranking import key_index, key_score, make_heap, make_key, pop, sift
 
 _HALF = np.float32(0.5)
 _ABSENT = np.float32(-np.inf)

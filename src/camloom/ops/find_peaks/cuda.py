@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from camloom.ops.find_peaks.job import Search
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 
-_PEAKS = Kernel(Path(__file__).with_name("find_peaks.cu"), "peaks", "PeakArgs")
+_PEAKS = CudaKernel(Path(__file__).with_name("find_peaks.cu"), "peaks", "PeakArgs")
 _TILE_CELLS, _TILE_BLOCK, _CHUNK = map(_PEAKS.constant, ("kTileCells", "kTileBlock", "kChunk"))
 
 

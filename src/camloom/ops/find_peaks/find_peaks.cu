@@ -4,7 +4,7 @@
 // so a tile costs a maximum and one look at a window, whatever the threshold. The k best peaks then all lie in
 // the k best tiles, and are no worse than the k-th of those. The second kernel reads only these tiles again.
 #pragma once
-#include "../../runtime/ranking.cuh"
+#include "../ranking.cuh"
 
 namespace camloom {
 

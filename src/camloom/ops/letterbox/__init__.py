@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from camloom.errors import ArgumentError, quoted
-from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Preprocessing, Target, fill, make_table, write_pictures
+from camloom.ops.letterbox.batch import Preprocessing, fill, make_table, write_pictures
 from camloom.ops.letterbox.images import MAX_SIDE, pictures_of
+from camloom.ops.letterbox.job import ROW_BYTES, Cut, Mapping, Target
 from camloom.ops.letterbox.pictures import rows_of
 from camloom.runtime import checks
 from camloom.runtime.arrays import FLOATS, Place, Tensor, borrow

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from camloom.ops.letterbox.geometry import Fit, Rounding, place
+from camloom.ops.letterbox.job import ROW_BYTES, Cut, Target
 from camloom.ops.letterbox.pictures import MATRICES, PICTURE, picture_of
 from camloom.runtime.arrays import Tensor
 
 Color = Literal["rgb", "bgr", "gray"]
-ROW_BYTES = 160  # one `Picture` of letterbox.cu
 _ROW = struct.Struct("24x6q10i12f")
 _FORMAT = np.dtype([("planes", "i8", 3), ("format", f"V{PICTURE.itemsize - 24}")])
 _PLACEMENT = slice(18, 26)  # of a row's 32-bit words
@@ -40,55 +40,6 @@ class Crops(NamedTuple):
     pictures: Any  # rows of PICTURE
     image_ids: Any  # contiguous int32 [N]
     boxes: Any  # contiguous float32 [N,4]
-
-
-class Target(NamedTuple):
-    """The network input. Strides count elements."""
-
-    data: int
-    image_step: int
-    channel_step: int
-    row_step: int
-    column_step: int
-    channels: int
-    height: int
-    width: int
-
-    @classmethod
-    def of(cls, tensor: Tensor, channels_last: bool) -> "Target":
-        axes = (3, 1, 2) if channels_last else (1, 2, 3)
-        steps, sizes = [tensor.strides[axis] for axis in axes], [tensor.shape[axis] for axis in axes]
-        return cls(tensor.address, tensor.strides[0], *steps, *sizes)
-
-
-class Cut(NamedTuple):
-    """The fields of `CutArgs` in letterbox.cu: a table of crops to make from a table of pictures."""
-
-    crops: int
-    sources: int
-    boxes: int
-    image_ids: int  # or 0, for `per_image` boxes from each picture in turn
-    image_step: int
-    box_step: int
-    side_step: int
-    id_step: int
-    total: int
-    per_image: int
-    source_count: int
-    id_bytes: int
-    height: int
-    width: int
-    fit: int  # center, corner, stretch, crop
-
-
-class Mapping(NamedTuple):
-    """The fields of `MapArgs` in letterbox.cu: float32 coordinates to take back to their pictures."""
-
-    pictures: int
-    points: int
-    mapped: int
-    total: int
-    per_picture: int
 
 
 def write_pictures(

@@ -6,8 +6,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Target
 from camloom.ops.letterbox.geometry import back, covering, fitted
+from camloom.ops.letterbox.job import ROW_BYTES, Cut, Target
 from camloom.runtime.cpu import (
     ELEMENT,
     F32,

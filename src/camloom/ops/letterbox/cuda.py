@@ -3,14 +3,14 @@
 import struct
 from pathlib import Path
 
-from camloom.ops.letterbox.batch import ROW_BYTES, Cut, Mapping, Target
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.ops.letterbox.job import ROW_BYTES, Cut, Mapping, Target
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 from camloom.runtime.transfer import upload
 
 _SOURCE = Path(__file__).with_name("letterbox.cu")
-_LETTERBOX = Kernel(_SOURCE, "letterbox", "LetterboxArgs")
-_CUT = Kernel(_SOURCE, "cut", "CutArgs")
-_TO_SOURCE = Kernel(_SOURCE, "to_source", "MapArgs")
+_LETTERBOX = CudaKernel(_SOURCE, "letterbox", "LetterboxArgs")
+_CUT = CudaKernel(_SOURCE, "cut", "CutArgs")
+_TO_SOURCE = CudaKernel(_SOURCE, "to_source", "MapArgs")
 _MAX_GRID_Z = 65535
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from camloom.ops.max_pool2d.job import Pooling
-from camloom.runtime.cuda import PACK, SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import PACK, SUFFIX, CudaKernel, blocks
 
-_POOL = Kernel(Path(__file__).with_name("max_pool2d.cu"), "pool", "PoolArgs")
+_POOL = CudaKernel(Path(__file__).with_name("max_pool2d.cu"), "pool", "PoolArgs")
 _BLOCK, _STRIP_ROWS = _POOL.constant("kPoolBlock"), _POOL.constant("kStripRows")
 _STRIPS = ((3, 1), (5, 1), (2, 2), (3, 2))  # kernel and stride
 

@@ -1,6 +1,6 @@
 // The lists that the first kernel of NMS or YOLO decoding fills, and that camloom_suppress empties.
 #pragma once
-#include "../../runtime/ranking.cuh"
+#include "../ranking.cuh"
 
 namespace camloom {
 

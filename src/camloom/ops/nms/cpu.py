@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from camloom.ops.ranking import key_index, key_score, make_heap, make_key, pop
 from camloom.runtime.arrays import Tensor
 from camloom.runtime.cpu import ELEMENT, F32, I32, I64, U64, advance, finite, inline, kernel, pointer, spread, widen
-from camloom.runtime.ranking import key_index, key_score, make_heap, make_key, pop
 
 COST_PER_ROW = 100  # in elements read, for `spread`
 

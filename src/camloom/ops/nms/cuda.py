@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from camloom.runtime.arrays import Tensor
-from camloom.runtime.cuda import SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import SUFFIX, CudaKernel, blocks
 from camloom.runtime.transfer import clear
 
 _SOURCE = Path(__file__).with_name("nms.cu")
-_GATHER = Kernel(_SOURCE, "nms_gather", "GatherArgs")
-_SUPPRESS = Kernel(_SOURCE, "suppress", "SuppressArgs")
+_GATHER = CudaKernel(_SOURCE, "nms_gather", "GatherArgs")
+_SUPPRESS = CudaKernel(_SOURCE, "suppress", "SuppressArgs")
 
 
 def nms(

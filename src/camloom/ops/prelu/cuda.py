@@ -4,9 +4,9 @@ from array import array
 from pathlib import Path
 
 from camloom.ops.prelu.job import Activation
-from camloom.runtime.cuda import PACK, SUFFIX, Kernel, blocks
+from camloom.runtime.cuda import PACK, SUFFIX, CudaKernel, blocks
 
-_PRELU = Kernel(Path(__file__).with_name("prelu.cu"), "prelu", "PreluArgs")
+_PRELU = CudaKernel(Path(__file__).with_name("prelu.cu"), "prelu", "PreluArgs")
 _BLOCK, _PACKS = _PRELU.constant("kPreluBlock"), _PRELU.constant("kPreluPacks")
 
 

@@ -12,17 +12,17 @@ from camloom.ops.letterbox.batch import Crops
 from camloom.pipeline.crop_models.children import Families, Subjects
 from camloom.pipeline.crop_models.schedule import Choice, Memories, Schedule
 from camloom.pipeline.crop_models.slots import NONE
-from camloom.pipeline.crop_models.step import Step, chain
 from camloom.pipeline.crop_models.votes import Ballots, Votes
 from camloom.pipeline.model.objects import mean_scores
 from camloom.pipeline.model.runner import Detector
+from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.columns import Attributes, Children, Readings, Texts
 from camloom.pipeline.results.json import Happenings
 from camloom.pipeline.results.table import Table, concatenated
 from camloom.pipeline.results.text import Text
 from camloom.timing import Timer
 
-__all__ = ["CropModels", "Memories", "Plan", "Step", "chain"]
+__all__ = ["CropModels", "Memories", "Plan"]
 _UNIT_BOX = np.array([[0.0, 0.0, 1.0, 1.0]])
 
 
@@ -35,10 +35,10 @@ class Answers(NamedTuple):
     said: Any  # a Table with a picture for each row, or else lengths, tokens and scores
 
 
-class Plan(NamedTuple):
+class CropPlan(NamedTuple):
     choice: Choice
     slot_count: int
-    answers: dict[Step, Answers]
+    answers: dict[CropStep, Answers]
 
 
 class _Candidates(NamedTuple):
@@ -51,27 +51,27 @@ class _Candidates(NamedTuple):
 
 
 class CropModels:
-    def __init__(self, steps: list[Step], track_memory_s: float) -> None:
+    def __init__(self, steps: list[CropStep], track_memory_s: float) -> None:
         self.steps, self._first = steps, [step for step in steps if step.options.of is None]
         self._schedule = Schedule(self._first, track_memory_s)
         self._votes = {step: Votes(step.options.votes) for step in steps if step.model.gives != "objects"}
         self._families = {step: Families(bool(step.then)) for step in steps if step not in self._votes}
-        self._nothing: dict[Step, Any] = {}
+        self._nothing: dict[CropStep, Any] = {}
 
     def new_camera(self) -> Memories:
         return self._schedule.new_camera()
 
-    def warm_up(self, step: Step, placed: Any, arrays: list[Any] | None) -> None:
+    def warm_up(self, step: CropStep, placed: Any, arrays: list[Any] | None) -> None:
         """Learn the shape of its answers."""
         if step in self._votes and arrays:
             self._nothing[step] = [array[:0].copy() for array in arrays]
         else:
             self._nothing[step] = step.model.classes.locate(placed[:0], arrays)
 
-    def plan(self, cameras: Sequence[Memories], times_s: Any, table: Table, seen: Happenings) -> Plan:
-        return Plan(self._schedule.choose(cameras, times_s, table, seen.events), self._schedule.slots.count, {})
+    def plan(self, cameras: Sequence[Memories], times_s: Any, table: Table, seen: Happenings) -> CropPlan:
+        return CropPlan(self._schedule.choose(cameras, times_s, table, seen.events), self._schedule.slots.count, {})
 
-    def run(self, plan: Plan, table: Table, sources: Any, detectors: Mapping[Step, Detector]) -> None:
+    def run(self, plan: CropPlan, table: Table, sources: Any, detectors: Mapping[CropStep, Detector]) -> None:
         """`sources` are the batch's pictures."""
         pictures = table.pictures
         due = {step: (table, pictures, mask) for step, mask in zip(self._first, plan.choice.due, strict=True)}
@@ -82,7 +82,7 @@ class CropModels:
             for later in step.then:
                 due[later] = answers.said, answers.pictures[answers.said.pictures], later.takes(answers.said)
 
-    def _ask(self, step: Step, detector: Detector, sources: Any, rows: Any, pictures: Any, boxes: Any) -> Answers:
+    def _ask(self, step: CropStep, detector: Detector, sources: Any, rows: Any, pictures: Any, boxes: Any) -> Answers:
         parts: list[Any] = []
         model, most, answered = step.model, step.model.engine.batch.max, [rows[:0]]
         for start in range(0, len(rows), most):
@@ -105,7 +105,7 @@ class CropModels:
         rows = rows[is_kept]
         return Answers(rows, pictures[rows], None, (lengths[is_kept], tokens[is_kept], scores[is_kept]))
 
-    def finish(self, plan: Plan, table: Table, seen: Happenings) -> tuple[Table, Happenings]:
+    def finish(self, plan: CropPlan, table: Table, seen: Happenings) -> tuple[Table, Happenings]:
         """With the crop models' columns, and with the text that has been read on each event's object."""
         choice, count, event_count = plan.choice, len(table.scores), len(seen.events)
         shown, objects = Subjects(table.pictures, choice.slots, table.boxes, np.full(count, NONE)), np.arange(count)
@@ -123,7 +123,7 @@ class CropModels:
         return table, seen._replace(texts=_best_texts(texts, event_count)) if texts else seen
 
     def _learn(
-        self, plan: Plan, steps: list[Step], slot_count: int, slots: Any, shown: Subjects, sizes: Any,
+        self, plan: CropPlan, steps: list[CropStep], slot_count: int, slots: Any, shown: Subjects, sizes: Any,
         candidates: list[_Candidates], depth: int,
     ) -> dict[str, Any]:  # fmt: skip
         """One level. `slots` are those of the rows that its steps were asked about. Gives the columns of `shown`."""
@@ -151,7 +151,7 @@ class CropModels:
         }
         return {key: column for key, column in made.items() if column}
 
-    def _clear(self, steps: list[Step], slots: Any) -> None:
+    def _clear(self, steps: list[CropStep], slots: Any) -> None:
         for step in steps:
             if family := self._families.get(step):
                 self._clear(step.then, family.clear(slots))

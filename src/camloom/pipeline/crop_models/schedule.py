@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.pipeline.crop_models.slots import NONE, Slots, grown
-from camloom.pipeline.crop_models.step import Step
+from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.table import Table
 from camloom.runtime.cpu import I64, inline, kernel, pointer
 
@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 class Schedule:
     """Batches must come in order."""
 
-    def __init__(self, steps: Sequence[Step], track_memory_s: float) -> None:
+    def __init__(self, steps: Sequence[CropStep], track_memory_s: float) -> None:
         self.slots, self._steps = Slots(), steps
         self._every_s = np.array([step.options.every - _ROUNDING_S for step in steps])
         self._kept_s = max(2 * track_memory_s, _LEAST_KEPT_S)

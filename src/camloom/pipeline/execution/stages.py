@@ -11,11 +11,12 @@ import numpy as np
 
 from camloom.config import Settings
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.crop_models import CropModels, Step
+from camloom.pipeline.crop_models import CropModels
 from camloom.pipeline.execution.past import Past
 from camloom.pipeline.execution.turns import Turns
 from camloom.pipeline.model.objects import reported
 from camloom.pipeline.model.runner import Detector, Model
+from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.tracking import Tracker
 from camloom.pipeline.zones import Zones, check_regions
@@ -32,13 +33,13 @@ class Detectors(NamedTuple):
     """One thread's."""
 
     first: Detector
-    crops: dict[Step, Detector]
+    crops: dict[CropStep, Detector]
 
 
 class Stages:
     """Threads `run` numbered batches side by side, and take turns for the stages that remember. One `finish`es them."""
 
-    def __init__(self, model: Model, steps: list[Step], settings: Settings) -> None:
+    def __init__(self, model: Model, steps: list[CropStep], settings: Settings) -> None:
         """Only `check` works before the engines are built and `prepare` is called."""
         self.model, self._scores = model, model.classes.scores
         self._tracker = self._zones = None

@@ -36,7 +36,7 @@ class Health:
     uptime_s: float
     stages: dict[str, Timing]
     latency: Timing  # of live frames, from a packet's arrival to its event
-    totals: dict[str, int]  # the frame accounts of all cameras, removed ones too
+    totals: dict[str, int]  # the counters of all cameras, removed ones too
     resources: dict[str, float]  # at the last sample
     warnings: list[str]  # probes and heads that raise or stall, and drift
     faults: list[str]  # hangs and stalls, which stop the frames

@@ -32,7 +32,7 @@ _PLACEHOLDER_SIDE = 64  # CenterFace's maker exports it at 32x32, which holds no
 _KEEP_VALUES = ("Cast", "Clip", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose")
 
 
-class Reading(NamedTuple):
+class Interpretation(NamedTuple):
     """How to feed a model, and how to read it."""
 
     head: Head | CustomHead
@@ -46,7 +46,7 @@ def is_known_head(head: Any) -> TypeGuard[str]:
 
 def settle(
     original: onnx.ModelProto, head_name: Any, settings: Settings, engine: Engine | None = None
-) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+) -> tuple[onnx.ModelProto, ImageInput, Interpretation]:
     """The graph at the size at which it will run. That size and the head depend on each other."""
     graph, image, read = _first_reading(original, head_name, settings, engine)
     head, reason = read.head, "free" if image.is_guess else None
@@ -63,7 +63,7 @@ def settle(
 
 def _first_reading(
     original: onnx.ModelProto, head_name: Any, settings: Settings, engine: Engine | None
-) -> tuple[onnx.ModelProto, ImageInput, Reading]:
+) -> tuple[onnx.ModelProto, ImageInput, Interpretation]:
     """A size that is free may still have to be one of the model's family, as a reader's height is."""
     heads = [head_named(head_name)] if is_known_head(head_name) else HEADS.values()
     failures = []
@@ -91,7 +91,7 @@ def working_size(graph: onnx.ModelProto, settings: Settings, if_free: bool) -> t
 
 def reading(
     graph: onnx.ModelProto, image: ImageInput, head_name: Any, settings: Settings, engine: Engine | None = None
-) -> Reading:
+) -> Interpretation:
     """The named head, or the one that recognises what `engine`, or else ONNX Runtime, gives for a grey picture.
 
     Its reading must then hold for a patterned picture too, preprocessed as the frames will be.
@@ -99,7 +99,7 @@ def reading(
     limits = limits_of(settings)
     if head_name and not is_known_head(head_name):
         custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
-        return Reading(custom, preprocessing_for(custom.preprocessing, image, settings))
+        return Interpretation(custom, preprocessing_for(custom.preprocessing, image, settings))
     layout, classes = _appended_decoder(graph)
     batch = engine.batch.min if engine else exported_batch(graph) or 1
     runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), "onnxruntime", "cpu"))
@@ -115,7 +115,7 @@ def reading(
     if fault := head.fault(replace(sample, outputs=_outputs(runner, _pattern(image, preprocessing)))):
         advice = "" if ";" in fault else f"; check the preprocessing, or {OWN_HEAD}"
         raise ModelError(f"head {kind.name} does not fit the model, which gives {sample}: {fault}{advice}")
-    return Reading(head, preprocessing)
+    return Interpretation(head, preprocessing)
 
 
 def limits_of(settings: Settings) -> Limits:

@@ -27,10 +27,10 @@ from camloom.graph.network import inline_layers
 from camloom.heads import Head, head_named, zoo
 from camloom.importing import import_source
 from camloom.layers import registry
-from camloom.pipeline.crop_models import chain
 from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.runner import Model
+from camloom.pipeline.model.steps import chain
 
 log = logging.getLogger("camloom")
 GPU_BATCH = 64

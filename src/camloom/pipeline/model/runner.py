@@ -11,7 +11,8 @@ import numpy as np
 from camloom.engine import Engine, Stage
 from camloom.heads import Head
 from camloom.heads.labels import Labels
-from camloom.ops.letterbox.batch import ROW_BYTES, Crops, Preprocessing, write_crops, write_pictures
+from camloom.ops.letterbox.batch import Crops, Preprocessing, write_crops, write_pictures
+from camloom.ops.letterbox.job import ROW_BYTES
 from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
 from camloom.pipeline.hooks.user_code import Failed, UserCode
 from camloom.pipeline.model.class_filter import ClassFilter

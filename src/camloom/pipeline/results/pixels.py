@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.ops.letterbox.batch import ROW_BYTES, Preprocessing, write_pictures
+from camloom.ops.letterbox.batch import Preprocessing, write_pictures
 from camloom.ops.letterbox.geometry import Placement
+from camloom.ops.letterbox.job import ROW_BYTES
 from camloom.ops.letterbox.pictures import Picture, rows_of
 from camloom.runtime import checks
 from camloom.runtime.arrays import borrow

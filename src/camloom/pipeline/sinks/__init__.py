@@ -21,11 +21,11 @@ from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.direct import DirectOutput
 from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.function import FunctionSink
-from camloom.pipeline.sinks.mosaic import MosaicWriter
 from camloom.pipeline.sinks.mqtt import MqttSink
 from camloom.pipeline.sinks.names import CAMERA
-from camloom.pipeline.sinks.recordings import Recordings
 from camloom.pipeline.sinks.spool import Spool
+from camloom.pipeline.sinks.video.mosaic import MosaicWriter
+from camloom.pipeline.sinks.video.recordings import Recordings
 from camloom.timing import Start, Timer
 from camloom.video.camera import Camera
 
@@ -46,6 +46,10 @@ class SpooledSink(Protocol):
     def delivery(self) -> Delivery: ...
 
     def close(self) -> None: ...
+
+
+# By the setting that turns each on. Each gets the settings, and a function that says whether files may wait for it.
+SPOOLED: dict[str, Callable[[Settings, Callable[[], bool]], SpooledSink]] = {"mqtt": MqttSink}
 
 
 class Sinks:
@@ -78,8 +82,9 @@ class Sinks:
                 kind(settings.video, settings.overwrite, font),
                 DirectOutput("the video"),
             )
-        if settings.mqtt:
-            self._spooled["mqtt"] = MqttSink(settings.mqtt, settings.mqtt_send, self._may_wait)
+        self._spooled |= {
+            key: kind(settings, self._may_wait) for key, kind in SPOOLED.items() if getattr(settings, key)
+        }
         self._write_timers = {name: Timer() for name in (*self._direct, *self._spooled)}
         self.user_code: list[UserCode] = []
         for function in settings.sink or ():

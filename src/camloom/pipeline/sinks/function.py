@@ -13,7 +13,7 @@ from camloom.pipeline.hooks.user_code import Failed, UserCode
 from camloom.pipeline.results.decoding import frames_of
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.pipeline.sinks.names import escaped
-from camloom.pipeline.sinks.spool import Batch, Spool
+from camloom.pipeline.sinks.spool import Spool, Spooled
 
 FIRST_PAUSE_S, LAST_PAUSE_S = 0.2, 5.0  # between the tries of a batch
 PATIENCE_S = 60.0  # how long files wait for one call
@@ -52,7 +52,7 @@ class FunctionSink:
             self._lost_in_a_row = self._lost_in_a_row + 1 if problem else 0
             self.spool.settle(batch, batch.unsettled, problem)
 
-    def _deliver(self, batch: Batch) -> str | None:
+    def _deliver(self, batch: Spooled) -> str | None:
         """Try until the function takes the batch, or the run ends. Returns the reason if it rejects it for good."""
         pause_s, rejections = FIRST_PAUSE_S, 0
         while (problem := self._call(batch)) and not self.spool.closed.is_set():
@@ -66,7 +66,7 @@ class FunctionSink:
                 break
         return problem
 
-    def _call(self, batch: Batch) -> str | None:
+    def _call(self, batch: Spooled) -> str | None:
         """What went wrong, if anything did."""
         start, problem, is_down = time.monotonic(), None, False
         try:

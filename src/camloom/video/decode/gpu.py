@@ -13,7 +13,7 @@ _THREADS_OWN_STREAM = 2  # CU_STREAM_PER_THREAD
 _HIGH_PRIORITY = -5  # the driver clamps it; the decoder's small kernels must not queue behind the network's
 
 
-class Gpu:
+class DecodingGpu:
     """Any thread may call it, after `use`."""
 
     def __init__(self, index: int) -> None:

@@ -18,7 +18,7 @@ CONTROL_DUE, HAS_ENOUGH, FAILED, REFUSED, MAY_MOVE, OWES_CREDIT, IS_BARREN, IS_B
 WAITS = CONTROL_DUE | HAS_ENOUGH | FAILED | REFUSED | MAY_MOVE
 
 
-class Node(Structure):
+class QueueNode(Structure):
     """A report in its stream's queue, with its payload behind it. From `kind` on, it is the header from the wire."""
 
     _fields_ = (*fields(c_int64, "next charge kind flags camera size frames pts_us"), ("arrived_s", c_double))
@@ -59,7 +59,7 @@ class ThreadState(Structure):
         *fields(c_int64, "summoned lost"),  # Python has a request; the reader has ended or spoken nonsense
         ("fault", c_int64),  # the driver's error while it waited for copies
         *fields(c_int64, "inbound header_bytes node node_bytes"),  # a buffer, and the report that is partly there
-        ("header", Node),
+        ("header", QueueNode),
         *fields(c_int64, "stream_count turn"),
         *fields(c_int64, "ready ready_count"),
         *fields(c_int64, "called_count due_count released_count"),
@@ -72,5 +72,5 @@ class ThreadState(Structure):
     )
 
 
-NODE, STREAM, THREAD = np.dtype(Node), np.dtype(StreamState), np.dtype(ThreadState)
+NODE, STREAM, THREAD = np.dtype(QueueNode), np.dtype(StreamState), np.dtype(ThreadState)
 NODE_BYTES = NODE.itemsize

@@ -13,9 +13,9 @@ from camloom.video.decode import state as codes
 from camloom.video.decode.base import caveats
 from camloom.video.decode.numbering import Numbering
 from camloom.video.decode.nvdec.decoders import Decoders, Request
-from camloom.video.decode.nvdec.session import Session, picture_row, unfit_reason
+from camloom.video.decode.nvdec.session import DecodeSession, picture_row, unfit_reason
 from camloom.video.decode.software import DamagedError, Decoded, Keep, SoftwareDecoder
-from camloom.video.decode.state import NODE_BYTES, Node, StreamState
+from camloom.video.decode.state import NODE_BYTES, QueueNode, StreamState
 from camloom.video.decode.steps import abandon, start_over
 from camloom.video.decode.timestamps import RateCap, SteadyClock, Timeline
 from camloom.video.ipc.messages import NO_FRAME, Command, Credit, Down, Ended, Opened, Reconnect, undecodable
@@ -62,7 +62,7 @@ class Stream:
         self.readers_lost, self.delivered_then = 0, 0  # in a row, with no report since that many
         self._software: SoftwareDecoder | None = None
         self._request: Request | None = None
-        self._sessions: list[Session] = []  # the one in use, and perhaps the one to move to
+        self._sessions: list[DecodeSession] = []  # the one in use, and perhaps the one to move to
 
     def answer(self, commands: list[Command]) -> None:
         """Whatever the compiled rounds have called for. Raises ValueError at a report that makes no sense."""
@@ -85,7 +85,7 @@ class Stream:
             self._services.decoders.release(self._sessions.pop(0))
             self._use(self._sessions[0])
         elif calls & codes.CONTROL_DUE:
-            address, state.head = state.head, Node.from_address(state.head).next
+            address, state.head = state.head, QueueNode.from_address(state.head).next
             try:
                 self._handle(_control_at(address))
             finally:
@@ -94,7 +94,7 @@ class Stream:
     @property
     def has_its_end(self) -> bool:
         """Whether the reader has said all that it had to."""
-        is_control = bool(self.state.head) and Node.from_address(self.state.tail).kind == CONTROL
+        is_control = bool(self.state.head) and QueueNode.from_address(self.state.tail).kind == CONTROL
         return is_control and isinstance(_control_at(self.state.tail), Ended)
 
     def decode(self) -> tuple[bool, list[Decoded]]:
@@ -103,7 +103,7 @@ class Stream:
         try:
             if not (sent := self.state.sent):
                 return True, decoder.flush()
-            size, pts_us, flags = _PACKET_FIELDS(Node.from_address(sent))
+            size, pts_us, flags = _PACKET_FIELDS(QueueNode.from_address(sent))
             data = ctypes.string_at(sent + NODE_BYTES, size)
             return True, decoder.decode(data, None if pts_us == NO_TIME else pts_us, bool(flags & KEY))
         except DamagedError:
@@ -165,7 +165,7 @@ class Stream:
         self.state.decoder = codes.OPENING
         services.decoders.open(request)
 
-    def _take(self, request: Request, answer: Session | str) -> None:
+    def _take(self, request: Request, answer: DecodeSession | str) -> None:
         if request is not self._request:  # it has moved on
             if self._services.decoders and not isinstance(answer, str):
                 self._services.decoders.release(answer)
@@ -178,7 +178,7 @@ class Stream:
                 ctypes.memmove(self.state.picture, bytes(picture_row(request.stream).data), len(self.state.picture) * 8)
                 self._use(answer)
 
-    def _use(self, session: Session) -> None:
+    def _use(self, session: DecodeSession) -> None:
         state = self.state
         state.decoder, state.session, state.moving = codes.NVDEC, session.address, False
         state.unproven = state.unproven_count = 0
@@ -215,4 +215,4 @@ class Stream:
 
 
 def _control_at(address: int) -> Control:
-    return unpack_control(ctypes.string_at(address + NODE_BYTES, Node.from_address(address).size))
+    return unpack_control(ctypes.string_at(address + NODE_BYTES, QueueNode.from_address(address).size))

@@ -22,7 +22,7 @@ _TRIM_S = 5.0
 _REPORTS_A_SEND = 64
 
 
-class Server:
+class ReaderProcess:
     def __init__(self, link: socket.socket, parent: int) -> None:
         self._link, self._parent = link, parent
         self._cameras: dict[int, CameraReader] = {}
@@ -101,7 +101,7 @@ if __name__ == "__main__":
     signal.signal(WAKE_SIGNAL, lambda *_: None)
     raise_limit()
     memory.use_one_heap()
-    server = Server(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
+    server = ReaderProcess(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
     for work in (server.send, server.watch, _keep_trim):
         threading.Thread(target=_until_exit, args=(work,), daemon=True).start()
     _until_exit(server.listen)

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from camloom.config import Settings
 from camloom.errors import OutputError, one_line
 from camloom.installing import extra_advice
 from camloom.pipeline.sinks.delivery import Delivery
@@ -26,13 +27,13 @@ _LOG_EVERY_S = 60.0
 class MqttSink:
     """Only its own thread touches the network."""
 
-    def __init__(self, url: str, send: str, may_wait: Callable[[], bool]) -> None:
-        self._address, self._send, self._may_wait = parse(url), send, may_wait
+    def __init__(self, settings: Settings, may_wait: Callable[[], bool]) -> None:
+        self._address, self._send, self._may_wait = parse(settings.mqtt or ""), settings.mqtt_send, may_wait
         try:
-            from camloom.pipeline.sinks.mqtt.connection import Connection
+            from camloom.pipeline.sinks.mqtt.connection import BrokerConnection
         except ImportError:
             raise OutputError(f"mqtt needs paho-mqtt 2.1 or later; {extra_advice('mqtt')}") from None
-        self._connection = Connection
+        self._connection = BrokerConnection
         self._title = f"the MQTT broker at {self._address}"
         self.spool = Spool(self._title)
         self._messages = Messages(self.spool, self._address.topic)

@@ -16,7 +16,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from camloom.errors import one_line
 from camloom.pipeline.sinks.mqtt.address import Address
-from camloom.pipeline.sinks.mqtt.messages import SUSPECT, Message, Messages
+from camloom.pipeline.sinks.mqtt.messages import SUSPECT, Messages, MqttMessage
 
 TIMEOUT_S = 10.0  # to connect, and for the next acknowledgement
 WINDOW = 256
@@ -25,13 +25,13 @@ _KEEPALIVE_S = 30
 _IDLE_S, _BUSY_MS = 0.25, 10
 
 
-class Connection:
+class BrokerConnection:
     """`on_working` hears that the broker took a message (True), or that it is there while none waits (False)."""
 
     def __init__(self, address: Address, messages: Messages, on_working: Callable[[bool], None]) -> None:
         self._address, self._messages, self._on_working = address, messages, on_working
         self._spool = messages.spool
-        self._flying: dict[int, Message] = {}
+        self._flying: dict[int, MqttMessage] = {}
         self._window, self._flying_bytes = WINDOW, 0
         self._heard_s = 0.0
         self._farewell = "it closed the connection"

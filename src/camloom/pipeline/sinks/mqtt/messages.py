@@ -13,7 +13,7 @@ import msgspec
 
 from camloom.errors import one_line
 from camloom.pipeline.sinks.names import CAMERA, escaped
-from camloom.pipeline.sinks.spool import Batch, Spool
+from camloom.pipeline.sinks.spool import Spool, Spooled
 
 # A broker hangs up on a message that it will not have, such as one too large. To find which, a message that was under
 # way at SUSPECT hang-ups is sent alone. At _GUILTY it is set aside, and it is given up only if the broker takes another
@@ -54,11 +54,11 @@ def _is_wanted(line: bytes, send: str) -> bool:
 
 
 @dataclass(eq=False, slots=True)
-class Message:
+class MqttMessage:
     number: int
     topic: str
     payload: bytes
-    batch: Batch
+    batch: Spooled
     hang_ups: int = 0
 
 
@@ -67,11 +67,11 @@ class Messages:
 
     def __init__(self, spool: Spool, topic: str) -> None:
         self.spool, self._topic = spool, topic
-        self._queue: deque[Message] = deque()
+        self._queue: deque[MqttMessage] = deque()
         self._numbers = itertools.count()
-        self._aside: list[Message] = []
+        self._aside: list[MqttMessage] = []
 
-    def take(self, timeout_s: float) -> Message | None:
+    def take(self, timeout_s: float) -> MqttMessage | None:
         """With a timeout only while no other message is under way."""
         if len(self._aside) >= _MAX_ASIDE:
             return self._aside.pop(0)
@@ -81,19 +81,19 @@ class Messages:
             return self._aside.pop(0)  # there is no other to try the broker with
         return self._queue.popleft() if self._queue else None
 
-    def _split(self, batch: Batch) -> None:
+    def _split(self, batch: Spooled) -> None:
         for line in batch.lines.split(b"\n")[:-1]:
             try:
                 topic = _topic(self._topic, str(_outline(line).camera)) if CAMERA in self._topic else self._topic
             except _UNREADABLE as error:
                 self.spool.settle(batch, 1, f"a probe has put in what JSON cannot hold ({one_line(error)})")
             else:
-                self._queue.append(Message(next(self._numbers), topic, line, batch))
+                self._queue.append(MqttMessage(next(self._numbers), topic, line, batch))
 
-    def give_back(self, messages: Sequence[Message]) -> None:
+    def give_back(self, messages: Sequence[MqttMessage]) -> None:
         self._queue.extendleft(reversed(messages))
 
-    def settle(self, message: Message, lost_because: str | None = None) -> None:
+    def settle(self, message: MqttMessage, lost_because: str | None = None) -> None:
         """The broker has answered to it."""
         self.spool.settle(message.batch, 1, lost_because)
         if self._aside:
@@ -102,7 +102,7 @@ class Messages:
             self.give_back(self._aside)
             self._aside = []
 
-    def hung_up(self, messages: Sequence[Message]) -> None:
+    def hung_up(self, messages: Sequence[MqttMessage]) -> None:
         """The broker closed the connection while these were under way."""
         for message in reversed(messages):
             if message.hang_ups == _GUILTY:

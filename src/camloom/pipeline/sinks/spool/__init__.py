@@ -27,7 +27,7 @@ _POLL_S = 0.05
 
 
 @dataclass(eq=False, slots=True)
-class Batch:
+class Spooled:
     lines: bytes
     unsettled: int  # events
     segment: Segment
@@ -48,7 +48,7 @@ class Spool:
         self._folder: Path | None = None
         self._changed = threading.Condition()
         self._segments: list[Segment] = []
-        self._taken: deque[Batch] = deque()  # from the oldest that is not settled
+        self._taken: deque[Spooled] = deque()  # from the oldest that is not settled
         self._sent = self._waiting = self._accepted = 0
         self._disk_problem, self._disk_failed_s = "it has no folder", -math.inf
         self._discarded_for = ""  # why a segment was last given up
@@ -149,14 +149,14 @@ class Spool:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting <= backlog, _POLL_S)
 
-    def take(self, timeout_s: float | None = 0) -> Batch | None:
+    def take(self, timeout_s: float | None = 0) -> Spooled | None:
         """The next batch. None after the timeout, or once the spool is closed."""
         with self._changed:
             while self._changed.wait_for(lambda: self.closed.is_set() or self._next_segment(), timeout_s):
                 if not (segment := self._next_segment()):
                     break
                 lines, count = segment.read()
-                self._taken.append(batch := Batch(lines or b"", count, segment, segment.position))
+                self._taken.append(batch := Spooled(lines or b"", count, segment, segment.position))
                 if lines:
                     return batch
                 self.settle(batch, count, f'"{segment.path}" is damaged')
@@ -165,7 +165,7 @@ class Spool:
     def _next_segment(self) -> Segment | None:
         return next((segment for segment in self._segments if segment.unread), None)
 
-    def settle(self, batch: Batch, count: int, lost_because: str | None = None) -> None:
+    def settle(self, batch: Spooled, count: int, lost_because: str | None = None) -> None:
         """So many of the batch's events have been delivered, or never will be."""
         with self._changed:
             if self.closed.is_set():  # they have been left to the next run

@@ -17,7 +17,7 @@ from typing import Any
 from camloom.errors import DeviceError
 from camloom.video.decode.nvdec import parsing
 from camloom.video.decode.nvdec.self_test import sharing_problem
-from camloom.video.decode.nvdec.session import Decoder, FullError, Needs, Session, frame_bytes, needs_of
+from camloom.video.decode.nvdec.session import Decoder, DecodeSession, FullError, Needs, frame_bytes, needs_of
 from camloom.video.ipc.messages import Opened
 from camloom.video.pool import Pools
 
@@ -37,9 +37,9 @@ class Request:
 
     stream: Opened
     cuda_stream: int
-    answer: Callable[[Session | str], None]
+    answer: Callable[[DecodeSession | str], None]
     wants_new: bool = False  # a decoder that no other stream has or had
-    moves: Session | None = None  # the one that it has now
+    moves: DecodeSession | None = None  # the one that it has now
     due_s: float = field(default_factory=lambda: time.monotonic() + _PATIENCE_S)
 
 
@@ -51,10 +51,10 @@ class Decoders:
         self._gpu, self._on_fault = gpu, on_fault
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._decoders: list[Decoder] = []  # the one that was left last comes last
-        self._sessions: set[Session] = set()
+        self._sessions: set[DecodeSession] = set()
         self._needs: dict[tuple[Any, ...], Needs] = {}
-        self._movable: dict[Session, Request] = {}
-        self._moving: set[Session] = set()
+        self._movable: dict[DecodeSession, Request] = {}
+        self._moving: set[DecodeSession] = set()
         self._waiting: list[Request] = []
         self._reserve: Decoder | None = None
         self._cameras, self._was_full, self._is_closing = 0, False, False
@@ -66,7 +66,7 @@ class Decoders:
     def open(self, request: Request) -> None:
         self._tasks.put(partial(self._serve, request))
 
-    def release(self, session: Session) -> None:
+    def release(self, session: DecodeSession) -> None:
         self._tasks.put(partial(self._release, session))
 
     def expect(self, cameras: int) -> None:
@@ -118,7 +118,7 @@ class Decoders:
             self._moving.add(request.moves)
         request.answer(session)
 
-    def _new_session(self, request: Request) -> Session:
+    def _new_session(self, request: Request) -> DecodeSession:
         stream, library = request.stream, self._gpu.library()
         kind = stream.codec, stream.headers, stream.width, stream.height, stream.pixel_format, stream.reordered
         if kind not in self._needs:
@@ -134,7 +134,7 @@ class Decoders:
         decoder = self._decoder_for(request, needs, is_shared)
         pool = self.pools.join(frame_bytes(stream))
         try:
-            session = Session(stream, needs, decoder, pool, request.cuda_stream)
+            session = DecodeSession(stream, needs, decoder, pool, request.cuda_stream)
         except DeviceError:
             pool.count_streams(-1)
             raise
@@ -172,12 +172,12 @@ class Decoders:
                 log.info("there are more cameras than the GPU has decoders, so those that can will share them")
         return self._may_share
 
-    def _release(self, session: Session) -> None:
+    def _release(self, session: DecodeSession) -> None:
         self._end(session)
         self._trim(MOST_IDLE if self._cameras and not self._waiting else 0, keeps_reserve=True)
         self._retry()
 
-    def _end(self, session: Session) -> None:
+    def _end(self, session: DecodeSession) -> None:
         session.close()
         session.pool.count_streams(-1)
         self._sessions.remove(session)

@@ -26,7 +26,7 @@ class Format(Structure):
     )
 
 
-class Reference(Structure):
+class ReferencePicture(Structure):
     """CUVIDH264DPBENTRY."""
 
     _fields_ = tuple(fields(c_int32, "surface frame_number is_long_term is_missing is_used top_order bottom_order"))

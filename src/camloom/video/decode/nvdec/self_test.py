@@ -10,7 +10,7 @@ import numpy as np
 from camloom.errors import DeviceError, one_line
 from camloom.video import annexb
 from camloom.video.decode.nvdec.driver import Driver
-from camloom.video.decode.nvdec.session import Decoder, Session, frame_bytes, needs_of
+from camloom.video.decode.nvdec.session import Decoder, DecodeSession, frame_bytes, needs_of
 from camloom.video.decode.nvdec.sharing import SHARED_SURFACES
 from camloom.video.ipc.messages import Opened
 from camloom.video.pool import Allocate, Pool
@@ -51,9 +51,10 @@ def sharing_problem(library: Driver, allocate: Allocate, cuda_stream: int) -> st
             pool = made.enter_context(closing(Pool(size, 1, allocate)))
             seat_size = needs.seat_size if is_shared else None
             decoder = made.enter_context(closing(Decoder(library, needs.options(is_shared), seat_size)))
-            sessions = [made.enter_context(closing(Session(stream, needs, decoder, pool, cuda_stream)))]
+            sessions = [made.enter_context(closing(DecodeSession(stream, needs, decoder, pool, cuda_stream)))]
             sessions += [
-                made.enter_context(closing(Session(stream, needs, decoder, pool, cuda_stream))) for _ in decoder.free[:]
+                made.enter_context(closing(DecodeSession(stream, needs, decoder, pool, cuda_stream)))
+                for _ in decoder.free[:]
             ]
             turns = [(video, packet) for video in range(len(videos)) for packet in range(_FRAMES + 1)]
             frames: list[list[bytes]] = [[] for _ in videos]

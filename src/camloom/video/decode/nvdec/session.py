@@ -148,7 +148,7 @@ class Decoder:
         self.library.call("cuvidDestroyDecoder", self.handle)
 
 
-class Session:
+class DecodeSession:
     """One stream of one size, in a free seat of a decoder."""
 
     def __init__(self, stream: Opened, needs: Needs, decoder: Decoder, pool: Pool, cuda_stream: int) -> None:

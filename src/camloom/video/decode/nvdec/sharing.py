@@ -20,7 +20,7 @@ from camloom.video.decode.nvdec import driver
 
 SHARED_SURFACES = 16
 SEATED, DAMAGED, UNFIT = range(3)
-PICTURE_OPTIONS, _REFERENCE = np.dtype(driver.PictureOptions), np.dtype(driver.Reference)
+PICTURE_OPTIONS, _REFERENCE = np.dtype(driver.PictureOptions), np.dtype(driver.ReferencePicture)
 _REFERENCES_AT, _REFERENCE_BYTES, _REFERENCES = sizeof(driver.PictureOptions), _REFERENCE.itemsize, 16
 _B_SLICE = 1
 

@@ -3,7 +3,7 @@
 // A candidate is a 64-bit key: its score, mapped to an unsigned integer of the same order, above its inverted
 // index. Keys are unique and a larger one is better, so ties go to the lower index whatever the list's order.
 #pragma once
-#include "common.cuh"
+#include "../runtime/common.cuh"
 
 namespace camloom {
 

@@ -16,11 +16,11 @@ from camloom.timing import Timer
 
 
 @dataclass(eq=False)
-class Step:
+class CropStep:
     options: CropModel
     model: Model
     class_ids: frozenset[int] | None  # None takes all
-    then: "list[Step]" = field(default_factory=list)  # those that run on the objects that this one finds
+    then: "list[CropStep]" = field(default_factory=list)  # those that run on the objects that this one finds
     timer: Timer = field(default_factory=Timer)
 
     def takes(self, table: Table) -> Any:
@@ -46,9 +46,9 @@ def _takes(boxes: Any, class_ids: Any, wanted: Any, limits: Any) -> Any:
     return taken
 
 
-def chain(first: Model, crop_models: list[tuple[CropModel, Model]]) -> list[Step]:
+def chain(first: Model, crop_models: list[tuple[CropModel, Model]]) -> list[CropStep]:
     """Link the models, each of which comes after the one that it is `of`. Their engines need not be built yet."""
-    steps: dict[Any, Step] = {}
+    steps: dict[Any, CropStep] = {}
     for options, model in crop_models:
         earlier = steps[options.of].model if options.of else first
         with blamed(options.name):
@@ -61,7 +61,7 @@ def chain(first: Model, crop_models: list[tuple[CropModel, Model]]) -> list[Step
                 for name in options.classes
                 for class_id in earlier.labels.ids_of(name, earlier.head.class_count, "classes")
             )
-        steps[options.name] = Step(options, model, ids or None)
+        steps[options.name] = CropStep(options, model, ids or None)
         if options.of:
             steps[options.of].then.append(steps[options.name])
     for one, other in combinations((step for step in steps.values() if step.model.gives == "text"), 2):
@@ -73,5 +73,5 @@ def chain(first: Model, crop_models: list[tuple[CropModel, Model]]) -> list[Step
     return list(steps.values())
 
 
-def _overlap(one: Step, other: Step) -> bool:
+def _overlap(one: CropStep, other: CropStep) -> bool:
     return one.class_ids is None or other.class_ids is None or bool(one.class_ids & other.class_ids)

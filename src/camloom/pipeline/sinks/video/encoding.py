@@ -11,7 +11,7 @@ from PIL import Image
 from camloom.devices import cpu_count
 from camloom.errors import OutputError
 from camloom.files import written_whole
-from camloom.pipeline.sinks.growing_file import GrowingFile
+from camloom.pipeline.sinks.video.growing_file import GrowingFile
 
 FAILURES = (OSError, av.FFmpegError)
 # Each muxer holds back at most a second of video. An ordinary MP4 would not play until its index came at the very end.

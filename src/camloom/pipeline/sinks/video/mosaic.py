@@ -14,9 +14,9 @@ from camloom.files import check_writable
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.pixels import to_rgb
-from camloom.pipeline.sinks.encoding import FAILURES, VideoFile, check_suffix, even_size
-from camloom.pipeline.sinks.growing_file import is_being_written
 from camloom.pipeline.sinks.names import CAMERA
+from camloom.pipeline.sinks.video.encoding import FAILURES, VideoFile, check_suffix, even_size
+from camloom.pipeline.sinks.video.growing_file import is_being_written
 from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera
 from camloom.video.frames import DecodedFrame

@@ -1,0 +1,1 @@
+"""Annotated video: one mosaic, or a file for each camera."""
