@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -31,7 +31,7 @@ VIDEOS = {  # an encoder, the height, and bits a second
 
 
 REGIONS = {"zones": {"road": "0.2,0.3 0.8,0.3 0.8,0.8 0.2,0.8"}, "lines": {"middle": "0.5,0 0.5,1"}}
-_GIL_WAS_FREE_S = 5e-6  # taking it back is far quicker than this, and being woken by its holder is slower
+_GIL_WAS_FREE_S = 8e-6  # taking it back is far quicker than this, and being woken by its holder is slower
 
 
 class Detector(NamedTuple):
@@ -68,30 +68,33 @@ def steady_rate(times: list[float]) -> float:
 
 
 @kernel
-def _nap(microseconds: int) -> float:
-    libc("usleep", (microseconds,))
-    return monotonic()
+def _sample_gil(naps_us: Any, waits_s: Any, done: Any) -> int:
+    for index in range(len(naps_us)):
+        libc("usleep", (naps_us[index],))
+        monotonic()  # so that the next one is quick
+        start_s = monotonic()
+        state = libc("PyGILState_Ensure", (0,))
+        waits_s[index] = monotonic() - start_s
+        libc("PyGILState_Release", (state,))
+        if done[0]:
+            return index
+    return len(naps_us)
 
 
 @contextmanager
 def gil_share() -> Iterator[Callable[[], float]]:
     """The share of the time that other threads hold the GIL: that of random moments at which one has to wait."""
-    waits, done = [], threading.Event()
-
-    def sample() -> None:
-        for microseconds in np.random.default_rng(0).exponential(2000, 100_000).astype(int).tolist():
-            woken_s = _nap(microseconds)
-            waits.append(time.monotonic() - woken_s > _GIL_WAS_FREE_S)
-            if done.is_set():
-                break
-
-    _nap(0)
-    (thread := threading.Thread(target=sample)).start()
+    naps_us = np.random.default_rng(0).exponential(2000, 200_000).astype(np.int64)
+    waits_s, done = np.full(len(naps_us), np.nan), np.zeros(1)
+    _sample_gil(naps_us[:0], waits_s, done)
+    (thread := threading.Thread(target=_sample_gil, args=(naps_us, waits_s, done))).start()
     try:
-        yield lambda: sum(waits) / len(waits)
+        yield lambda: float(np.mean(waits_s[~np.isnan(waits_s)] > _GIL_WAS_FREE_S))
     finally:
-        done.set()
+        done[0] = 1
         thread.join()
+        if os.environ.get("GIL_DEBUG"):
+            print("  waits", np.nanpercentile(waits_s * 1e6, [10, 25, 50, 60, 70, 80, 90, 99]).round(1))
 
 
 def rate_of(count: Callable[[], int], seconds: float) -> float:

@@ -66,7 +66,7 @@ def pynvvideocodec(clip: Path, threads: int = 6) -> float:
     """NVIDIA's own library, on packets that are already in memory."""
     video, *packets = demux(0, resolve(clip)[0])
     with ThreadPoolExecutor(threads) as pool:
-        runs = pool.map(partial(_decode, video, packets, threading.Barrier(threads)), [24 // threads] * threads)
+        runs = pool.map(partial(_decode, video, packets, threading.Barrier(threads)), [CAMERAS // threads] * threads)
         return steady_rate([moment for times in runs for moment in times])
 
 

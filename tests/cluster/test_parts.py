@@ -118,7 +118,7 @@ def test_load_counts_and_not_cameras():
     assert balance.place({"a": 1, "4k": 9, "b": 1, "c": 1}, {1: {}, 2: {}}) == {"4k": 1, "a": 2, "b": 2, "c": 2}
     assert balance.moves({1: {"4k": 9, **dict.fromkeys("abcdefghi", 1)}, 2: {}}, 0.05) == {"4k": 2}
     assert balance.moves({1: {"4k": 9}, 2: {}}, 0.05) == balance.moves({1: {"a": 6, "b": 5}, 2: {"c": 9}}, 0.25) == {}
-    assert len(balance.place(dict.fromkeys(range(1030), 1), {1: {}})) == 1024
+    assert len(balance.place(dict.fromkeys(range(2050), 1), {1: {}})) == 2048
 
 
 def test_whatever_a_probe_has_added_comes_back():

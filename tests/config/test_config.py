@@ -64,7 +64,7 @@ def test_yaml_as_people_save_it(encoding, line_end, tmp_path):
         ("head: yolox", "names no model"),
         ("a: " + "[" * 5000, "nested too deeply|not valid YAML"),
         ("#" * (1 << 20) + "\n", "over the limit of 1 MiB"),
-        ("cameras: [" + "'tcp://x'," * 1025 + "]", "1025 cameras, over the limit of 1024"),
+        ("cameras: [" + "'tcp://x'," * 2049 + "]", "2049 cameras, over the limit of 2048"),
     ],
     ids=lambda value: value[:20],
 )

@@ -1,5 +1,6 @@
 """The ways to write zones and lines, and the mistakes."""
 
+import io
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from camloom.config import make_settings, named_sources, read_yaml
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
-from camloom.video.ipc.messages import Command, Start, Unpacker, pack
+from camloom.video.ipc.messages import Start, pack, unpack
 from camloom.video.source import Region
 
 CORNERS = ((0, 0), (200, 0), (200, 100.5))
@@ -43,7 +44,7 @@ def test_options_are_read_and_survive_a_second_reading_and_a_reader_process():
     assert lines == (Region("a", ((0, 9), (9, 9)), ("car", "7"), "center", 0), Region("b", ((0, 9), (9, 9)), ("0",)))
     assert hash(read_regions("lines", lines)) == hash(lines)
     (source,) = named_sources([{"source": "tcp://a", "lines": lines}]).values()
-    assert Unpacker(Command).feed(pack([Start(0, source, 0, 0)]))[0].source.lines == lines
+    assert next(unpack(io.BytesIO(pack([Start(0, source, 0, 0)])))).source.lines == lines
 
 
 def test_points_are_fractions_only_if_all_of_a_region_could_be():

@@ -112,7 +112,7 @@ def machine(monkeypatch):
 def decoding(monkeypatch):
     """The decoding library is loaded anew, and a stand-in is not kept."""
     needs.module("cupy")
-    from camloom.video.nvdec import driver
+    from camloom.video.decode.nvdec import driver
 
     monkeypatch.setattr(driver, "load", driver.load.__wrapped__)
 

@@ -257,4 +257,4 @@ def test_a_reader_raises_its_limit_of_descriptors():
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         run.until(lambda: run.stats("down").problem)
-        assert [x.rlimit(resource.RLIMIT_NOFILE)[0] for x in readers()] == [min(8192, limits[1])]
+        assert [x.rlimit(resource.RLIMIT_NOFILE)[0] for x in readers()] == [min(16384, limits[1])]

@@ -8,7 +8,10 @@ from tests.tiles import colour_classifier, grid_pipeline
 
 
 @pytest.mark.parametrize("has_crops", [False, True])
-def test_a_frame_costs_few_lines_however_many_objects_it_has(has_crops, tmp_path):
+def test_a_frame_costs_few_lines_however_many_objects_it_has(has_crops, tmp_path, monkeypatch):
+    # What is done by the clock would make the count depend on the machine. The benchmark includes it.
+    monkeypatch.setattr("camloom.pipeline.health.INTERVAL_S", 600)
+    monkeypatch.setattr("camloom.pipeline.local.POLL_S", 1)
     clip, counts = write_video(tmp_path / "a.mp4", 320, (64, 64)), []
     settings = {"batch": 32, "batch_wait_ms": 1000, "lines": {"middle": "0.5,0 0.5,1"}, "overwrite": True}
     if has_crops:

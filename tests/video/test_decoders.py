@@ -1,9 +1,11 @@
 """NVDEC's decoders: shared, handed on and lost. Most tests run on a stand-in for the driver too."""
 
 import ctypes
+import gc
 import itertools
 import random
 import shutil
+import weakref
 
 import av
 import numpy as np
@@ -18,6 +20,7 @@ from camloom.video.decode.nvdec.self_test import made_up_video
 from camloom.video.decode.state import NVDEC, SOFTWARE
 from camloom.video.ipc.messages import Down, Ended, Packet
 from tests import needs
+from tests.live import wait_for
 from tests.media import picture, write_video
 from tests.video.driving import Driven, reports_of
 
@@ -315,3 +318,16 @@ def test_only_wanted_frames_take_memory(fake):
         driven.run()
         assert np.array_equal([frame.number for frame in driven.frames[camera]], [0, 5])
         assert (driven.stream(camera)._sessions[0].pool.state.lent, camera.counters.skipped) == (0, 8)
+
+
+def test_a_camera_that_has_gone_is_freed_without_the_garbage_collector(fake):
+    gc.disable()
+    try:
+        with driving(fake) as driven:
+            driven.receive(camera := driven.new_camera(), *video(0))
+            driven.run()
+            stream = weakref.ref(driven.stream(camera))
+            driven._end(camera, None)
+            wait_for(lambda: stream() is None, "the stream's end")
+    finally:
+        gc.enable()

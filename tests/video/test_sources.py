@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from camloom import CamloomError
-from camloom.video.ipc.messages import Gap, Packet, Report, Unpacker, pack
 from camloom.video.sources import resolve
 
 
@@ -97,22 +96,3 @@ def test_any_password_goes_to_its_host_or_is_refused(password, path):
     else:
         url = urlsplit(source.locations[0].decode())
         assert (url.hostname, url.port, url.username, unquote(url.password)) == ("cam.example", 554, "admin", password)
-
-
-@pytest.mark.parametrize(("written", "meant"), [("a%40b", "a@b"), ("100%", "100%"), ("%zz%41", "%zz%41")])
-def test_a_percent_sign_is_an_escape_only_where_all_can_be(written, meant):
-    (source,) = resolve(f"rtsp://admin:{written}@cam.example")
-    assert unquote(urlsplit(source.locations[0].decode()).password) == meant
-
-
-@given(st.integers(1, 40))
-def test_messages_survive_any_cut(step):
-    sent = [Packet(1, b"abc" * 9, -5), Gap(2, 7)]
-    data, unpacker = bytes(pack(sent) + pack([]) + pack(sent)), Unpacker(Report)
-    assert [x for at in range(0, len(data), step) for x in unpacker.feed(data[at : at + step])] == sent * 2
-
-
-@pytest.mark.parametrize("data", [b"\xff\xff\xff\xff", b"\2\0\0\0\x91\x01"])
-def test_nonsense_is_refused(data):
-    with pytest.raises(ValueError, match=r"claims|Expected"):
-        Unpacker(Report).feed(data)

@@ -3,8 +3,8 @@
 Why not PyNvVideoCodec: it gives up the GIL twice for each packet, and the hand-overs between threads then cost more
 than the decoding.
 
-A round goes through the streams in groups. For each, it collects the frames of the packets that the last round
-submitted, and then submits the next ones. So the video engines always have the other groups' pictures to work on.
+For each stream, a round collects the frames of the packet that the last round submitted, and submits the next at once.
+So while it waits for one picture, the video engines have those of all other streams to work on.
 """
 
 import struct
@@ -37,7 +37,7 @@ from camloom.video.pool import POOL, give_back
 
 INBOUND_BYTES = 1 << 20
 _MOST_READS = 32
-_GROUP = 16  # streams at most
+_GROUP = 16  # frames, after which a round waits for their copies and hands them over
 _PATIENCE = 48  # packets without a first frame, after which NVDEC is taken to have refused the stream
 _ROW_BYTES = FRAME.itemsize
 DECODED = struct.Struct(f"4q{PICTURE.itemsize - 24}s")  # a software decoder's frame: its pts_us, and a PICTURE
@@ -88,30 +88,22 @@ def _receive(thread: Any, address: int, timeout_s: float) -> None:
 @kernel
 def one_round(address: int, now: float) -> int:
     """One step for each stream. WORK if there is more to do at once, and NO_ROOM if packets wait for that."""
-    thread, outcome, active, began_s = at(address, THREAD), 0, 0, monotonic()
-    count = thread.stream_count
-    for index in range(count):
-        stream = at(thread.streams[index], STREAM)
-        active += stream.head != 0 or stream.busy != 0
-    size, first, has_worked = min((active + 1) // 2, _GROUP), 0, False
+    thread, outcome, began_s = at(address, THREAD), 0, monotonic()
+    count, session, has_collected = thread.stream_count, 0, False
     thread.turn += 1  # so that no stream is always the first to find room
-    while first < count:
-        last, members, session = first, 0, 0
-        while last < count and members < max(size, 1):
-            stream = at(thread.streams[(last + thread.turn) % count], STREAM)
-            last, members = last + 1, members + (stream.head != 0 or stream.busy != 0)
-            if stream.busy and stream.decoder == NVDEC:
-                session, has_worked = stream.session, True
-                _collect(thread, stream)
-        if session:
-            thread.fault |= wait(session)
-        _hand_over(thread)
-        for index in range(first, last):
-            stream = at(thread.streams[(index + thread.turn) % count], STREAM)
-            if not stream.busy:
-                outcome = max(outcome, _step(thread, stream, now))
-        first = last
-    if has_worked or (outcome == WORK and not thread.due_count):
+    for index in range(count):
+        stream = at(thread.streams[(index + thread.turn) % count], STREAM)
+        before = thread.ready_count
+        if stream.busy and stream.decoder == NVDEC:
+            session, has_collected = stream.session, True
+            _collect(thread, stream)
+        stream.unsent = thread.ready_count - before
+        if not stream.busy:
+            outcome = max(outcome, _step(thread, stream, now))
+        if session and (thread.ready_count >= _GROUP or index == count - 1):
+            thread.fault, session = thread.fault | wait(session), 0
+            _hand_over(thread)
+    if has_collected or (outcome == WORK and not thread.due_count):
         thread.rounds, thread.busy_s = thread.rounds + 1, thread.busy_s + monotonic() - began_s
     return outcome
 

@@ -39,6 +39,7 @@ class StreamState(Structure):
         ("starting", c_int64),  # it has not yet caught up with what came while its decoder was opened
         ("moving", c_int64),  # another decoder is ready to take over at the next keyframe
         ("returning", c_int64),  # it is connected again, and has yet to give a frame
+        ("unsent", c_int64),  # its frames of this round, which the batcher does not have yet
         *fields(c_int64, "given most first stride"),
         *fields(c_int64, "has_clock by_arrival"),  # it is live; without timestamps, its arrivals time it
         *fields(c_double, "source_fps patience_s arrived_s"),

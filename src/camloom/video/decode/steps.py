@@ -71,7 +71,7 @@ def step(thread: Any, stream: Any, now: float, has_memory: bool) -> int:
             return WORK
         if node.kind == PACKET:
             age = now - node.arrived_s if counters.live else 0.0
-            has_room = has_memory and counters.waiting < quota_of(at(thread.batcher, BATCHER), counters)
+            has_room = has_memory and counters.waiting + stream.unsent < quota_of(at(thread.batcher, BATCHER), counters)
             has_room &= stream.decoder != OPENING
             if stream.may_skip and age > (LATE_S if has_room else JITTER_S) and _shed(stream):
                 continue

@@ -61,7 +61,7 @@ class Stream:
         self.ending: Ended | None = None
         self.readers_lost, self.delivered_then = 0, 0  # in a row, with no report since that many
         self._software: SoftwareDecoder | None = None
-        self._request: Request | None = None
+        self._opening: object = None  # tells the answers to its last request for a decoder from those to earlier ones
         self._sessions: list[DecodeSession] = []  # the one in use, and perhaps the one to move to
 
     def answer(self, commands: list[Command]) -> None:
@@ -140,7 +140,7 @@ class Stream:
         if stream.live and not state.has_clock:
             state.has_clock, state.clock = True, SteadyClock(stream.fps)
         state.returning, state.by_arrival = camera.connection.state == "reconnecting", source.live and stream.live
-        state.connection.source_fps, state.wanted_share = (
+        state.source_fps, state.wanted_share = (
             camera.connection.source_fps,
             source.wanted_share(camera.connection.source_fps),
         )
@@ -157,25 +157,24 @@ class Stream:
             self._ask(stream, wants_new=False)
 
     def _ask(self, stream: Opened, wants_new: bool) -> None:
-        services = self._services
+        services, self._opening = self._services, object()
         assert services.decoders
-        self._request = request = Request(
-            stream, services.cuda_stream, lambda answer: services.post(partial(self._take, request, answer)), wants_new
-        )
+        take = partial(self._take, self._opening, stream)
+        request = Request(stream, services.cuda_stream, lambda answer: services.post(partial(take, answer)), wants_new)
         self.state.decoder = codes.OPENING
         services.decoders.open(request)
 
-    def _take(self, request: Request, answer: DecodeSession | str) -> None:
-        if request is not self._request:  # it has moved on
+    def _take(self, opening: object, stream: Opened, answer: DecodeSession | str) -> None:
+        if opening is not self._opening:  # it has moved on
             if self._services.decoders and not isinstance(answer, str):
                 self._services.decoders.release(answer)
         elif isinstance(answer, str):
-            self._use_software(request.stream, f"NVDEC refused it ({answer})")
+            self._use_software(stream, f"NVDEC refused it ({answer})")
         else:
             self._sessions.append(answer)
             self.state.moving = len(self._sessions) > 1
             if not self.state.moving:
-                ctypes.memmove(self.state.picture, bytes(picture_row(request.stream).data), len(self.state.picture) * 8)
+                ctypes.memmove(self.state.picture, bytes(picture_row(stream).data), len(self.state.picture) * 8)
                 self._use(answer)
 
     def _use(self, session: DecodeSession) -> None:
@@ -197,19 +196,18 @@ class Stream:
 
     def _replace_decoder(self, is_refused: bool) -> None:
         """Only a stream that a new decoder of its own refuses from the start is left to software."""
-        session, request = self._sessions[0], self._request
-        assert request
-        problem = session.problem
+        session = self._sessions[0]
+        stream, problem = session.stream, session.problem
         start_over(self.address)
         self._drop_decoder()
         if is_refused and not session.is_secondhand:
-            self._use_software(request.stream, f"NVDEC refused it ({problem})")
+            self._use_software(stream, f"NVDEC refused it ({problem})")
         else:
-            self._ask(request.stream, wants_new=True)
+            self._ask(stream, wants_new=True)
 
     def _drop_decoder(self) -> None:
         self.state.decoder, self.state.session, self.state.moving = codes.NO_DECODER, 0, False
-        self._software = self._request = None
+        self._software = self._opening = None
         while self._sessions and self._services.decoders:
             self._services.decoders.release(self._sessions.pop())
 

@@ -90,6 +90,7 @@ class Decoders:
                     task = self._retry
                 if task:
                     task()
+                del task  # which may hold a camera that has gone
         except BaseException as error:
             self._on_fault(error)
             while not self._is_closing:  # its sessions may still be in use

@@ -1,7 +1,7 @@
 """One stream's parser and its seat in a decoder, as compiled code drives them.
 
 `submit` sends a packet to the video engines. Later come `examine`, `fetch` for each frame that is wanted, `discard`,
-and a `wait` for the copies, before the next `submit`.
+and a `wait` for the copies, before the next `examine`.
 """
 
 from ctypes import Structure, c_int64
@@ -43,6 +43,7 @@ class SessionState(Structure):
         ("is_dirty", c_int64),  # its surfaces may hold another camera's pixels, which the next keyframe paints over
         ("is_wary", c_int64),  # so a frame that was patched up may hold some too, and is not shown
         *fields(c_int64, "pts opening queued concealed error"),
+        ("copying", c_int64),  # a bit for each surface that may still be being read
         ("refused", c_int64),  # the packet was damaged, and nothing may follow but a keyframe
         *fields(c_int64 * _MAX_FRAMES, "queue queue_pts queue_memory"),  # the surfaces that are due to be shown
         ("surface_pts", c_int64 * MAX_SURFACES),  # the parser's own times slip when a frame is lost
@@ -87,6 +88,7 @@ def _copy_out(address: int, index: int) -> None:
     if session.error or session.queue_memory[index]:
         return
     surface, copy = session.queue[index], session.copy_options
+    session.copying |= 1 << surface
     session.queue_memory[index] = copy.target = lend(session.pool)
     session.error = 0 if copy.target else _OUT_OF_MEMORY
     if not session.error:
@@ -104,6 +106,7 @@ def _copy_out(address: int, index: int) -> None:
 def examine(address: int) -> None:
     """Where other cameras' pixels are near, every frame must be sound, since later ones are built from it."""
     session = at(address, SESSION)
+    session.copying = 0
     if session.is_wary and session.queued:
         for index in range(session.queued):
             _copy_out(address, index)
@@ -206,7 +209,8 @@ def _on_decode(address: int, options: int) -> int:
     for index in range(session.queued):
         if session.is_dirty or session.queue[index] == surface:  # the parser takes it back once it has announced it
             _copy_out(address, index)
-            wait(address)
+    if session.copying >> surface & 1 or (session.copying and session.is_dirty):
+        wait(address)
     if not (picture.is_field and picture.is_second_field):
         session.surface_pts[surface] = session.pts
     for other in range(seat.first, seat.first + seat.size if session.is_dirty else 0):

@@ -26,8 +26,8 @@ def made_up_video(seed: int, references: int = 1, side: int = _SIDE) -> tuple[Op
         "preset": "superfast",
         "x264-params": f"ref={references}:bframes=0:keyint=6:scenecut=0:threads=1",
     }
-    pattern = np.random.default_rng(seed).integers(0, 256, (side * 3 // 16, side // 8), np.uint8)
-    pattern, packets = pattern.repeat(8, 0).repeat(8, 1), []
+    pattern = np.random.default_rng(seed).integers(0, 256, (side // 4, side // 8), np.uint8)
+    pattern, packets = pattern.repeat(8, 0).repeat(8, 1)[: side * 3 // 2], []
     for index in range(_FRAMES):
         packets += encoder.encode(av.VideoFrame.from_ndarray(np.roll(pattern, 3 * index, 1), "yuv420p"))
     data = list(map(bytes, packets + encoder.encode(None)))

@@ -153,7 +153,7 @@ class DecodeSession:
 
     def __init__(self, stream: Opened, needs: Needs, decoder: Decoder, pool: Pool, cuda_stream: int) -> None:
         library, found = decoder.library, needs.format
-        self.decoder, self.pool = decoder, pool
+        self.stream, self.decoder, self.pool = stream, decoder, pool
         self.is_secondhand = decoder.is_used or decoder.is_shared
         self._headers = ctypes.create_string_buffer(stream.headers)
         pitch = stream.width * _SAMPLE_BYTES[stream.pixel_format or ""]
