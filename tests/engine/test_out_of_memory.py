@@ -19,6 +19,8 @@ def small_gpu(monkeypatch):
     from camloom.engine.backends.torch.backend import _explained
 
     class Small(OnnxRuntime):
+        name = "torch"
+
         def __init__(self, plan):
             with _explained(plan.batch.max):
                 if plan.batch.max > 20:
@@ -26,7 +28,7 @@ def small_gpu(monkeypatch):
             super().__init__(replace(plan, device=Device(None)))
 
     monkeypatch.setattr(engine, "candidates", lambda *_: [("torch", Device(None)), ("onnxruntime", Device(None))])
-    monkeypatch.setattr(choice, "backend_class", {"torch": Small, "onnxruntime": OnnxRuntime}.get)
+    monkeypatch.setitem(choice.BACKENDS, "torch", Small)
 
 
 def test_a_pipeline_halves_its_batch(small_gpu, tmp_path, caplog):

@@ -4,8 +4,8 @@ from importlib.util import find_spec
 import pytest
 
 from camloom import devices
-from camloom.engine import choice
-from camloom.engine.backends.tensorrt import cache, gpu, library, problem
+from camloom.engine.backends.tensorrt import cache, gpu, library
+from camloom.engine.backends.tensorrt.backend import TensorRT
 from camloom.layers.call import Call
 from tests import needs
 from tests.trt.memory import DeviceMemory, HostGpu, HostMemory, host_view
@@ -32,7 +32,7 @@ def install(bindings, monkeypatch):
         package = Package(bindings, HostMemory() if device == "cpu" else DeviceMemory(), is_rtx)
         found = library.Library(package, is_rtx)
         monkeypatch.setattr(library, "load", lambda: found)
-        monkeypatch.setattr(choice, "has_tensorrt", lambda: True)
+        monkeypatch.setattr(TensorRT, "is_installed", lambda: True)
         monkeypatch.setattr(cache, "_LOADED", {})
         if is_rtx or device == "cpu":
             monkeypatch.setattr(gpu, "describe", lambda index: ("stand-in", 86))
@@ -82,6 +82,6 @@ def rtx():
 @pytest.fixture
 def really_running():
     """A skip even in CI, whose machines cannot have it."""
-    if reason := devices.cuda_problem(0) or problem(0):
+    if reason := devices.cuda_problem(0) or TensorRT.problem(0):
         pytest.skip(f"needs a TensorRT that runs on this machine: {reason}")
     return library.load()

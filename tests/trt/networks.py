@@ -3,6 +3,10 @@
 import numpy as np
 
 import camloom
+from camloom.engine import BatchProfile
+from camloom.engine.backends.tensorrt.backend import TensorRT
+from camloom.engine.choice import Choices
+from camloom.engine.opening import plan_for
 from tests.layers.samples import flat, leaky, noise, prelu, prelu_reference
 
 W, SLOPE = noise(6, 5, seed=1), np.float32([0.1, 0.5, -1])
@@ -49,3 +53,7 @@ def close(actual, expected, tolerance=1e-5):
     actual = actual.get() if hasattr(actual, "get") else actual
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def build_plan(model, profile, precision="auto"):
+    return TensorRT.build_plan(plan_for(model, Choices(BatchProfile.of(profile), precision=precision), None, {}))

@@ -5,7 +5,8 @@ import logging
 import pytest
 
 import camloom
-from camloom.engine.backends.tensorrt import build_plan, gpu, library, problem
+from camloom.engine.backends.tensorrt import gpu, library
+from camloom.engine.backends.tensorrt.backend import TensorRT
 from camloom.engine.backends.tensorrt.building import build
 from camloom.engine.backends.tensorrt.parts import Parts
 from camloom.engine.backends.tensorrt.runner import Runner
@@ -21,7 +22,7 @@ from tests.graph import test_precision
 from tests.graph.models import parse
 from tests.needs import data
 from tests.trt.memory import HostGpu
-from tests.trt.networks import SLOPE, W, halve, layered, network, plain
+from tests.trt.networks import SLOPE, W, build_plan, halve, layered, network, plain
 
 PROFILE = BatchProfile(1, 4, 16)
 MODELS = [*test_precision.MODELS, "deimv2_atto", "yolo26n_seg"]  # whose order on noise changes with the precision
@@ -116,7 +117,7 @@ def test_there_is_one_logger(rtx):
 
 def test_which_gpus_it_serves(rtx, monkeypatch):
     monkeypatch.setattr(gpu, "describe", lambda index: [("RTX 4090", 89), ("H100", 90), ("a newer one", 200)][index])
-    assert problem(0) is problem(2) is None
-    assert "does not run on the H100; install camloom's tensorrt extra" in problem(1)
+    assert TensorRT.problem(0) is TensorRT.problem(2) is None
+    assert "does not run on the H100; install camloom's tensorrt extra" in TensorRT.problem(1)
     with pytest.raises(DeviceError, match="runs only on an NVIDIA GPU"):
         camloom.Engine.build(plain(), backend="tensorrt", device="cpu")

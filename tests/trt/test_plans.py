@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from camloom import Engine
-from camloom.engine.backends.tensorrt import build_plan, cache, gpu, library
+from camloom.engine.backends.tensorrt import cache, gpu, library
 from camloom.engine.backends.tensorrt.building import Piece
 from camloom.engine.backends.tensorrt.building import build as build_piece
 from camloom.engine.profile import BatchProfile
@@ -17,7 +17,7 @@ from camloom.errors import ArgumentError, DeviceError, EngineFileError, ModelErr
 from tests import needs
 from tests.graph.models import parse
 from tests.layers.samples import noise
-from tests.trt.networks import W, build, close, layered, layered_answer, plain
+from tests.trt.networks import W, build, build_plan, close, layered, layered_answer, plain
 
 X = noise(3, 6)
 

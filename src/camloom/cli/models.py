@@ -70,12 +70,15 @@ def build(
     from camloom import Engine
     from camloom.cli.session import working
     from camloom.config.settings import Settings, convert
+    from camloom.engine import Capability
+    from camloom.engine.choice import BACKENDS, names_with
     from camloom.graph.loading import Loaded
     from camloom.pipeline.model.autodetect import working_size
 
+    planners = names_with(Capability.PLANS)
     chosen = options.given(
         batch=options.batch_profile(batch),
-        backend=backend or ("tensorrt" if plan else None),
+        backend=backend or (planners[0] if plan else None),
         device=device,
         precision=precision,
         input_size=convert("input_size", input_size),
@@ -83,8 +86,10 @@ def build(
         compile=compile,
     )
     with working(layers):
-        if plan and chosen["backend"] != "tensorrt":
-            raise ArgumentError(f"--plan is TensorRT's, but --backend is {backend}; leave that out")
+        if plan and chosen["backend"] not in planners:
+            raise ArgumentError(
+                f"--plan is {BACKENDS[planners[0]].title}'s, but --backend is {backend}; leave that out"
+            )
         loaded = Loaded.of(model)
         if not input_size and (size := working_size(loaded.model, Settings(), if_free=False)):
             chosen["input_size"] = size
@@ -101,16 +106,15 @@ def build(
 def _write_unchecked_plan(loaded: "Loaded", path: Path, chosen: dict[str, Any], overwrite: bool) -> None:
     """TensorRT-RTX builds without a GPU."""
     from camloom.engine import BatchProfile, plugins
-    from camloom.engine.backends import tensorrt
-    from camloom.engine.choice import Choices
-    from camloom.engine.opening import prepared, require_layers
+    from camloom.engine.choice import BACKENDS, Choices
+    from camloom.engine.opening import plan_for, prepared, require_layers
 
     choices = Choices(
-        BatchProfile.of(chosen.get("batch", (1, 8, 32))), "tensorrt", precision=chosen.get("precision", "auto")
+        BatchProfile.of(chosen.get("batch", (1, 8, 32))), chosen["backend"], precision=chosen.get("precision", "auto")
     )
-    code = plugins.read(chosen.get("plugins", ()), "tensorrt")
+    code = plugins.read(chosen.get("plugins", ()), choices.backend)
     require_layers(loaded.model, choices)
     graph = prepared(loaded.model, loaded.subject, choices, chosen.get("input_size"), inline=True)
     with saving(path, "the plan", overwrite) as partial:
-        partial.write_bytes(tensorrt.build_plan(graph, choices.batch, choices.precision, code))
+        partial.write_bytes(BACKENDS[choices.backend].build_plan(plan_for(graph, choices, None, code)))
     print(f"wrote {path}: batch {choices.batch}; unchecked, since there is no GPU to run it on")

@@ -220,13 +220,13 @@ def providers() -> Row:
 
 
 def tensorrt() -> Row:
-    from camloom.engine import choice
     from camloom.engine.backends.tensorrt import library
+    from camloom.engine.backends.tensorrt.backend import TensorRT
 
-    if not choice.has_tensorrt():
+    if not TensorRT.is_installed():
         return Row(MISSING, "not installed", extra_advice("tensorrt"))
     device = choose_device("auto")
-    if device.gpu is not None and (problem := choice.problem("tensorrt", device)):
+    if device.gpu is not None and (problem := TensorRT.problem(device.gpu)):
         return Row(PROBLEM, problem)
     return Row(OK, f"{library.load()}{', but there is no GPU to run it' if device.gpu is None else ''}")
 

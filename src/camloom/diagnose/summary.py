@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
 
+from camloom.engine.choice import BACKENDS
 from camloom.engine.file import is_engine_file, read_file
 from camloom.errors import ModelError
 from camloom.graph import exported_batch, inputs_of, load_model, make_dynamic, outputs_of
@@ -28,7 +28,7 @@ def summary(path: str) -> Iterator[Row]:
         yield "model", f"ONNX opset {opset_of(model)}, from {producer or 'an unknown tool'}"
         yield from _graph(model, {})
         yield "batch", _batch(model, path)
-        yield from _lowering(model)
+        yield from _coverage(model)
         return
     contents = read_file(Path(path))
     manifest, choices = contents.manifest, contents.manifest.choices
@@ -68,10 +68,9 @@ def _batch(model: onnx.ModelProto, path: str) -> str:
     return (f"fixed at {fixed}; camloom dynamic and camloom build can free it" if fixed else "free") + doubt
 
 
-def _lowering(model: onnx.ModelProto) -> Iterator[Row]:
-    if find_spec("torch"):
-        from camloom.engine.backends.torch.lowering import unsupported
-
-        custom = {node.op_type for node in custom_nodes(model)}
-        lacking = [name for name in unsupported(model) if name.rpartition(".")[2] not in custom]
-        yield "torch", f"lacks {', '.join(lacking)}" if lacking else "has all of its operators"
+def _coverage(model: onnx.ModelProto) -> Iterator[Row]:
+    custom = {node.op_type for node in custom_nodes(model)}
+    for backend in BACKENDS.values():
+        if backend.is_installed() and (missing := backend.missing_operators(model)) is not None:
+            lacking = [name for name in missing if name.rpartition(".")[2] not in custom]
+            yield backend.name, f"lacks {', '.join(lacking)}" if lacking else "has all of its operators"

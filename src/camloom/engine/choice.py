@@ -1,20 +1,20 @@
 """Which back end runs a model on which device, and why."""
 
 from collections.abc import Iterator
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
 
 import msgspec
 
 from camloom.devices import Device, choose_device
-from camloom.engine.backends.base import Backend
+from camloom.engine.backends.base import Backend, Capability
+from camloom.engine.backends.onnxruntime import OnnxRuntime
+from camloom.engine.backends.tensorrt.backend import TensorRT
+from camloom.engine.backends.torch.backend import Torch
 from camloom.engine.profile import BatchProfile
 from camloom.errors import ArgumentError, quoted, suggest
-from camloom.installing import extra_advice, install_command
 from camloom.runtime import checks
 
-BACKENDS = {"onnxruntime": "OnnxRuntime", "torch": "Torch", "tensorrt": "TensorRT"}
+# Every back end is registered here. `auto` tries them in this order.
+BACKENDS: dict[str, type[Backend]] = {each.name: each for each in (Torch, OnnxRuntime, TensorRT)}
 PRECISIONS = ("auto", "fp32", "fp16")
 
 
@@ -39,29 +39,21 @@ def candidates(backend: str, device: str) -> Iterator[tuple[str, Device]]:
         raise ArgumentError(f"backend is {quoted(backend)}; {suggest(str(backend), ['auto', *BACKENDS])}")
     chosen = choose_device(device)
     if chosen.gpu is not None:
-        for name in ("torch", "onnxruntime") if backend == "auto" else (backend,):
+        for name in names_with(Capability.AUTO_ON_GPU) if backend == "auto" else [backend]:
             yield name, chosen
-    if chosen.gpu is None or (device == "auto" and backend != "tensorrt"):
-        yield "onnxruntime" if backend == "auto" else backend, chosen if chosen.gpu is None else Device(None, "")
+    if chosen.gpu is None or (device == "auto" and backend in ("auto", *names_with(Capability.CPU))):
+        for name in names_with(Capability.AUTO_ON_CPU) if backend == "auto" else [backend]:
+            yield name, chosen if chosen.gpu is None else Device(None, "")
 
 
-def has_tensorrt() -> bool:
-    return bool(find_spec("tensorrt") or find_spec("tensorrt_rtx"))
+def names_with(capability: Capability) -> list[str]:
+    """The back ends that can do this, installed or not."""
+    return [name for name, backend in BACKENDS.items() if capability in backend.capabilities]
 
 
 def problem(name: str, device: Device) -> str | None:
     """Why a back end cannot be had on a device, or None."""
-    if name == "tensorrt" and not has_tensorrt():
-        return f"tensorrt is not installed; {extra_advice('tensorrt')}"
-    if name != "tensorrt" and find_spec(name) is None:
-        advice = extra_advice("torch" if device.gpu is None else "cuda") if name == "torch" else install_command(name)
-        return f"{name} is not installed; {advice}"
-    return _module(name).problem(device.gpu)
-
-
-def backend_class(name: str) -> type[Backend]:
-    return getattr(_module(name), BACKENDS[name])
-
-
-def _module(name: str) -> Any:
-    return import_module(f"camloom.engine.backends.{name}" + ".backend" * (name == "torch"))
+    backend = BACKENDS[name]
+    if not backend.is_installed():
+        return f"{name} is not installed; {backend.install_advice(device.gpu)}"
+    return backend.problem(device.gpu)

@@ -11,8 +11,8 @@ import onnx
 from msgspec import structs
 
 from camloom.engine import plugins as libraries
-from camloom.engine.backends.base import Backend, Stage
-from camloom.engine.choice import Choices, candidates, problem
+from camloom.engine.backends.base import Backend, Capability, Stage, plugins_in
+from camloom.engine.choice import Choices, candidates, names_with, problem
 from camloom.engine.file import FORMAT, Contents, Manifest, read_file, write_file
 from camloom.engine.opening import Opened, open_first, plan_for, prepared, require_layers
 from camloom.engine.profile import BatchProfile
@@ -37,7 +37,8 @@ class Engine:
     def __init__(self, opened: Opened | None = None, choices: Choices | None = None, *_: Any, **__: Any) -> None:
         if not isinstance(opened, Opened):
             raise ArgumentError('Engine(...) makes no engine; use Engine.build("model.onnx") or Engine.load("x.loom")')
-        plan, self.backend, backend, self.reason = opened
+        plan, backend, self.reason = opened
+        self.backend, self.capabilities = backend.name, backend.capabilities
         self.inputs: list[TensorSpec] = plan.inputs
         self.outputs: list[TensorSpec] = outputs_of(plan.model)
         self.batch, self.precision = plan.batch, backend.precision
@@ -132,15 +133,16 @@ class Engine:
         """Write a .loom file, which opens on any machine: the graph, the choices, and any compiled code."""
         if self._choices is None:
             raise ModelError("the engine came from a TensorRT plan, so it has no graph to save; use export_plan")
-        code = {**libraries.among(self._plan.code), **self._open().code()}
+        code = {**plugins_in(self._plan.code), **self._open().code()}
         manifest = Manifest(FORMAT, __version__, self._choices, {name: x.__module__ for name, x in self.layers.items()})
         write_file(Path(path), Contents(manifest, self.graph, code))
 
     def export_plan(self, path: PathLike) -> None:
         """Write the tensorrt back end's plain plan, for DeepStream, Triton or trtexec."""
-        if self.backend != "tensorrt":
-            raise ModelError(f'the engine runs on {self.backend}, so it has no plan; build it with backend="tensorrt"')
-        plan = self._open().plain_plan()  # type: ignore[attr-defined]
+        if Capability.PLANS not in self.capabilities:
+            able = names_with(Capability.PLANS)[0]
+            raise ModelError(f'the engine runs on {self.backend}, so it has no plan; build it with backend="{able}"')
+        plan = self._open().export_plan()
         with saving(Path(path), "the plan") as partial:
             partial.write_bytes(plan)
 
@@ -242,5 +244,6 @@ def _attainable(stored: Choices, given: dict[str, Any]) -> Choices:
         )
         return fallback
     usable = next(name for (name, _), trouble in zip(options, problems, strict=True) if not trouble)
-    # ONNX Runtime keeps a model's own precision, whichever another back end was asked for.
-    return structs.replace(wanted, precision=fallback.precision) if usable == "onnxruntime" else wanted
+    # A back end that keeps a model's own precision cannot give the one that was asked of another.
+    converts = usable in names_with(Capability.PRECISION)
+    return wanted if converts else structs.replace(wanted, precision=fallback.precision)

@@ -9,7 +9,7 @@ import onnx
 
 from camloom.devices import Device
 from camloom.engine import choice
-from camloom.engine.backends.base import Backend, GpuMemoryError, Plan
+from camloom.engine.backends.base import Backend, Capability, GpuMemoryError, Plan
 from camloom.engine.choice import Choices
 from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import TensorSpec, exported_batch, inputs_of
@@ -25,7 +25,6 @@ log = logging.getLogger("camloom")
 
 class Opened(NamedTuple):
     plan: Plan
-    name: str
     backend: Backend
     reason: str
 
@@ -43,11 +42,11 @@ def prepared(model: onnx.ModelProto, subject: str, choices: Choices, input_size:
 
 
 def require_layers(model: onnx.ModelProto, choices: Choices, modules: Mapping[str, str] | None = None) -> None:
-    """Only TensorRT can have a custom node without a layer, from a plugin."""
+    """A custom node needs a layer, unless the back end may have a plugin for it."""
     for node in custom_nodes(model):
         if node.op_type in registry.known():
             call_of(node)
-        elif choices.backend != "tensorrt" or node.op_type in (modules or {}):
+        elif choices.backend not in choice.names_with(Capability.PLUGINS) or node.op_type in (modules or {}):
             raise missing_layer(node.op_type, (modules or {}).get(node.op_type))
 
 
@@ -73,7 +72,7 @@ def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: boo
         try:
             if problem := choice.problem(name, place):
                 raise DeviceError(problem)
-            backend = choice.backend_class(name)(plan)
+            backend = choice.BACKENDS[name](plan)
         except LayerError:
             raise  # a fault in the user's code, which another back end would only hide
         except (DeviceError, ModelError) as error:
@@ -87,6 +86,8 @@ def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: boo
     reason = "; ".join(passed_over) or place.reason
     if passed_over:
         log.warning("auto fell back to %s on %s: %s", name, place, reason)
-    if automatic and place.gpu is not None and choice.has_tensorrt():
-        reason += "; TensorRT is installed, but is used only if you ask for the tensorrt back end"
-    return Opened(plan, name, backend, reason)
+    if automatic and place.gpu is not None:
+        for other in choice.BACKENDS.values():
+            if Capability.AUTO_ON_GPU not in other.capabilities and other.is_installed():
+                reason += f"; {other.title} is installed, but is used only if you ask for the {other.name} back end"
+    return Opened(plan, backend, reason)

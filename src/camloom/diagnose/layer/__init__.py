@@ -10,7 +10,8 @@ from camloom.diagnose.layer.cases import Cases
 from camloom.diagnose.layer.child import check_in_child
 from camloom.diagnose.layer.versions import check_cpu, check_engine, check_expression
 from camloom.diagnose.report import Finding, Report
-from camloom.engine import BatchProfile
+from camloom.engine import BatchProfile, Capability
+from camloom.engine.choice import names_with
 from camloom.errors import ArgumentError, DeviceError, LayerError, one_line, quoted
 from camloom.layers import Layer
 from camloom.layers.call import Call, borrowed
@@ -56,7 +57,7 @@ def check_layer(
     if layer.expression:
         report.extend(check_expression(cases))
     for inline in (False, True)[: 1 + bool(layer.expression)] if not report.findings else ():
-        report.extend(check_engine(cases, "onnxruntime", "cpu", inline))
+        report.extend(check_engine(cases, names_with(Capability.AUTO_ON_CPU)[0], "cpu", inline))
     if layer.cuda and place.gpu is not None:
         report.extend(check_in_child(cases, place.gpu, with_engine=not report.findings))
     elif layer.cuda:

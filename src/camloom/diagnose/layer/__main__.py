@@ -3,7 +3,6 @@
 import os
 import pickle
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ from camloom.files import written_whole
 def main(folder: Path) -> None:
     from camloom.diagnose.layer.gpu import Ruined, check_cuda
     from camloom.diagnose.layer.versions import check_engine
+    from camloom.engine import Capability
+    from camloom.engine.choice import BACKENDS, names_with
 
     def announce(step: Any) -> None:
         with written_whole(folder / PROGRESS) as partial:
@@ -25,11 +26,12 @@ def main(folder: Path) -> None:
         report = check_cuda(cases, gpu, announce)
     except Ruined as error:
         report = Report("cuda", [_ruin(str(error), (folder / PROGRESS).read_text())])
-    if report.ok and with_engine and find_spec("torch"):
+    backend = BACKENDS[names_with(Capability.AUTO_ON_GPU)[0]]
+    if report.ok and with_engine and backend.is_installed():
         announce("an engine")
-        report.extend(check_engine(cases, "torch", f"cuda:{gpu}", inline=False))
+        report.extend(check_engine(cases, backend.name, f"cuda:{gpu}", inline=False))
     elif report.ok and with_engine:
-        report.notes.append("the cuda version was not tried in an engine, since PyTorch is not installed")
+        report.notes.append(f"the cuda version was not tried in an engine, since {backend.title} is not installed")
     with written_whole(folder / REPORT) as partial:
         partial.write_bytes(pickle.dumps(report))
 

@@ -1,11 +1,14 @@
-"""What a back end must do."""
+"""What a back end must do, and what it may be able to. docs/backends.md says how to add one."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from enum import Flag, auto
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,9 +17,23 @@ from camloom.devices import Device
 from camloom.engine.profile import BatchProfile
 from camloom.errors import DeviceError
 from camloom.graph import TensorSpec
+from camloom.installing import install_command
 from camloom.runtime.arrays import Tensor, borrow
 
 Postprocess = Callable[[list[Any], int], Any]
+PLUGINS = "plugins/"  # the owner of plugin libraries in an engine's code
+
+
+class Capability(Flag):
+    """What the rest of camloom asks of a back end, in place of its name."""
+
+    CPU = auto()  # it runs on the CPU, so a device of `auto` may fall back to that
+    AUTO_ON_CPU = auto()  # `auto` may pick it there
+    AUTO_ON_GPU = auto()
+    PRECISION = auto()  # it converts a model to the precision that is asked for
+    PARALLEL_CALLS = auto()  # on the CPU, a call keeps to `Plan.threads`, so a pipeline makes one for each core
+    PLUGINS = auto()  # it loads plugin libraries, so a custom node needs no layer
+    PLANS = auto()  # it has a compiled file of its own, and the four methods for that
 
 
 class GpuMemoryError(DeviceError):
@@ -42,6 +59,10 @@ class Plan:
         return (batch, *shape[1:]) if self.batched[index] else shape
 
 
+def plugins_in(code: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {name: data for name, data in code.items() if name.startswith(PLUGINS)}
+
+
 class Stage(NamedTuple):
     """A one-input model's own input buffer, lent so that preprocessing can write straight into it.
 
@@ -65,9 +86,34 @@ class Stage(NamedTuple):
 
 
 class Backend(ABC):
-    """Opens in its constructor. `run` and `staged` may be called from several threads at once."""
+    """Opens in its constructor. `run` and `staged` may be called from several threads at once.
 
+    Every back end's class is imported with the engine, so it imports its library only inside its methods.
+    """
+
+    name: ClassVar[str]  # as in backend="..."
+    title: ClassVar[str]  # its library, as messages name it
+    modules: ClassVar[tuple[str, ...]]  # it is installed if one of these is
+    capabilities: ClassVar[Capability]
     precision: str
+
+    @classmethod
+    def is_installed(cls) -> bool:
+        return any(map(find_spec, cls.modules))
+
+    @classmethod
+    def install_advice(cls, gpu: int | None) -> str:
+        return install_command(cls.modules[0])
+
+    @classmethod
+    def problem(cls, gpu: int | None) -> str | None:
+        """Why the installed library cannot use this GPU, or the CPU. None if it can."""
+        return None
+
+    @classmethod
+    def missing_operators(cls, model: onnx.ModelProto) -> list[str] | None:
+        """For `camloom inspect`. None if only opening the model would tell."""
+        return None
 
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._batch = plan.inputs, plan.batch
@@ -86,6 +132,24 @@ class Backend(ABC):
     def code(self) -> dict[str, bytes]:
         """Compiled work to save, named "OWNER/NAME". A later `Plan.code` may hold it, on any machine."""
         return {}
+
+    @classmethod
+    def is_plan(cls, path: Path) -> bool:
+        return False
+
+    @classmethod
+    def open_plan(cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, "Backend"]:
+        """A trusted plan that was built elsewhere. `code` holds the plugin libraries that it needs."""
+        raise NotImplementedError
+
+    @classmethod
+    def build_plan(cls, plan: Plan) -> bytes:
+        """What `export_plan` would give, but neither run nor checked, for a machine with no GPU."""
+        raise NotImplementedError
+
+    def export_plan(self) -> bytes:
+        """The plan as any other program loads it."""
+        raise NotImplementedError
 
     @contextmanager
     def staged(self) -> Iterator[Stage]:

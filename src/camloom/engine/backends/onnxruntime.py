@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 import onnx
-import onnxruntime
 
-from camloom.engine.backends.base import Backend, Plan
+from camloom.engine.backends.base import Backend, Capability, Plan
 from camloom.errors import DeviceError, LayerError, ModelError, one_line
 from camloom.graph.pieces import Chain, Run
 from camloom.graph.precision import is_stored_in_half
@@ -17,14 +16,18 @@ from camloom.runtime.transport import deliver
 _CUDA = "CUDAExecutionProvider"
 
 
-def problem(gpu: int | None) -> str | None:
-    """Why this back end cannot use the device, or None."""
-    if gpu is None or _CUDA in onnxruntime.get_available_providers():
-        return None
-    return "ONNX Runtime has no CUDA provider; replace the onnxruntime package with onnxruntime-gpu"
-
-
 class OnnxRuntime(Backend):
+    name, title, modules = "onnxruntime", "ONNX Runtime", ("onnxruntime",)
+    capabilities = Capability.CPU | Capability.AUTO_ON_CPU | Capability.AUTO_ON_GPU | Capability.PARALLEL_CALLS
+
+    @classmethod
+    def problem(cls, gpu: int | None) -> str | None:
+        import onnxruntime
+
+        if gpu is None or _CUDA in onnxruntime.get_available_providers():
+            return None
+        return "ONNX Runtime has no CUDA provider; replace the onnxruntime package with onnxruntime-gpu"
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.precision = "fp16" if is_stored_in_half(plan.model) else "fp32"
@@ -41,6 +44,8 @@ class OnnxRuntime(Backend):
         return deliver(borrow("array", array), "numpy" if self._gpu is None else "cupy", self._gpu)
 
     def _open(self, model: onnx.ModelProto) -> Run:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # its errors reach the user as exceptions
         options.intra_op_num_threads = self._threads

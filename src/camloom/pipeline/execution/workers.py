@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from camloom.devices import cpu_count
+from camloom.engine import Capability
 from camloom.pipeline.execution.stages import Detectors, Stages
 from camloom.pipeline.execution.turns import Abandoned
 from camloom.pipeline.results.batch import Batch
@@ -117,8 +118,8 @@ def _count_for(stages: Stages) -> int:
     engine = stages.model.engine
     if engine.gpu is not None:
         return _GPU_WORKERS + bool(stages.steps)  # and one that waits for its crops
-    # PyTorch spreads one run over all cores by itself.
-    return min(cpu_count(), _MAX_CPU_WORKERS) if engine.backend == "onnxruntime" else 1
+    # Other back ends spread one run over all cores by themselves.
+    return min(cpu_count(), _MAX_CPU_WORKERS) if Capability.PARALLEL_CALLS in engine.capabilities else 1
 
 
 def _newest(batches: list[Batch]) -> Batch:

@@ -102,7 +102,7 @@ def reading(
         return Interpretation(custom, preprocessing_for(custom.preprocessing, image, settings))
     layout, classes = _appended_decoder(graph)
     batch = engine.batch.min if engine else exported_batch(graph) or 1
-    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), "onnxruntime", "cpu"))
+    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), device="cpu"))
     grey = _outputs(runner, np.array(114 if image.is_uint8 else 0.5))
     task = settings.task or ("classify" if head_name == "classifier" else None)
     sample = Sample(grey, image.size, metadata_of(graph), classes, batch, _squashed(graph), settings.task)

@@ -2,22 +2,21 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import onnx
 
-from camloom.engine.backends.base import Backend, GpuMemoryError, Plan
-from camloom.engine.backends.tensorrt import cache, gpu, library
+from camloom.devices import Device
+from camloom.engine.backends.base import Backend, Capability, GpuMemoryError, Plan
+from camloom.engine.backends.tensorrt import cache, existing, gpu, library
 from camloom.engine.backends.tensorrt.building import build
 from camloom.engine.backends.tensorrt.comparison import compare
 from camloom.engine.backends.tensorrt.parts import Parts
 from camloom.engine.backends.tensorrt.plugin import serving
 from camloom.engine.backends.tensorrt.runner import Runner
-from camloom.engine.choice import Choices
-from camloom.engine.opening import plan_for
-from camloom.engine.profile import BatchProfile
 from camloom.errors import DeviceError, LayerError, ModelError, one_line
 from camloom.graph import outputs_of
 from camloom.graph.pieces import Chain
@@ -28,30 +27,24 @@ from camloom.runtime.transport import deliver
 
 log = logging.getLogger("camloom")
 OWNER = "tensorrt/"
-
-
-def problem(index: int | None) -> str | None:
-    """Why this back end cannot use the device, or None."""
-    if index is None:
-        return "TensorRT runs only on an NVIDIA GPU; use a cuda device, or another back end"
-    try:
-        found = library.load()
-    except DeviceError as error:
-        return str(error)
-    if found.is_rtx:
-        name, capability = gpu.describe(index)
-        served = [int(x[2:]) for x in found.trt.ComputeCapability.__members__ if x.startswith("SM")]
-        if capability not in served and capability < max(served):  # it may compile for a newer one as it loads
-            return f"{found} does not run on the {name}; {extra_advice('tensorrt')}"
-    return None
+_NEEDS_GPU = "TensorRT runs only on an NVIDIA GPU; use a cuda device, or another back end"
 
 
 class TensorRT(Backend):
+    name, title, modules = "tensorrt", "TensorRT", library.MODULES
+    capabilities = Capability.PRECISION | Capability.PLUGINS | Capability.PLANS
+
+    @classmethod
+    def install_advice(cls, gpu: int | None) -> str:
+        return extra_advice("tensorrt")
+
+    @classmethod
+    def problem(cls, gpu: int | None) -> str | None:
+        return _NEEDS_GPU if gpu is None else _problem_with(gpu)
+
     def __init__(self, plan: Plan, loaded: tuple[gpu.Gpu, Runner] | None = None) -> None:
         """`loaded` is a user's own plan, for which there is no graph to build from."""
         super().__init__(plan)
-        if plan.device.gpu is None:
-            raise DeviceError(str(problem(None)))
         self._library, self._lock = library.load(), threading.Lock()
         self._dtypes = [spec.dtype for spec in outputs_of(plan.model)]
         self._runners: dict[str, Runner] = {}  # by the key of what each was built from
@@ -64,8 +57,8 @@ class TensorRT(Backend):
             self._runners[""] = self._chain
             self.notices.append("the plan is unchecked, since it comes without a model to compare it with")
             return
-        self._device = gpu.Gpu(plan.device.gpu)
-        name, self._capability = gpu.describe(plan.device.gpu)
+        self._device = gpu.Gpu(index := _gpu_of(plan.device))
+        name, self._capability = gpu.describe(index)
         parts = Parts(plan, self._library.has_plugins)
         self.precision, self._between, self._plugins = parts.precision, parts.between, parts.plugins
         libraries = cache.load_libraries(self._library, plan.code)
@@ -137,8 +130,27 @@ class TensorRT(Backend):
     def code(self) -> dict[str, bytes]:
         return {OWNER + key: runner.plan for key, runner in self._runners.items()}
 
-    def plain_plan(self) -> bytes:
-        """The plan as any other program loads it."""
+    @classmethod
+    def is_plan(cls, path: Path) -> bool:
+        return existing.is_plan(path)
+
+    @classmethod
+    def open_plan(cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, Backend]:
+        place = gpu.Gpu(_gpu_of(device))
+        plan, runner = existing.load(data, name, device, place, code)
+        return plan, cls(plan, (place, runner))
+
+    @classmethod
+    def build_plan(cls, plan: Plan) -> bytes:
+        """TensorRT builds it on the current GPU. TensorRT-RTX needs none."""
+        found = library.load()
+        parts = Parts(plan, found.has_plugins)
+        _check_exportable(parts.between, parts.plugins)
+        cache.load_libraries(found, plan.code)
+        with serving(found):
+            return build(found, parts.piece(parts.model))
+
+    def export_plan(self) -> bytes:
         _check_exportable(self._between, self._plugins)
         (runner,) = self._runners.values()
         return runner.plan
@@ -150,19 +162,23 @@ class TensorRT(Backend):
                 self._runners.popitem()[1].close()
 
 
-def build_plan(
-    model: onnx.ModelProto, profile: BatchProfile, precision: str = "auto", code: dict[str, bytes] | None = None
-) -> bytes:
-    """The plain plan of a prepared model, neither run nor checked. `code` is what `plugins.read` gives.
+def _problem_with(index: int) -> str | None:
+    try:
+        found = library.load()
+    except DeviceError as error:
+        return str(error)
+    if found.is_rtx:
+        name, capability = gpu.describe(index)
+        served = [int(x[2:]) for x in found.trt.ComputeCapability.__members__ if x.startswith("SM")]
+        if capability not in served and capability < max(served):  # it may compile for a newer one as it loads
+            return f"{found} does not run on the {name}; {extra_advice('tensorrt')}"
+    return None
 
-    TensorRT builds it on the current GPU. TensorRT-RTX needs none.
-    """
-    found, choices = library.load(), Choices(BatchProfile.of(profile), "tensorrt", precision=precision)
-    parts = Parts(plan_for(model, choices, None, {}), found.has_plugins)
-    _check_exportable(parts.between, parts.plugins)
-    cache.load_libraries(found, code or {})
-    with serving(found):
-        return build(found, parts.piece(parts.model))
+
+def _gpu_of(device: Device) -> int:
+    if device.gpu is None:
+        raise DeviceError(_NEEDS_GPU)
+    return device.gpu
 
 
 def _check_exportable(between: set[str], plugins: set[str]) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from camloom.engine.backends.base import PLUGINS, plugins_in
 from camloom.engine.backends.tensorrt.library import Library
-from camloom.engine.plugins import OWNER, among
 from camloom.errors import ModelError, one_line
 from camloom.files import cache_dir, written_whole
 
@@ -51,10 +51,10 @@ def load_libraries(library: Library, code: Mapping[str, bytes]) -> list[str]:
     """Load the plugin libraries among an engine's code, each once in a process. Gives their hashes."""
     keys = []
     with _LOADING:
-        for name, data in sorted(among(code).items()):
+        for name, data in sorted(plugins_in(code).items()):
             keys.append(key_of(data))
             if keys[-1] not in _LOADED:
-                subject = f'the plugin library "{name.removeprefix(OWNER).partition("-")[2]}"'
+                subject = f'the plugin library "{name.removeprefix(PLUGINS).partition("-")[2]}"'
                 _LOADED[keys[-1]] = _load(library, _folder() / f"{keys[-1]}.so", data, subject)
     return keys
 

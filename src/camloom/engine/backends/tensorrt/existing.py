@@ -1,26 +1,37 @@
 """A plan that a user built elsewhere. All that is known of it is what it says of its inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import onnx
 
 from camloom.devices import Device
-from camloom.engine.backends.base import Backend, Plan
+from camloom.engine.backends.base import Plan
 from camloom.engine.backends.tensorrt import cache, gpu, library
-from camloom.engine.backends.tensorrt.backend import TensorRT, problem
 from camloom.engine.backends.tensorrt.building import Sizes
 from camloom.engine.backends.tensorrt.plugin import serving
 from camloom.engine.backends.tensorrt.runner import Runner
 from camloom.engine.profile import MAX_BATCH, BatchProfile
-from camloom.errors import DeviceError, ModelError
+from camloom.errors import ModelError
 from camloom.graph import inputs_of
 
+_SUFFIXES = (".engine", ".plan", ".trt")
+_MARKS = (b"ftrt", b"ptrt", b"vtrt")  # the last is TensorRT-RTX's
 
-def open_plan(data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, Backend]:
+
+def is_plan(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(4)
+            return start in _MARKS or (path.suffix.lower() in _SUFFIXES and not start.startswith(b"PK"))
+    return False
+
+
+def load(data: bytes, name: str, device: Device, place: gpu.Gpu, code: Mapping[str, bytes]) -> tuple[Plan, Runner]:
     """With the plan's first profile. `code` holds the plugin libraries that it needs."""
-    if device.gpu is None:
-        raise DeviceError(str(problem(None)))
-    subject, found, place = f'the plan "{name}"', library.load(), gpu.Gpu(device.gpu)
+    subject, found = f'the plan "{name}"', library.load()
     if not data:
         raise ModelError(f"{subject} is empty; copy or build it again")
     cache.load_libraries(found, code)
@@ -38,8 +49,7 @@ def open_plan(data: bytes, name: str, device: Device, code: Mapping[str, bytes])
             kind = onnx.helper.np_dtype_to_tensor_dtype(runner.dtypes[each])
             values.append(onnx.helper.make_tensor_value_info(each, kind, sizes))
     model = onnx.helper.make_model(graph)
-    plan = Plan(model, inputs_of(model), batched, profile, device, "auto", None, False, code)
-    return plan, TensorRT(plan, (place, runner))
+    return Plan(model, inputs_of(model), batched, profile, device, "auto", None, False, code), runner
 
 
 def _without_metadata(data: bytes) -> bytes:

@@ -16,6 +16,7 @@ from camloom.errors import CamloomError, DeviceError, ModelError, one_line
 from camloom.installing import extra_advice
 
 log = logging.getLogger("camloom.tensorrt")
+MODULES = ("tensorrt", "tensorrt_rtx")
 _OLDEST = 10
 _LOADING = threading.Lock()
 
@@ -105,7 +106,7 @@ def load() -> Library:
 
 @cache
 def _load() -> Library:
-    for name in filter(find_spec, ("tensorrt", "tensorrt_rtx")):
+    for name in filter(find_spec, MODULES):
         try:
             return Library(import_module(name), name == "tensorrt_rtx")
         except (ImportError, OSError) as error:
