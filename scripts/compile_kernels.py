@@ -8,7 +8,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import camloom
-from camloom.engine.backends.torch.fusion import operators, weights
+from camloom.engine.backends.torch.fusion import operators, tiles
 from camloom.runtime.cuda import compile_source, read_source
 
 ARCHITECTURES = ("75", "90")
@@ -24,8 +24,8 @@ def compile_fusion(architecture: int) -> None:
     def picture(channels: int, side: int = 8) -> torch.Tensor:
         return torch.empty(2, side, side, channels, dtype=torch.float16, device="meta").permute(0, 3, 1, 2)
 
-    bias, wide, narrow = weights.bias(torch.empty(80)), [3, 3, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 1, 1]
-    weight, by_channel = torch.empty(256, 512, dtype=torch.float16), weights.depthwise(torch.empty(16, 1, 3, 3))
+    bias, wide, narrow = tiles.pack_bias(torch.empty(80)), [3, 3, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 1, 1]
+    weight, by_channel = torch.empty(256, 512, dtype=torch.float16), tiles.pack_depthwise(torch.empty(16, 1, 3, 3))
     for sources, shortcut, zooms, window, ending in (
         ([picture(3)], None, [1], wide, (16, "silu", 0.0, False)),
         ([picture(24)], picture(80), [1], wide, (80, "relu", 0.0, False)),

@@ -12,7 +12,9 @@ import pytest
 import camloom
 from camloom import CamloomError, Kernel, check, layers
 from camloom.diagnose.layer import child, versions
+from camloom.graph.runtime import CpuSession
 from tests import needs
+from tests.graph.models import parse
 from tests.layers.samples import LEAKY, PRELU, flat, leaky, noise, prelu, prelu_reference
 
 gpu = pytest.mark.gpu
@@ -280,9 +282,9 @@ def test_a_kernel_that_could_not_even_be_compiled_is_not_ok(monkeypatch):
 
 def test_an_expression_that_the_runtime_cannot_run_is_not_ok(monkeypatch):
     def lacking(model):
-        raise versions.RunFailure("Could not find an implementation for PRelu")
+        return CpuSession(parse("(double[1,1,2,2] x) => (double[1,1,2,2] y) { y = LRN<size = 1>(x) }"))
 
-    monkeypatch.setattr(versions, "Session", lacking)
+    monkeypatch.setattr(versions, "CpuSession", lacking)
     layer = camloom.layer(prelu_reference, expression=lambda x, slope: x.prelu(slope))
     assert check(layer, X, slope=SLOPE, **SMALL).status == 3
 

@@ -5,7 +5,7 @@ import pytest
 
 import camloom
 from camloom import CamloomError, Engine, Network, check, layers, ops
-from camloom.diagnose.model.detections import Changes
+from camloom.diagnose.model.detections import DetectionChanges
 from tests import needs
 from tests.layers.samples import leaky, noise
 from tests.media import spot_model, write_video
@@ -80,7 +80,7 @@ def test_detections_are_matched_by_class_and_overlap():
         table = np.float32([rows])
         return ops.Detections(table[..., :4], table[..., 4], table[..., 5].astype(int), None, [len(rows)])
 
-    changes = Changes(0.25)
+    changes = DetectionChanges(0.25)
     expected = found((0, 0, 10, 10, 0.9, 0), (20, 0, 30, 10, 0.8, 0), (40, 0, 50, 10, 0.26, 0))
     changes.add(found((0, 0, 10, 12, 0.85, 0), (20, 0, 30, 10, 0.8, 1)), expected)
     assert not changes.ok

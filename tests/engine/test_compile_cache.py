@@ -2,7 +2,7 @@
 
 import pytest
 
-from camloom.engine.compile_cache import checked_cache
+from camloom.engine.backends.torch.compile_cache import checked_cache
 from tests import needs
 
 triton = needs.module("triton")

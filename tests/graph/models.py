@@ -1,4 +1,4 @@
-"""Small models written as text, and a check of make_dynamic that shares no code with its own proof."""
+"""Small models written as text, and a check of make_dynamic that shares no code with its equivalence check."""
 
 import contextlib
 

@@ -7,7 +7,7 @@ import camloom
 from camloom.graph import inputs_of, load_model, outputs_of
 from camloom.graph.inference import dtype_of, infer_types
 from camloom.graph.precision import to_float16, to_float32
-from camloom.graph.runtime import Session
+from camloom.graph.runtime import CpuSession
 from tests.graph.models import noise, parse, run
 from tests.layers.samples import leaky
 from tests.needs import data
@@ -131,14 +131,14 @@ def test_layers_keep_their_types():
     model, feeds = net.to_onnx(), {"x": noise(2, 4)}
     half = to_float16(model)
     assert computed_in(half) == {"Cast": {"float16", "float32"}, "MatMul": {"float16"}, "leaky": {"float32"}}
-    np.testing.assert_allclose(Session(half).run(feeds)["y"], Session(model).run(feeds)["y"], atol=0.02)
+    np.testing.assert_allclose(CpuSession(half).run(feeds)["y"], CpuSession(model).run(feeds)["y"], atol=0.02)
 
 
 def test_a_layer_that_declares_float16_is_widened_after():
     narrowed = camloom.layer(lambda x: x.astype(np.float16), name="narrowed", dtype="float16")
     net = camloom.Network()
     net.output("y", narrowed(net.input("x", ("batch", 4))) * 2)
-    result = Session(to_float32(net.to_onnx())).run({"x": np.full((2, 4), 40000, np.float32)})["y"]
+    result = CpuSession(to_float32(net.to_onnx())).run({"x": np.full((2, 4), 40000, np.float32)})["y"]
     np.testing.assert_array_equal(result, np.full((2, 4), 80000, np.float32))
 
 

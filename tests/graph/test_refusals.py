@@ -1,11 +1,12 @@
-"""Models that cannot take another batch, and the proof that catches what the rules get wrong."""
+"""Models that cannot take another batch, and the equivalence check that catches what the rules get wrong."""
 
 import numpy as np
 import pytest
 
 from camloom.errors import BatchError, ModelError
 from camloom.graph import make_dynamic
-from camloom.graph.dynamic import arithmetic, rules
+from camloom.graph.dynamic import rules
+from camloom.graph.dynamic.rules import arithmetic
 from tests.graph.models import converted, noise, parse
 
 CONSTANTS = {"first": 0, "zero": [0], "one": [1], "two": [2], "pads": [1, 0, 0, 0, 0, 0], "tiny": 1e-6}

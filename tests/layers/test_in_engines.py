@@ -165,12 +165,12 @@ def test_a_channels_last_model_with_a_custom_node_runs_at_every_batch(node, how)
 
 
 @pytest.mark.parametrize("node", ["plugins.Stranger_TRT", "Other_TRT"])
-def test_a_node_without_a_layer_is_worked_around_and_reported_as_unproven(node, caplog):
+def test_a_node_without_a_layer_is_worked_around_and_reported_as_unchecked(node, caplog):
     original, name = model(CHANNELS_LAST.replace("NODE", node)), node.removeprefix("plugins.")
     dynamic = camloom.make_dynamic(original)
     assert [x for x in dynamic.graph.node if x.op_type == name] == [original.graph.node[2]]
     assert [(entry.key, entry.value) for entry in dynamic.metadata_props] == [("camloom.unproven", name)]
-    assert [record.levelno for record in caplog.records if f"unproven for {name}" in record.message] == [
+    assert [record.levelno for record in caplog.records if f"unchecked for {name}" in record.message] == [
         logging.WARNING
     ]
     with pytest.raises(CamloomError, match=rf"needs the layer '{name}'.*@camloom.layer\(name='{name}'\).*--layers"):

@@ -2,14 +2,16 @@
 
 import logging
 
+import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import camloom
 from camloom.engine.backends.tensorrt import gpu, library
 from camloom.engine.backends.tensorrt.backend import TensorRT
 from camloom.engine.backends.tensorrt.building import build
 from camloom.engine.backends.tensorrt.parts import Parts
-from camloom.engine.backends.tensorrt.runner import Runner
+from camloom.engine.backends.tensorrt.runner import PlanRunner
 from camloom.engine.choice import Choices
 from camloom.engine.opening import plan_for, prepared
 from camloom.engine.plugins import is_plan
@@ -106,7 +108,7 @@ def test_a_refusal_is_one_line(rtx, body, kind, message, capfd):
 
 def test_what_is_no_plan_is_refused_with_its_reason(rtx, caplog):
     with caplog.at_level(logging.INFO, "camloom.tensorrt"), pytest.raises(ModelError, match="cannot load") as caught:
-        Runner(rtx, HostGpu(0), b"this is no plan" * 100)
+        PlanRunner(rtx, HostGpu(0), b"this is no plan" * 100)
     assert caplog.messages[0][:40] in str(caught.value)
 
 
@@ -121,3 +123,10 @@ def test_which_gpus_it_serves(rtx, monkeypatch):
     assert "does not run on the H100; install camloom's tensorrt extra" in TensorRT.problem(1)
     with pytest.raises(DeviceError, match="runs only on an NVIDIA GPU"):
         camloom.Engine.build(plain(), backend="tensorrt", device="cpu")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_byte_weights_that_a_cast_dequantises_build(rtx, dtype):
+    model = parse("(float[batch,2] x) => (float[batch,2] y) { w = Cast<to = 1>(q) y = MatMul(x, w) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.eye(2, dtype=dtype), "q"))
+    assert build_plan(model, PROFILE).startswith(b"vtrt")

@@ -11,7 +11,7 @@ from camloom.engine.choice import BACKENDS
 from camloom.engine.file import is_engine_file, read_file
 from camloom.errors import ModelError
 from camloom.graph import exported_batch, inputs_of, load_model, make_dynamic, outputs_of
-from camloom.graph.dynamic.stand_ins import UNPROVEN
+from camloom.graph.dynamic.stand_ins import UNCHECKED
 from camloom.graph.opsets import opset_of
 from camloom.graph.walk import constants_of, tensors_in
 from camloom.layers import registry
@@ -55,7 +55,7 @@ def _graph(model: onnx.ModelProto, modules: dict[str, str]) -> Iterator[Row]:
         origin = f" (from {modules[name]})" if name in modules else ""
         absent = f"not registered; pass --layers with a layer of this name that takes {signature_for(node, constants)}"
         yield "layer", f"{name}{origin}: {'registered' if name in registry.known() else absent}"
-    yield from (("unproven", entry.value) for entry in model.metadata_props if entry.key == UNPROVEN)
+    yield from (("unchecked", entry.value) for entry in model.metadata_props if entry.key == UNCHECKED)
 
 
 def _batch(model: onnx.ModelProto, path: str) -> str:
@@ -64,7 +64,7 @@ def _batch(model: onnx.ModelProto, path: str) -> str:
         result = make_dynamic(path)
     except ModelError as error:
         return f"{f'fixed at {fixed}' if fixed else 'declared free, but it is not'}: {error}"
-    doubt = ", unproven for its custom nodes" * any(entry.key == UNPROVEN for entry in result.metadata_props)
+    doubt = ", unchecked for its custom nodes" * any(entry.key == UNCHECKED for entry in result.metadata_props)
     return (f"fixed at {fixed}; camloom dynamic and camloom build can free it" if fixed else "free") + doubt
 
 

@@ -14,7 +14,7 @@ from camloom.engine import plugins as libraries
 from camloom.engine.backends.base import Backend, Capability, Stage, plugins_in
 from camloom.engine.choice import Choices, candidates, names_with, problem
 from camloom.engine.file import FORMAT, Contents, Manifest, read_file, write_file
-from camloom.engine.opening import Opened, open_first, plan_for, prepared, require_layers
+from camloom.engine.opening import OpenedBackend, open_first, plan_for, prepared, require_layers
 from camloom.engine.profile import BatchProfile
 from camloom.errors import ArgumentError, DeviceError, ModelError, quoted
 from camloom.files import saving
@@ -34,8 +34,8 @@ PathLike = str | os.PathLike[str]
 class Engine:
     """Make one with `Engine.build` or `Engine.load`. Threads may share it, and it works in a `with` block."""
 
-    def __init__(self, opened: Opened | None = None, choices: Choices | None = None, *_: Any, **__: Any) -> None:
-        if not isinstance(opened, Opened):
+    def __init__(self, opened: OpenedBackend | None = None, choices: Choices | None = None, *_: Any, **__: Any) -> None:
+        if not isinstance(opened, OpenedBackend):
             raise ArgumentError('Engine(...) makes no engine; use Engine.build("model.onnx") or Engine.load("x.loom")')
         plan, backend, self.reason = opened
         self.backend, self.capabilities = backend.name, backend.capabilities

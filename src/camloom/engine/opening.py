@@ -23,7 +23,7 @@ from camloom.layers.nodes import call_of, custom_nodes, missing_layer
 log = logging.getLogger("camloom")
 
 
-class Opened(NamedTuple):
+class OpenedBackend(NamedTuple):
     plan: Plan
     backend: Backend
     reason: str
@@ -65,7 +65,7 @@ def _is_batch_later(spec: TensorSpec) -> bool:
     return "batch" in spec.dim_names and spec.dim_names[0] != "batch"
 
 
-def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: bool) -> Opened:
+def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: bool) -> OpenedBackend:
     passed_over: list[str] = []
     for index, (name, place) in enumerate(options):
         plan = replace(plan, device=place)
@@ -90,4 +90,4 @@ def open_first(plan: Plan, options: Sequence[tuple[str, Device]], automatic: boo
         for other in choice.BACKENDS.values():
             if Capability.AUTO_ON_GPU not in other.capabilities and other.is_installed():
                 reason += f"; {other.title} is installed, but is used only if you ask for the {other.name} back end"
-    return Opened(plan, backend, reason)
+    return OpenedBackend(plan, backend, reason)

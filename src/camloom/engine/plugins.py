@@ -9,7 +9,7 @@ from camloom.devices import choose_device
 from camloom.engine.backends.base import PLUGINS, Capability, plugins_in
 from camloom.engine.choice import BACKENDS, names_with, problem
 from camloom.engine.file import Contents
-from camloom.engine.opening import Opened
+from camloom.engine.opening import OpenedBackend
 from camloom.errors import ArgumentError, DeviceError, EngineFileError, ModelError, one_line
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
@@ -42,7 +42,7 @@ def is_plan(path: Path) -> bool:
     return any(backend.is_plan(path) for backend in BACKENDS.values())
 
 
-def open_plan(path: Path, backend: str | None, device: str | None, plugins: Paths, trust: bool) -> Opened:
+def open_plan(path: Path, backend: str | None, device: str | None, plugins: Paths, trust: bool) -> OpenedBackend:
     owner = next(each for each in BACKENDS.values() if each.is_plan(path))
     subject = f'"{path}" is a {owner.title} plan'
     if not trust:
@@ -53,7 +53,7 @@ def open_plan(path: Path, backend: str | None, device: str | None, plugins: Path
     if trouble := problem(owner.name, place):
         raise DeviceError(f"{subject}, but {trouble}")
     plan, opened = owner.open_plan(_bytes(path, "the plan"), str(path), place, read(plugins, owner.name))
-    return Opened(plan, opened, f"the file is a {owner.title} plan")
+    return OpenedBackend(plan, opened, f"the file is a {owner.title} plan")
 
 
 def _bytes(path: Path, what: str) -> bytes:

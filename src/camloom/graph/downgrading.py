@@ -9,7 +9,7 @@ import onnx.parser
 
 from camloom.errors import ModelError
 from camloom.graph.opsets import IR_VERSION, OPSET, ConversionError, converted, opset_of
-from camloom.graph.runtime import RunFailure, Session
+from camloom.graph.runtime import CpuSession, RunFailure
 
 log = logging.getLogger("camloom")
 _FAR_FUTURE = 64
@@ -49,7 +49,7 @@ def _loads(opset: int, ir_version: int) -> bool:
         return False
     header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
     try:
-        Session(onnx.parser.parse_model(header + "same (float[1] x) => (float[1] y) { y = Identity(x) }"))
+        CpuSession(onnx.parser.parse_model(header + "same (float[1] x) => (float[1] y) { y = Identity(x) }"))
     except RunFailure:
         return False
     return True

@@ -1,7 +1,7 @@
 """The type and shape of every value: ONNX's own inference, carried across layers by their shape rules."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from camloom.errors import LayerError
 from camloom.graph.opsets import import_domains
 from camloom.graph.walk import in_running_order
 from camloom.layers.nodes import call_of, custom_nodes
-from camloom.layers.sizes import Shape, Size
+from camloom.layers.sizes import Dim, Shape, Size
 
 Types = dict[str, onnx.TypeProto]
 SMALL_ELEMENTS = 1024  # a larger constant is a weight, whose values decide no shape
@@ -93,10 +93,10 @@ def shape_of(name: str, kind: onnx.TypeProto | None) -> Shape | None:
     )
 
 
-def declared(name: str, dtype: Any, shape: Shape | None = None) -> onnx.ValueInfoProto:
+def declared(name: str, dtype: Any, shape: Sequence[Dim | str | None] | None = None) -> onnx.ValueInfoProto:
     return onnx.helper.make_value_info(name, make_type(dtype, shape))
 
 
-def make_type(dtype: Any, shape: Shape | None) -> onnx.TypeProto:
-    sizes = None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
+def make_type(dtype: Any, shape: Sequence[Dim | str | None] | None) -> onnx.TypeProto:
+    sizes = None if shape is None else [size if size is None or isinstance(size, int) else str(size) for size in shape]
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes)

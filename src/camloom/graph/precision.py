@@ -8,9 +8,11 @@ the types that it had, which is always right.
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from camloom.graph.inference import infer_types
@@ -123,7 +125,11 @@ class _Values:
         self._taken = {name for node in graph.node for name in node.output} | set(self._declared)
         self._fixed = set(self._constants)  # the same on every run
         # What must not be rounded: constants that do not fit, and quantised values, whose products are integer ones.
-        self._unfit = {name for name, x in self._constants.items() if x.data_type == FULL and not _fits(x)}
+        self._unfit = {
+            name
+            for name, x in self._constants.items()
+            if x.data_type == FULL and not fits_float16(numpy_helper.to_array(x))
+        }
 
     def add(self, node: onnx.NodeProto, inner: bool, precise: bool) -> None:
         places = [i for i in _OPERANDS.get(node.op_type, range(len(node.input))) if "".join(node.input[i : i + 1])]
@@ -191,8 +197,7 @@ class _Values:
         return name
 
 
-def _fits(tensor: onnx.TensorProto) -> bool:
-    array = numpy_helper.to_array(tensor)
+def fits_float16(array: NDArray[Any]) -> bool:
     largest = float(np.abs(array[np.isfinite(array)]).max(initial=0))
     # A constant that is tiny throughout is an epsilon, and would stop guarding its division if it became zero.
     return largest == 0 or _SMALLEST_NORMAL <= largest <= _LARGEST

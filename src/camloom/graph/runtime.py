@@ -25,7 +25,11 @@ class RunFailure(Exception):
     """ONNX Runtime or a layer refused a model or its inputs."""
 
 
-class Session:
+class MissingOperator(RunFailure):
+    """ONNX Runtime has no CPU kernel for an operator in these types."""
+
+
+class CpuSession:
     """Layers run between its pieces, in their cpu versions."""
 
     def __init__(self, model: onnx.ModelProto, *, optimize: bool = True) -> None:
@@ -61,6 +65,8 @@ def _open(model: onnx.ModelProto, optimize: bool) -> Run:
         session = ort.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
         )
+    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise MissingOperator(_without_source_location(error)) from None
     except Exception as error:
         raise RunFailure(_without_source_location(error)) from None
     return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)), quiet)

@@ -11,7 +11,7 @@ _KERNEL = re.compile(
     rf"|void\s+__global__)\s+{_BOUNDS}(\w+)\s*\(([^()]*)\)"
 )
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "restrict", "__grid_constant__", "struct"}
-_SPELLINGS = {
+_C_NAMES = {
     "float32": "float",
     "float16": "half, __half",
     "float64": "double",
@@ -25,8 +25,8 @@ _SPELLINGS = {
     "int64": "long long, long, long long int, long int, int64_t, ptrdiff_t",
     "uint64": "unsigned long long, unsigned long, unsigned long long int, size_t, uint64_t",
 }
-DTYPES = {spelling: dtype for dtype, spellings in _SPELLINGS.items() for spelling in spellings.split(", ")}
-C_TYPES = {dtype: spellings.split(", ")[0] for dtype, spellings in _SPELLINGS.items()} | {"float16": "__half"}
+DTYPES = {name: dtype for dtype, names in _C_NAMES.items() for name in names.split(", ")}
+C_TYPES = {dtype: spellings.split(", ")[0] for dtype, spellings in _C_NAMES.items()} | {"float16": "__half"}
 
 
 class Argument(NamedTuple):

@@ -29,7 +29,7 @@ _HOST_CODE = re.compile(r'considered a host function|cannot open source file "(N
 _STOOD_IN_FOR = ("stdint.h", "cstdint", "math.h", "cmath", "float.h", "cfloat", "stdio.h", "cstdio", "cuda_runtime.h")
 
 
-class Source(Protocol):
+class KernelSource(Protocol):
     subject: str
     source: Any
     options: tuple[str, ...]
@@ -42,11 +42,11 @@ class Compiled(NamedTuple):
     element: str  # what a template's type stands for
 
 
-_LOADED: WeakKeyDictionary[Source, dict[tuple[int, str], tuple[Any, str]]] = WeakKeyDictionary()
+_LOADED: WeakKeyDictionary[KernelSource, dict[tuple[int, str], tuple[Any, str]]] = WeakKeyDictionary()
 _LOADING = threading.Lock()
 
 
-def compile_kernel(kernel: Source, dtype: str, architecture: str) -> Compiled:
+def compile_kernel(kernel: KernelSource, dtype: str, architecture: str) -> Compiled:
     """Needs no GPU. A template that does not compile for half, as most do not, runs in float32."""
     symbol, generic = kernel.declaration.symbol, kernel.declaration.generic
     types = {dtype if x.type == generic else DTYPES.get(x.type) for x in kernel.declaration.arguments}
@@ -74,7 +74,7 @@ def _includes() -> list[str]:
     return []
 
 
-def _function(kernel: Source, dtype: str) -> tuple[Any, str]:
+def _function(kernel: KernelSource, dtype: str) -> tuple[Any, str]:
     key = runtime.getDevice(), dtype if kernel.declaration.generic else ""
     with _LOADING:
         loaded = _LOADED.setdefault(kernel, {})
@@ -87,7 +87,7 @@ def _function(kernel: Source, dtype: str) -> tuple[Any, str]:
 
 
 def launch(
-    kernel: Source,
+    kernel: KernelSource,
     dtype: str,
     values: Sequence[Any],
     results: Sequence[Any],

@@ -38,7 +38,7 @@ class Guarded:
         return None
 
 
-class Trial(NamedTuple):
+class GuardedRun(NamedTuple):
     results: list[Any]  # on the host
     damage: list[Fault]
 
@@ -47,7 +47,7 @@ def host(array: Any) -> Any:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
-def trial(call: Call, case: Case, xp: ModuleType, version: Version, guard: int, fill: int) -> Trial:
+def trial(call: Call, case: Case, xp: ModuleType, version: Version, guard: int, fill: int) -> GuardedRun:
     inputs = [Guarded(xp, tensor, guard, None) for tensor in case.tensors]
     outputs = [Guarded(xp, answer, guard, fill) for answer in case.answers[0]]
     if xp is np:  # a version that makes its own result is likely to be given this memory again
@@ -65,7 +65,7 @@ def trial(call: Call, case: Case, xp: ModuleType, version: Version, guard: int, 
         for name, each, tensor in zip(names, inputs, case.tensors, strict=False)
         if host(each.array).tobytes() != tensor.tobytes()
     ]
-    return Trial(results, damage)
+    return GuardedRun(results, damage)
 
 
 def faults(call: Call, case: Case, xp: ModuleType, version: Version) -> Iterator[Fault]:
@@ -110,5 +110,5 @@ def _bytes_of(array: Any) -> Any:
     return np.ascontiguousarray(array).view(np.uint8).reshape(*array.shape, array.itemsize)
 
 
-def _same(one: Trial, other: Trial) -> bool:
+def _same(one: GuardedRun, other: GuardedRun) -> bool:
     return all(a.tobytes() == b.tobytes() for a, b in zip(one.results, other.results, strict=True))

@@ -15,7 +15,7 @@ from camloom.engine import Engine
 from camloom.errors import CamloomError
 from camloom.graph import Network
 from camloom.graph.network import inline_layers
-from camloom.graph.runtime import RunFailure, Session
+from camloom.graph.runtime import CpuSession, MissingOperator, RunFailure
 from camloom.layers import registry
 from camloom.layers.call import Call
 
@@ -67,11 +67,9 @@ def check_expression(cases: Cases) -> Report:
         with registry.preferring(net.layers):
             model = inline_layers(net.to_onnx())
             try:
-                results = Session(model).run(feeds)
-            except RunFailure as failure:
-                if "not find an implementation" in str(failure):
-                    raise Unavailable(f"ONNX Runtime lacks an operator for the CPU ({failure})") from None
-                raise
+                results = CpuSession(model).run(feeds)
+            except MissingOperator as failure:
+                raise Unavailable(f"ONNX Runtime lacks an operator for the CPU ({failure})") from None
         yield from _compared(cases.call, case, list(results.values()))
 
     return judge("expression", cases.all, attempt)

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from camloom.config import Settings, make_settings
-from camloom.diagnose.model.detections import Changes
+from camloom.diagnose.model.detections import DetectionChanges
 from camloom.diagnose.model.divergence import Reference, describe, distance, first_divergence
-from camloom.diagnose.model.inputs import batch_axes, given_inputs, random_inputs, video_inputs
+from camloom.diagnose.model.inputs import given_inputs, random_inputs, video_inputs
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
@@ -127,7 +127,7 @@ def _reading(
 
 def _batches(engine: Engine, feeds: Feeds) -> Iterator[tuple[int, Feeds]]:
     """min, opt and max, and then more at max until each sample has been seen."""
-    axes = batch_axes(engine)
+    axes = engine.batch_axes
     count, start = max((feeds[name].shape[axis] for name, axis in axes.items()), default=1), 0
     sizes = list(dict.fromkeys(engine.batch))
     while sizes or start < count:
@@ -141,7 +141,7 @@ def _compare(
     report: Report, engine: Engine, reference: Reference, feeds: Feeds, limit: float, head: Head | None, score: float
 ) -> None:
     worst: dict[str, tuple[float, str]] = {}
-    changes, failed = Changes(score), None
+    changes, failed = DetectionChanges(score), None
     for size, batch in _batches(engine, feeds):
         results, expected = engine.run(batch), reference.run(batch)
         for name, result in results.items():

@@ -13,7 +13,7 @@ _MOST_CHANGED = 0.02  # NMS may keep another of two near-equal boxes
 
 
 @dataclass
-class Changes:
+class DetectionChanges:
     threshold: float
     same: int = 0
     lost: int = 0
@@ -24,20 +24,20 @@ class Changes:
 
     def add(self, found: Detections, expected: Detections) -> None:
         for image, (ours, theirs) in enumerate(zip(found.counts, expected.counts, strict=True)):
-            overlap = _iou(expected.boxes[image, :theirs], found.boxes[image, :ours])
-            overlap *= expected.class_ids[image, :theirs, None] == found.class_ids[image, :ours]
-            spare = np.ones(ours, bool)
+            iou = _iou(expected.boxes[image, :theirs], found.boxes[image, :ours])
+            iou *= expected.class_ids[image, :theirs, None] == found.class_ids[image, :ours]
+            unmatched = np.ones(ours, bool)
             for row, score in enumerate(expected.scores[image, :theirs]):
-                match = int((overlap[row] * spare).argmax()) if ours else 0
-                if ours and spare[match] and overlap[row, match] >= _SAME_OBJECT_IOU:
-                    spare[match], self.same = False, self.same + 1
+                match = int((iou[row] * unmatched).argmax()) if ours else 0
+                if ours and unmatched[match] and iou[row, match] >= _SAME_OBJECT_IOU:
+                    unmatched[match], self.same = False, self.same + 1
                     self.score = max(self.score, abs(float(found.scores[image, match] - score)))
                     self.pixels = max(self.pixels, np.abs(found.boxes[image, match] - expected.boxes[image, row]).max())
                 else:
                     self.lost += 1
                     self.marginal += bool(score < self.threshold + _MARGIN)
-            self.gained += int(spare.sum())
-            self.marginal += int((found.scores[image, :ours][spare] < self.threshold + _MARGIN).sum())
+            self.gained += int(unmatched.sum())
+            self.marginal += int((found.scores[image, :ours][unmatched] < self.threshold + _MARGIN).sum())
 
     @property
     def ok(self) -> bool:

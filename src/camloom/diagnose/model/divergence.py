@@ -10,9 +10,9 @@ import onnx
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
-from camloom.graph.dynamic.pins import jumps
+from camloom.graph.dynamic.equivalence import jumps
 from camloom.graph.inference import Types, declared, dtype_of, infer_types, shape_of
-from camloom.graph.runtime import Feeds, Session
+from camloom.graph.runtime import CpuSession, Feeds
 from camloom.graph.walk import computed_from, in_running_order, part_of, reads_of, writes_of
 from camloom.layers import registry
 
@@ -55,9 +55,9 @@ class Reference:
         self._layers = {name: layer.reference_only() for name, layer in registry.known().items()}
         self._whole = self._session(model)
 
-    def _session(self, model: onnx.ModelProto) -> Session:
+    def _session(self, model: onnx.ModelProto) -> CpuSession:
         with registry.preferring(self._layers):
-            return Session(model, optimize=False)
+            return CpuSession(model, optimize=False)
 
     def run(self, feeds: Feeds, names: list[str] | None = None) -> Feeds:
         return (self._session(part_of(self.model, names)) if names else self._whole).run(_widened(feeds))

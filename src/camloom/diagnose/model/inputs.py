@@ -19,17 +19,8 @@ from camloom.ops.letterbox.batch import Preprocessing
 from camloom.runtime.transport import deliver
 from camloom.video.sources import resolve
 
-_RECIPE = ("color", "fit", "interpolation", "pad", "scale", "mean", "std")  # what ops.letterbox takes of one
+_LETTERBOX = ("color", "fit", "interpolation", "pad", "scale", "mean", "std")  # what ops.letterbox takes
 _FRAME_STEP = 10  # frames in a row are nearly the same
-
-
-def batch_axes(engine: Engine) -> dict[str, int]:
-    """Where each input holds the batch, if it does. A recurrent state, for one, holds it on axis 1."""
-    return {
-        spec.name: 0 if leads else spec.dim_names.index("batch")
-        for spec, leads in zip(engine.inputs, engine.batched, strict=True)
-        if leads or "batch" in spec.dim_names
-    }
 
 
 def given_inputs(engine: Engine, given: Any) -> Feeds:
@@ -77,6 +68,6 @@ def _prepared(engine: Engine, frames: list[Any], image: ImageInput, preprocessin
     options = {
         "dtype": spec.dtype,
         "channels_last": image.channels_last,
-        **{x: getattr(preprocessing, x) for x in _RECIPE},
+        **{x: getattr(preprocessing, x) for x in _LETTERBOX},
     }
     return {spec.name: ops.letterbox(frames, image.size, **options).images}

@@ -1,4 +1,4 @@
-"""make_dynamic: trace the model, follow the batch through it, rewrite it, and prove the result."""
+"""make_dynamic: trace the model, follow the batch through it, rewrite it, and check the result."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,17 @@ import onnx
 
 from camloom.errors import BatchError, LayerError
 from camloom.graph.dynamic.assemble import forget_shapes, name_inputs, name_outputs, relabelled, rewritten
+from camloom.graph.dynamic.equivalence import EquivalenceCheck
 from camloom.graph.dynamic.follow import follow, input_options
 from camloom.graph.dynamic.layout import Layout, Layouts
-from camloom.graph.dynamic.proof import Proof
 from camloom.graph.dynamic.resizing import with_input_size
 from camloom.graph.dynamic.samples import find_samples
 from camloom.graph.dynamic.stand_ins import StandIns
-from camloom.graph.dynamic.step import Refusal
+from camloom.graph.dynamic.step import BatchRefusal
 from camloom.graph.dynamic.trace import Trace
 from camloom.graph.functions import inlined
 from camloom.graph.loading import ModelSource, describe_source, layers_of, load_model
-from camloom.graph.runtime import RunFailure, Session
+from camloom.graph.runtime import CpuSession, RunFailure
 from camloom.graph.signature import exported_batch, inputs_of
 from camloom.graph.walk import bodies_of, in_running_order, needed_for, part_of, set_nodes
 from camloom.layers import registry
@@ -27,7 +27,7 @@ def make_dynamic(path_or_model: ModelSource, *, input_size: int | tuple[int, int
 
     The batch axis is named "batch" on its inputs and outputs. Raises BatchError, naming the first node at fault,
     if the samples of a batch would not each get the result that they get alone. A custom node with no
-    registered layer is worked around, and reported as unproven. `input_size` is a new (height, width) for a
+    registered layer is worked around, and reported as unchecked. `input_size` is a new (height, width) for a
     fully convolutional model.
     """
     with registry.preferring(layers_of(path_or_model)):
@@ -47,7 +47,7 @@ def dynamic_copy(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
     try:
         with stand_ins.registered():
             result = _convert(model)
-    except Refusal as refusal:
+    except BatchRefusal as refusal:
         reason = stand_ins.explain(" ".join(str(refusal).split()))
         raise BatchError(f"{subject}: {reason}; {as_it_is}, or export it again without that step") from None
     except RunFailure as failure:
@@ -60,46 +60,48 @@ def dynamic_copy(model: onnx.ModelProto, subject: str) -> onnx.ModelProto:
 
 
 def _convert(model: onnx.ModelProto) -> onnx.ModelProto:
-    original = Session(part_of(model, [value.name for value in model.graph.output]))
+    original = CpuSession(part_of(model, [value.name for value in model.graph.output]))
     samples = find_samples(model, original)
     declared = list(onnx.GraphProto(output=model.graph.output).output)
     forget_shapes(model.graph)
     batch = exported_batch(model)
     main = max((spec for spec in samples.specs if spec.shape[:1] == (batch,)), key=lambda spec: len(spec.shape))
     trace = Trace(model, samples, main.name)
-    proof = Proof(trace, original)
-    result, layouts = _proven(trace, proof, declared)
-    name_outputs(result, declared, proof.output_types, trace, layouts)
+    check = EquivalenceCheck(trace, original)
+    result, layouts = _checked(trace, check, declared)
+    name_outputs(result, declared, check.output_types, trace, layouts)
     return result
 
 
-def _proven(trace: Trace, proof: Proof, declared: Sequence[onnx.ValueInfoProto]) -> tuple[onnx.ModelProto, Layouts]:
+def _checked(
+    trace: Trace, check: EquivalenceCheck, declared: Sequence[onnx.ValueInfoProto]
+) -> tuple[onnx.ModelProto, Layouts]:
     for value in declared:
         if value.name not in trace.shapes:
-            raise Refusal(next(node for node in trace.nodes if value.name in node.output), "gives no plain tensor")
+            raise BatchRefusal(next(node for node in trace.nodes if value.name in node.output), "gives no plain tensor")
     try:
         steps, layouts = follow(trace)
-    except Refusal as refusal:
+    except BatchRefusal as refusal:
         # A graph that computes all it needs from shapes may be sound in ways that no rule can follow.
-        if not refusal.mixes and (sound := _unedited(trace, proof, declared, None)):
+        if not refusal.mixes and (sound := _unedited(trace, check, declared, None)):
             return sound
         raise
-    if exported_batch(trace.model) is None and (sound := _unedited(trace, proof, declared, layouts)):
+    if exported_batch(trace.model) is None and (sound := _unedited(trace, check, declared, layouts)):
         return sound
     model, layouts = rewritten(trace, steps, layouts)
     name_inputs(model, layouts)
-    flaw = proof.flaw(model, layouts)
+    flaw = check.flaw(model, layouts)
     if flaw is None:
         return model, layouts
-    if sound := _unedited(trace, proof, declared, None):
+    if sound := _unedited(trace, check, declared, None):
         return sound
-    raise proof.blame(model, layouts, flaw)
+    raise check.blame(model, layouts, flaw)
 
 
 def _unedited(
-    trace: Trace, proof: Proof, declared: Sequence[onnx.ValueInfoProto], followed: Layouts | None
+    trace: Trace, check: EquivalenceCheck, declared: Sequence[onnx.ValueInfoProto], followed: Layouts | None
 ) -> tuple[onnx.ModelProto, Layouts] | None:
-    """The graph as it is, if it passes the proof with only its inputs relabelled."""
+    """The graph as it is, if it passes the equivalence check with only its inputs relabelled."""
     specs = trace.samples.specs
     layouts = dict(followed or {spec.name: first for spec in specs if (first := input_options(trace, spec)[0])})
     symbol = next(spec.dim_names[0] for spec in specs if spec.name == trace.main_input)
@@ -113,7 +115,7 @@ def _unedited(
             layouts[value.name] = Layout(axes[0])
     model = relabelled(trace)
     name_inputs(model, layouts)
-    return None if proof.flaw(model, layouts, must_tell_apart=followed is None) else (model, layouts)
+    return None if check.flaw(model, layouts, must_tell_apart=followed is None) else (model, layouts)
 
 
 def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:

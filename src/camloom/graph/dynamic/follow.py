@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.rules import apply_rule
-from camloom.graph.dynamic.step import Refusal, Step
+from camloom.graph.dynamic.step import BatchRefusal, Step
 from camloom.graph.dynamic.trace import Trace
 from camloom.graph.signature import TensorSpec
 from camloom.graph.walk import reads_of
@@ -59,7 +59,7 @@ class _Search:
             start = position + 1
         return self.steps, self.layouts
 
-    def _advance(self, start: int, stop: int) -> Refusal | None:
+    def _advance(self, start: int, stop: int) -> BatchRefusal | None:
         """Rewrites the positions from start up to stop afresh, or as far as the node that refuses."""
         for position in range(start, 0):
             spec = self.inputs[position]
@@ -73,7 +73,7 @@ class _Search:
                 self.layouts.pop(name, None)
             try:
                 self.layouts.update(apply_rule(step))
-            except Refusal as refusal:
+            except BatchRefusal as refusal:
                 return refusal
             self.option_counts[position] = step.option_count
             self.steps.append(step)

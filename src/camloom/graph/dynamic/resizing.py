@@ -10,7 +10,8 @@ from camloom.errors import LayerError, ModelError
 from camloom.graph.dynamic.assemble import forget_shapes
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.dynamic.stand_ins import StandIns
-from camloom.graph.runtime import RunFailure, Session
+from camloom.graph.inference import make_type
+from camloom.graph.runtime import CpuSession, RunFailure
 from camloom.graph.signature import TensorSpec, exported_batch, inputs_of
 from camloom.graph.walk import part_of
 from camloom.runtime import checks
@@ -56,12 +57,11 @@ def with_input_size(model: onnx.ModelProto, size: Any, subject: str) -> onnx.Mod
         if exported_batch(model) is None:
             shape = [None if size == 1 else size for size in shape]  # any of these may be the batch
             shape[:1] = [(dims[0].dim_param if dims else "") or size for size in shape[:1]]
-        element = onnx.helper.np_dtype_to_tensor_dtype(results[value.name].dtype)
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
+        value.type.CopyFrom(make_type(results[value.name].dtype, shape))
     return resized
 
 
 def _run(model: onnx.ModelProto) -> dict[str, Any]:
     part = part_of(model, [value.name for value in model.graph.output])
     with StandIns(part).registered():
-        return Session(part).run(Samples(tuple(inputs_of(model)), exported_batch(model) or 1).whole())
+        return CpuSession(part).run(Samples(tuple(inputs_of(model)), exported_batch(model) or 1).whole())

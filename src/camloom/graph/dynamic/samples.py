@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import Array, Layouts, Shape
-from camloom.graph.runtime import Feeds, RunFailure, Session
+from camloom.graph.runtime import CpuSession, Feeds, RunFailure
 from camloom.graph.signature import TensorSpec, exported_batch, inputs_of
 from camloom.graph.walk import tensors_in
 
@@ -85,7 +85,7 @@ class Samples:
         return np.asarray(low + unit * (high - low)).astype(spec.dtype)
 
 
-def find_samples(model: onnx.ModelProto, session: Session) -> Samples:
+def find_samples(model: onnx.ModelProto, session: CpuSession) -> Samples:
     """The first sizes that the model runs at. `model` still has its declared outputs, which hint at a baked batch."""
     specs = tuple(inputs_of(model))
     fixed = exported_batch(model)

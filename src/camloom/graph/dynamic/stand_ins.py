@@ -17,7 +17,7 @@ from camloom.layers.nodes import DOMAIN, custom_nodes
 from camloom.layers.sizes import Dim, Shape
 
 log = logging.getLogger("camloom")
-UNPROVEN = "camloom.unproven"  # in a model's metadata: the operators that were taken on trust
+UNCHECKED = "camloom.unproven"  # in a model's metadata: the operators that were taken on trust
 
 
 class StandIns:
@@ -76,15 +76,15 @@ class StandIns:
         return reason
 
     def restore(self, model: onnx.ModelProto) -> None:
-        """Put the custom nodes back, and say that they are unproven."""
+        """Put the custom nodes back, and say that they are unchecked."""
         for node in (node for node in model.graph.node if node.op_type in self._originals):
             inputs = iter(list(node.input))
             node.CopyFrom(self._originals[node.op_type])
             node.input[:] = [next(inputs) if name else "" for name in node.input]
         if names := ", ".join(dict.fromkeys(node.op_type for node in self._originals.values())):
-            onnx.helper.set_model_props(model, {x.key: x.value for x in model.metadata_props} | {UNPROVEN: names})
+            onnx.helper.set_model_props(model, {x.key: x.value for x in model.metadata_props} | {UNCHECKED: names})
             log.warning(
-                "the dynamic batch is unproven for %s, which has no registered layer: the graph around it is proven, "
+                "the dynamic batch is unchecked for %s, which has no registered layer: the graph around it is checked, "
                 "but the node must treat each sample alone, and hold no batch size in its attributes",
                 names,
             )

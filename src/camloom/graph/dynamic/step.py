@@ -10,7 +10,7 @@ from camloom.graph.dynamic.layout import Array, Layout, Layouts, Shape
 from camloom.graph.dynamic.trace import Trace
 
 
-class Refusal(Exception):
+class BatchRefusal(Exception):
     """The batch cannot pass this node. `mixes` says that the node itself combines samples, so no edit can help."""
 
     def __init__(self, node: onnx.NodeProto, reason: str, *, mixes: bool = False) -> None:
@@ -70,12 +70,12 @@ class Step:
         self.option_count = len(options)
         return options[min(self._choice, len(options) - 1)]
 
-    def refusal(self, reason: str) -> Refusal:
-        return Refusal(self.original, reason)
+    def refusal(self, reason: str) -> BatchRefusal:
+        return BatchRefusal(self.original, reason)
 
-    def mixing(self, reason: str = "works along the batch axis, so samples would influence each other") -> Refusal:
+    def mixing(self, reason: str = "works along the batch axis, so samples would influence each other") -> BatchRefusal:
         # With an operand computed from shapes, such as a Range over the batch, the node may yet keep samples apart.
-        return Refusal(self.original, reason, mixes=self.trace.from_shapes.isdisjoint(self.original.input))
+        return BatchRefusal(self.original, reason, mixes=self.trace.from_shapes.isdisjoint(self.original.input))
 
     def set_attribute(self, name: str, value: Any) -> None:
         """Sets an attribute, or removes it if the value is None."""

@@ -8,7 +8,7 @@ import onnx
 from camloom.graph.dynamic.layout import Array, Shape
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.opsets import opset_of
-from camloom.graph.runtime import Feeds, Session
+from camloom.graph.runtime import CpuSession, Feeds
 from camloom.graph.walk import SHAPE_ONLY, part_of, reads_of, writes_of
 
 _NOT_TENSORS = ("SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceInsert", "SequenceErase", "Optional")
@@ -50,7 +50,7 @@ class Trace:
             elements += prod(self.shapes.get(other, ()))
             if elements <= _MOST_CACHED_ELEMENTS and other in self._changing and other not in self._feeds:
                 wanted.append(other)
-        self._recent = Session(part_of(self.model, wanted), optimize=False).run(self._feeds)
+        self._recent = CpuSession(part_of(self.model, wanted), optimize=False).run(self._feeds)
         return self._recent[name]
 
     def _has_free_sizes(self) -> bool:
@@ -92,6 +92,8 @@ class Trace:
         self.shapes.update((name, array.shape) for name, array in self._feeds.items())
         if not measured:
             return {}
-        results = Session(part_of(self.model, [*measured.values(), *settled], nodes), optimize=False).run(self._feeds)
+        results = CpuSession(part_of(self.model, [*measured.values(), *settled], nodes), optimize=False).run(
+            self._feeds
+        )
         self.shapes.update((name, tuple(results.pop(key).tolist())) for name, key in measured.items())
         return results

@@ -16,7 +16,7 @@ from camloom.engine.backends.tensorrt.building import build
 from camloom.engine.backends.tensorrt.comparison import compare
 from camloom.engine.backends.tensorrt.parts import Parts
 from camloom.engine.backends.tensorrt.plugin import serving
-from camloom.engine.backends.tensorrt.runner import Runner
+from camloom.engine.backends.tensorrt.runner import PlanRunner
 from camloom.errors import DeviceError, LayerError, ModelError, one_line
 from camloom.graph import outputs_of
 from camloom.graph.pieces import Chain
@@ -42,12 +42,12 @@ class TensorRT(Backend):
     def problem(cls, gpu: int | None) -> str | None:
         return _NEEDS_GPU if gpu is None else _problem_with(gpu)
 
-    def __init__(self, plan: Plan, loaded: tuple[gpu.Gpu, Runner] | None = None) -> None:
+    def __init__(self, plan: Plan, loaded: tuple[gpu.Gpu, PlanRunner] | None = None) -> None:
         """`loaded` is a user's own plan, for which there is no graph to build from."""
         super().__init__(plan)
         self._library, self._lock = library.load(), threading.Lock()
         self._dtypes = [spec.dtype for spec in outputs_of(plan.model)]
-        self._runners: dict[str, Runner] = {}  # by the key of what each was built from
+        self._runners: dict[str, PlanRunner] = {}  # by the key of what each was built from
         self._between: set[str] = set()
         self._plugins: set[str] = set()
         self._chain: Any = None
@@ -78,7 +78,7 @@ class TensorRT(Backend):
             self.notices.append(f"{layer} has no cuda version, so it runs on the host, between TensorRT plans")
 
     def _open(self, plan: Plan, parts: Parts, reuse: bool) -> None:
-        def open_piece(part: onnx.ModelProto) -> Runner:
+        def open_piece(part: onnx.ModelProto) -> PlanRunner:
             piece = parts.piece(part)
             key = cache.key_of(piece.onnx, repr(piece.inputs), self.precision, *self._machine)
             data = (plan.code.get(OWNER + key) or cache.read_plan(key)) if reuse else None
@@ -87,7 +87,7 @@ class TensorRT(Backend):
                 data = build(self._library, piece, self._capability)
             else:
                 self._reused.add(key)
-            runner = self._runners[key] = Runner(self._library, self._device, data)
+            runner = self._runners[key] = PlanRunner(self._library, self._device, data)
             runner.arrange(list(piece.inputs), piece.outputs)
             return runner
 

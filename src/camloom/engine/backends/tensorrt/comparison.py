@@ -12,7 +12,7 @@ from camloom.errors import ModelError
 from camloom.graph import inputs_of
 from camloom.graph.dynamic.samples import Samples
 from camloom.graph.precision import to_float32
-from camloom.graph.runtime import Feeds, RunFailure, Session
+from camloom.graph.runtime import CpuSession, Feeds, RunFailure
 
 
 class Tolerance(NamedTuple):
@@ -39,7 +39,7 @@ def compare(plan: Plan, precision: str, run: Callable[[list[Any], int], list[Any
     tolerance, reference = TOLERANCES[precision], to_float32(plan.model)
     cases = []
     try:
-        session = Session(reference)
+        session = CpuSession(reference)
         for batch in sorted({plan.batch.min, min(plan.batch.min + 2, plan.batch.max)}):
             feeds = samples(plan.model, batch)
             wide = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in feeds.items()}
@@ -115,6 +115,6 @@ def _shaken(reference: onnx.ModelProto, feeds: Feeds, rounding: float) -> Feeds:
     for weight in (weight for weight in model.graph.initializer if len(weight.dims) > 1):  # not scales or thresholds
         weight.CopyFrom(numpy_helper.from_array(shake(numpy_helper.to_array(weight)), weight.name))
     try:
-        return Session(model).run({name: shake(x) for name, x in feeds.items()})
+        return CpuSession(model).run({name: shake(x) for name, x in feeds.items()})
     except RunFailure:  # which then excuses nothing
-        return Session(reference).run(feeds)
+        return CpuSession(reference).run(feeds)

@@ -11,10 +11,11 @@ from camloom.engine.backends.base import Plan
 from camloom.engine.backends.tensorrt import cache, gpu, library
 from camloom.engine.backends.tensorrt.building import Sizes
 from camloom.engine.backends.tensorrt.plugin import serving
-from camloom.engine.backends.tensorrt.runner import Runner
+from camloom.engine.backends.tensorrt.runner import PlanRunner
 from camloom.engine.profile import MAX_BATCH, BatchProfile
 from camloom.errors import ModelError
 from camloom.graph import inputs_of
+from camloom.graph.inference import declared
 
 _SUFFIXES = (".engine", ".plan", ".trt")
 _MARKS = (b"ftrt", b"ptrt", b"vtrt")  # the last is TensorRT-RTX's
@@ -29,14 +30,14 @@ def is_plan(path: Path) -> bool:
     return False
 
 
-def load(data: bytes, name: str, device: Device, place: gpu.Gpu, code: Mapping[str, bytes]) -> tuple[Plan, Runner]:
+def load(data: bytes, name: str, device: Device, place: gpu.Gpu, code: Mapping[str, bytes]) -> tuple[Plan, PlanRunner]:
     """With the plan's first profile. `code` holds the plugin libraries that it needs."""
     subject, found = f'the plan "{name}"', library.load()
     if not data:
         raise ModelError(f"{subject} is empty; copy or build it again")
     cache.load_libraries(found, code)
     with place.current(), serving(found):
-        runner = Runner(found, place, _without_metadata(data), subject)
+        runner = PlanRunner(found, place, _without_metadata(data), subject)
         inputs = [runner.profile(each) for each in runner.inputs]
         profile, batched = _batch_of(inputs, subject)
         results = [runner.output_shapes([shapes[end] for shapes in inputs]) for end in range(3)]
@@ -46,8 +47,7 @@ def load(data: bytes, name: str, device: Device, place: gpu.Gpu, code: Mapping[s
     for values, names, ranges in sides:
         for each, shapes in zip(names, ranges, strict=True):
             sizes = [_size(axis, leading) for axis in zip(*shapes, strict=True)]
-            kind = onnx.helper.np_dtype_to_tensor_dtype(runner.dtypes[each])
-            values.append(onnx.helper.make_tensor_value_info(each, kind, sizes))
+            values.append(declared(each, runner.dtypes[each], sizes))
     model = onnx.helper.make_model(graph)
     return Plan(model, inputs_of(model), batched, profile, device, "auto", None, False, code), runner
 

@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from camloom.engine.backends.base import Plan
 from camloom.engine.backends.tensorrt.building import Piece, Sizes
 from camloom.engine.backends.tensorrt.comparison import samples
 from camloom.engine.backends.tensorrt.plugin import plugin_node
 from camloom.errors import ModelError
-from camloom.graph.inference import dtype_of, infer_types, shape_of
+from camloom.graph.inference import declared, dtype_of, infer_types, shape_of
 from camloom.graph.precision import to_float16, to_float32
-from camloom.graph.runtime import RunFailure, Session
+from camloom.graph.runtime import CpuSession, RunFailure
 from camloom.graph.walk import in_running_order, part_of
 from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
@@ -39,6 +39,7 @@ class Parts:
                 )
         self.precision = "fp16" if plan.precision == "auto" else plan.precision
         self._plan, self._whole = plan, (to_float16 if self.precision == "fp16" else to_float32)(plan.model)
+        _cast_byte_weights(self._whole.graph)
         self._types = infer_types(self._whole)
         self.model = onnx.ModelProto()
         self.model.CopyFrom(self._whole)
@@ -71,8 +72,8 @@ class Parts:
         graph.sparse_initializer.extend(part.graph.sparse_initializer)
         for name in inputs:
             sizes = [self._declared(each) for each in zip(*ranges[name].shapes, strict=True)]
-            graph.input.append(_value(name, ranges[name].dtype, sizes))
-        graph.output.extend(_value(name, dtypes[name] or ranges[name].dtype, None) for name in outputs)
+            graph.input.append(declared(name, ranges[name].dtype, sizes))
+        graph.output.extend(declared(name, dtypes[name] or ranges[name].dtype) for name in outputs)
         return Piece(model.SerializeToString(deterministic=True), {x: ranges[x].shapes for x in inputs}, outputs)
 
     def _declared(self, sizes: Sizes) -> int | str | None:
@@ -111,7 +112,7 @@ class Parts:
             return tuple(a + (b - a) * (batch - profile.min) for a, b in zip(first, second, strict=True))
 
         try:
-            session = Session(part)
+            session = CpuSession(part)
             known = measure(range(profile.min, min(profile.min + 2, profile.max) + 1))
             if any(known[batch][name] != line(name, batch) for batch in known for name in names):
                 known |= measure(set(profile) - set(known))
@@ -126,5 +127,12 @@ class Parts:
         return ranges
 
 
-def _value(name: str, dtype: Any, sizes: list[int | str | None] | None) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sizes)
+def _cast_byte_weights(graph: onnx.GraphProto) -> None:
+    """TensorRT takes 8-bit weights only in front of DequantizeLinear, but some models dequantise them with Cast."""
+    weights = {x.name: x for x in graph.initializer if x.data_type in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Cast" and node.input[0] in weights:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.helper.get_node_attr_value(node, "to"))
+            array = numpy_helper.to_array(weights[node.input[0]]).astype(dtype)
+            graph.initializer.append(numpy_helper.from_array(array, node.output[0]))
+            del graph.node[index]

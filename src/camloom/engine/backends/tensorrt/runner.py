@@ -12,7 +12,7 @@ from camloom.runtime.arrays import borrow
 _REBUILD = "a plan fits only the TensorRT version, GPU and plugins that built it, so build it again from its ONNX file"
 
 
-class Runner:
+class PlanRunner:
     """Maps a list of arrays to a list of new ones. The caller makes the device current, and calls one at a time."""
 
     def __init__(self, library: Library, gpu: Gpu, plan: bytes, subject: str = "the plan") -> None:

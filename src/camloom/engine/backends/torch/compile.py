@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from camloom.engine.compile_cache import checked_cache
+from camloom.engine.backends.torch.compile_cache import checked_cache
 from camloom.errors import one_line
 
 log = logging.getLogger("camloom")

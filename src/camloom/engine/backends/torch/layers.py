@@ -13,7 +13,7 @@ import torch
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.precision import arithmetic_dtype
 from camloom.engine.backends.torch.lowering.registry import Node, Operator
-from camloom.engine.backends.torch.lowering.values import Tensor, dtype_of
+from camloom.engine.backends.torch.lowering.values import FxTensor, dtype_of
 from camloom.graph.inference import infer_types, shape_of
 from camloom.layers.call import Call
 from camloom.layers.nodes import call_of, custom_nodes
@@ -54,7 +54,7 @@ class Layers:
     def __call__(self, proto: onnx.NodeProto) -> Operator | None:
         return self._lower if proto.output[0] in self.calls else None
 
-    def _lower(self, g: Builder, node: Node) -> list[Tensor]:
+    def _lower(self, g: Builder, node: Node) -> list[FxTensor]:
         call, first = self.calls[node.proto.output[0]], node[0]
         floats = arithmetic_dtype(node, [first]) if dtype_of(first).is_floating_point else torch.float32
         tensors = [g.tensor(x, floats if widened(dtype_of(x)) == torch.float32 else None) for x in node.given]
@@ -62,11 +62,11 @@ class Layers:
         key, self.calls[node.proto.output[0]] = _keyed(call, shapes)
         results = g.emit(torch.ops.camloom.layer.default, tensors, key)
         return [
-            g.call(operator.getitem, Tensor(results, 0, dtype), index, ndim=len(shape), gives=dtype)
+            g.call(operator.getitem, FxTensor(results, 0, dtype), index, ndim=len(shape), gives=dtype)
             for index, (shape, dtype) in enumerate(zip(shapes, _dtypes(call, tensors[0].dtype), strict=True))
         ]
 
-    def _shapes(self, call: Call, node: Node, tensors: list[Tensor]) -> list[Any]:
+    def _shapes(self, call: Call, node: Node, tensors: list[FxTensor]) -> list[Any]:
         shapes = []
         for name, tensor in zip(node.proto.input, tensors, strict=True):
             shapes.append(

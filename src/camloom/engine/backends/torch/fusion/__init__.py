@@ -16,10 +16,10 @@ import triton
 from torch import fx
 
 from camloom.devices import cpu_count
-from camloom.engine.backends.torch.fusion import proof
+from camloom.engine.backends.torch.compile_cache import checked_cache
+from camloom.engine.backends.torch.fusion import equivalence
 from camloom.engine.backends.torch.fusion.operators import PLAIN
 from camloom.engine.backends.torch.fusion.rewrite import fuse, launches
-from camloom.engine.compile_cache import checked_cache
 
 
 def fused(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModule:
@@ -34,7 +34,7 @@ def fused(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphMod
             copy_context().run(_compile_together, calls)
         for operator, arguments in calls:
             PLAIN[operator](*arguments)
-            proof.check(operator, arguments, inputs[0].device)
+            equivalence.check(operator, arguments, inputs[0].device)
     return result
 
 

@@ -12,7 +12,7 @@ _HAS_PTX = tl.constexpr(not triton.knobs.runtime.interpret)
 
 
 @dataclass(frozen=True)
-class Window:
+class Geometry:
     height: int
     width: int
     out_height: int
@@ -28,9 +28,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Of one source."""
-
+class SourceLayout:
     channels: int
     pitch: int  # from one pixel to the next
     zoom: int
@@ -101,11 +99,7 @@ def depthwise(
     ROWS: tl.constexpr,
     WIDE: tl.constexpr,  # divides the channels
 ) -> None:
-    RUNS: tl.constexpr = ENDING.channels // WIDE
-    pixel = tl.program_id(0) // RUNS * ROWS + tl.arange(0, ROWS)
-    channel = tl.program_id(0) % RUNS * WIDE + tl.arange(0, WIDE)
-    image, top, left = _corner(tl.minimum(pixel, pixels - 1), WINDOW)
-    corners = source + ((image * WINDOW.height + top) * WINDOW.width + left)[:, None] * PITCH + channel[None, :]
+    pixel, channel, top, left, corners = _channelwise(source, pixels, PITCH, WINDOW, ENDING.channels, ROWS, WIDE)
     total = tl.zeros((ROWS, WIDE), tl.float32)
     for y in tl.static_range(tl.constexpr(WINDOW.kernel_y)):
         for x in tl.static_range(tl.constexpr(WINDOW.kernel_x)):
@@ -130,10 +124,7 @@ def max_pool(
     WIDE: tl.constexpr,  # divides the channels
 ) -> None:
     """Inductor makes a reduction of any window above 2x3, which takes ten times as long."""
-    pixel = tl.program_id(0) // (CHANNELS // WIDE) * ROWS + tl.arange(0, ROWS)
-    channel = tl.program_id(0) % (CHANNELS // WIDE) * WIDE + tl.arange(0, WIDE)
-    image, top, left = _corner(tl.minimum(pixel, pixels - 1), WINDOW)
-    corners = source + ((image * WINDOW.height + top) * WINDOW.width + left)[:, None] * PITCH + channel[None, :]
+    pixel, channel, top, left, corners = _channelwise(source, pixels, PITCH, WINDOW, CHANNELS, ROWS, WIDE)
     best = tl.full((ROWS, WIDE), float("-inf"), tl.float16)
     for down in range(0, WINDOW.kernel_y * WINDOW.dilation_y, WINDOW.dilation_y):
         for x in tl.static_range(tl.constexpr(WINDOW.kernel_x)):
@@ -141,6 +132,24 @@ def max_pool(
             values = tl.load(corners + (down * WINDOW.width + x * WINDOW.dilation_x) * PITCH, inside, float("-inf"))
             best = tl.maximum(best, values, tl.PropagateNan.ALL)
     tl.store(out + (pixel[:, None] * CHANNELS + channel[None, :]), best, (pixel < pixels)[:, None])
+
+
+@triton.jit
+def _channelwise(
+    source: tl.tensor,
+    pixels: tl.tensor,
+    PITCH: tl.constexpr,
+    WINDOW: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> tl.tuple:
+    """This program's output pixels and channels, and the row, column and address at which each window begins."""
+    pixel = tl.program_id(0) // (CHANNELS // WIDE) * ROWS + tl.arange(0, ROWS)
+    channel = tl.program_id(0) % (CHANNELS // WIDE) * WIDE + tl.arange(0, WIDE)
+    image, top, left = _corner(tl.minimum(pixel, pixels - 1), WINDOW)
+    corners = source + ((image * WINDOW.height + top) * WINDOW.width + left)[:, None] * PITCH + channel[None, :]
+    return pixel, channel, top, left, corners
 
 
 @triton.jit

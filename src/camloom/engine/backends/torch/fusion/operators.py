@@ -28,12 +28,12 @@ def convolution(
 ) -> torch.Tensor:
     """Of the sources, each enlarged by its zoom and all joined; plus a shortcut, and activated.
 
-    `weight` and `bias` are as weights.py packs them. With `adds_last`, the shortcut comes after the activation.
+    `weight` and `bias` are as tiles.py packs them. With `adds_last`, the shortcut comes after the activation.
     """
     out, _ = _by_pixel(_result(sources[0], zooms[0], window, channels))
     tensors, pitches = zip(*map(_by_pixel, sources), strict=True)
     shortcut, shortcut_pitch = (None, 0) if shortcut is None else _by_pixel(shortcut)
-    geometry = kernels.Window(*[side * zooms[0] for side in tensors[0].shape[2:]] + [*out.shape[2:], *window])
+    geometry = kernels.Geometry(*[side * zooms[0] for side in tensors[0].shape[2:]] + [*out.shape[2:], *window])
     ending = kernels.Ending(channels, activation, slope, shortcut_pitch, adds_last)
     shared = weight, bias, shortcut, out, out.numel() // channels
     if weight.ndim == 3:
@@ -41,14 +41,14 @@ def convolution(
         return _launch(kernels.depthwise, tile, out, tensors[0], *shared, pitches[0], geometry, ending, *tile[:2])
     parts, cells = [x.shape[1] for x in tensors], window[0] * window[1]
     firsts = [sum(parts[:index]) * cells for index in range(len(parts))]
-    layouts, tile = tuple(map(kernels.Layout, parts, pitches, zooms, firsts)), dense_tile(parts, cells, channels)
+    layouts, tile = tuple(map(kernels.SourceLayout, parts, pitches, zooms, firsts)), dense_tile(parts, cells, channels)
     return _launch(kernels.dense, tile, out, tensors, *shared, layouts, geometry, ending, weight.shape[1], *tile[:4])
 
 
 def max_pool(source: torch.Tensor, window: list[int]) -> torch.Tensor:
     (source, pitch), channels = _by_pixel(source), source.shape[1]
     out, _ = _by_pixel(_result(source, 1, window, channels))
-    geometry, tile = kernels.Window(*[*source.shape[2:], *out.shape[2:], *window]), channelwise_tile(channels)
+    geometry, tile = kernels.Geometry(*[*source.shape[2:], *out.shape[2:], *window]), channelwise_tile(channels)
     return _launch(
         kernels.max_pool, tile, out, source, out, out.numel() // channels, pitch, geometry, channels, *tile[:2]
     )

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from camloom.engine.backends.torch.fusion import weights
 from camloom.engine.backends.torch.fusion.operators import CONVOLUTION, MAX_POOL, PLAIN
 from camloom.engine.backends.torch.fusion.patterns import VECTOR, Known, Match, match, pooling_window
+from camloom.engine.backends.torch.fusion.tiles import pack_bias, pack_dense, pack_depthwise
 from camloom.engine.backends.torch.lowering.trials import on_meta
 
 _MAX_SHARED = 128  # output channels up to which a convolution is joined with others of the same input
@@ -76,11 +76,11 @@ class _Writer:
         kernels, biases = ([_padded(getattr(each, name)) for each in group] for name in ("weight", "bias"))
         nodes, zooms = zip(*first.sources, strict=True)
         if first.is_depthwise:
-            weight = weights.depthwise(kernels[0])
+            weight = pack_depthwise(kernels[0])
         else:
-            weight = weights.dense(torch.cat(kernels), [self._known[node].shape[1] for node in nodes])
+            weight = pack_dense(torch.cat(kernels), [self._known[node].shape[1] for node in nodes])
         channels = sum(map(len, kernels))
-        tensors = list(map(self._by_pixel, nodes)), self._hold(weight), self._hold(weights.bias(torch.cat(biases)))
+        tensors = list(map(self._by_pixel, nodes)), self._hold(weight), self._hold(pack_bias(torch.cat(biases)))
         shortcut = first.shortcut and self._by_pixel(first.shortcut)
         settings = list(zooms), first.window, channels, first.activation, first.slope, first.adds_last
         result, start = self.graph.call_function(CONVOLUTION, (*tensors, shortcut, *settings)), 0

@@ -1,7 +1,12 @@
-"""How much of a convolution one program of the kernel takes."""
+"""How much of a convolution one program takes, and its weights in that order, padded so that no tile needs a mask."""
 
 import math
 from typing import NamedTuple
+
+import torch
+from torch.nn import functional as F
+
+_ROWS, _COLUMNS = 256, 128  # at least a tile's channels and its step
 
 
 class Tile(NamedTuple):
@@ -43,3 +48,17 @@ def is_pipelined(parts: list[int]) -> bool:
 def channelwise_tile(channels: int) -> Tile:
     wide = min(channels & -channels, 64)
     return Tile(min(4096 // wide, 128), wide, 0, 0, 4, 1)
+
+
+def pack_dense(weight: torch.Tensor, parts: list[int]) -> torch.Tensor:
+    """A row for each output channel. In it come the sources in turn, each with `parts[i]` channels in every cell."""
+    matrix = torch.cat([part.permute(0, 2, 3, 1).flatten(1) for part in weight.split(parts, 1)], 1)
+    return F.pad(matrix, [0, -matrix.shape[1] % 64 + _COLUMNS, 0, -len(matrix) % _ROWS]).contiguous()
+
+
+def pack_depthwise(weight: torch.Tensor) -> torch.Tensor:
+    return weight[:, 0].permute(1, 2, 0).float().contiguous()
+
+
+def pack_bias(values: torch.Tensor) -> torch.Tensor:
+    return F.pad(values.float(), [0, -len(values) % _ROWS])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from camloom.engine.backends.torch.lowering.values import Array, Dim, Host, Size, Tensor, Value, dtype_of
+from camloom.engine.backends.torch.lowering.values import Array, Dim, FxTensor, Host, HostSize, Value, dtype_of
 
 Target = str | Callable[..., Any]
 
@@ -21,19 +21,19 @@ class Builder:
         self.buffers: dict[str, torch.Tensor] = {}
         self._checks: set[fx.Node] = set()
         # The array is kept beside its buffer so that its id cannot be given to another.
-        self._uploaded: dict[tuple[int, torch.dtype, bool], tuple[Array, Tensor]] = {}
+        self._uploaded: dict[tuple[int, torch.dtype, bool], tuple[Array, FxTensor]] = {}
 
     def call(
         self, target: Target, *args: Any, ndim: int | None = None, gives: torch.dtype | None = None, **kwargs: Any
-    ) -> Tensor:
+    ) -> FxTensor:
         """Call a function, or a tensor method by name.
 
         The result has the rank and dtype of the first tensor argument, unless `ndim` and `gives` say otherwise.
         """
         if ndim is None or gives is None:
-            like = next(arg for arg in args if isinstance(arg, Tensor))
+            like = next(arg for arg in args if isinstance(arg, FxTensor))
             ndim, gives = like.ndim if ndim is None else ndim, gives or like.dtype
-        return Tensor(self.emit(target, *args, **kwargs), ndim, gives)
+        return FxTensor(self.emit(target, *args, **kwargs), ndim, gives)
 
     def emit(self, target: Target, *args: Any, **kwargs: Any) -> Any:
         """`call` for results that are not one tensor."""
@@ -45,14 +45,14 @@ class Builder:
         """Call a function that gives nothing, and raises if the sizes are not as the lowering assumed."""
         self._checks.add(self.emit(function, *args))
 
-    def create(self, factory: Target, *args: Any, ndim: int, dtype: torch.dtype) -> Tensor:
+    def create(self, factory: Target, *args: Any, ndim: int, dtype: torch.dtype) -> FxTensor:
         """Call a factory such as `torch.full`, which fills on the device and copies nothing to it."""
         return self.call(factory, *args, ndim=ndim, gives=dtype, dtype=dtype, device=self.device)
 
-    def tensor(self, value: Value, dtype: torch.dtype | None = None, *, channels_last: bool = False) -> Tensor:
+    def tensor(self, value: Value, dtype: torch.dtype | None = None, *, channels_last: bool = False) -> FxTensor:
         """Any value as a tensor on the device. A constant becomes a buffer that is already of that dtype."""
-        dtype = dtype or (value.dtype if isinstance(value, Tensor) else widened(dtype_of(value)))
-        if isinstance(value, Tensor):
+        dtype = dtype or (value.dtype if isinstance(value, FxTensor) else widened(dtype_of(value)))
+        if isinstance(value, FxTensor):
             return value if value.dtype == dtype else self.call("to", value, dtype, gives=dtype)
         if isinstance(value, Host):
             numbers = [self.create(torch.full, (), item, ndim=0, dtype=dtype) for item in value.items.flat]
@@ -61,28 +61,28 @@ class Builder:
         if key not in self._uploaded:
             layout = torch.channels_last if channels_last and value.ndim == 4 else torch.contiguous_format
             data = torch.from_numpy(np.array(value, order="C")).to(self.device, dtype, memory_format=layout)
-            self._uploaded[key] = value, Tensor(self._hold(data), value.ndim, dtype)
+            self._uploaded[key] = value, FxTensor(self._hold(data), value.ndim, dtype)
         return self._uploaded[key][1]
 
     def size(self, value: Value, axis: int) -> Dim:
-        if isinstance(value, Tensor):
+        if isinstance(value, FxTensor):
             size = self.emit("size", value, axis)
-            return Size(size) if isinstance(size, fx.Node) else size
+            return HostSize(size) if isinstance(size, fx.Node) else size
         return (value.items if isinstance(value, Host) else value).shape[axis]
 
     def shape(self, value: Value) -> list[Dim]:
         return [self.size(value, axis) for axis in range(value.ndim)]
 
-    def reshape(self, x: Tensor, shape: list[Dim]) -> Tensor:
+    def reshape(self, x: FxTensor, shape: list[Dim]) -> FxTensor:
         return self.call("reshape", x, shape, ndim=len(shape))
 
-    def unpack(self, results: Any, *kinds: tuple[int, torch.dtype]) -> list[Tensor]:
+    def unpack(self, results: Any, *kinds: tuple[int, torch.dtype]) -> list[FxTensor]:
         """The tensors in a tuple that `emit` gave, each of this rank and dtype."""
         return [
             self.call(operator.getitem, results, i, ndim=ndim, gives=dtype) for i, (ndim, dtype) in enumerate(kinds)
         ]
 
-    def finish(self, outputs: list[Tensor]) -> fx.GraphModule:
+    def finish(self, outputs: list[FxTensor]) -> fx.GraphModule:
         self.graph.output(_refs(tuple(outputs)))
         # Drops the sizes that nobody used and the gates that were fused into an activation.
         self.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or node in self._checks)
@@ -114,7 +114,7 @@ def widened(dtype: torch.dtype) -> torch.dtype:
 
 
 def _refs(arg: Any) -> Any:
-    if isinstance(arg, Tensor | Size):
+    if isinstance(arg, FxTensor | HostSize):
         return arg.ref
     if isinstance(arg, list):
         return [_refs(item) for item in arg]

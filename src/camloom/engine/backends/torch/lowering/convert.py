@@ -1,6 +1,6 @@
 """The walk over an ONNX graph: each node is folded, kept on the host, lowered or refused."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -12,17 +12,17 @@ from onnx.checker import ValidationError
 from torch import fx
 
 from camloom.engine.backends.torch.lowering import operators  # noqa: F401  (fills the registry)
-from camloom.engine.backends.torch.lowering.bodies import live_nodes, with_branches
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.host import fold, on_host
 from camloom.engine.backends.torch.lowering.precision import exact_values, inner_values
 from camloom.engine.backends.torch.lowering.registry import OPERATORS, Node, Operator
 from camloom.engine.backends.torch.lowering.trials import Trials
-from camloom.engine.backends.torch.lowering.values import Host, Refusal, Tensor, Value, onnx_dtype
+from camloom.engine.backends.torch.lowering.values import FxTensor, Host, Refusal, Value, onnx_dtype
 from camloom.errors import ModelError, one_line
 from camloom.graph.functions import inlined
 from camloom.graph.opsets import opset_of
 from camloom.graph.positions import precise_values
+from camloom.graph.walk import bodies_of, needed_for
 from camloom.layers.nodes import STANDARD_DOMAINS
 
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
@@ -105,11 +105,11 @@ class _Walk:
         results = [self._value(info.name) for info in branch.output]
         self.values = outer | dict(zip(proto.output, results, strict=True))
 
-    def _input(self, info: onnx.ValueInfoProto, placeholder: fx.Node) -> Tensor:
+    def _input(self, info: onnx.ValueInfoProto, placeholder: fx.Node) -> FxTensor:
         declared = info.type.tensor_type
         if not declared.HasField("shape"):
             raise Refusal("inputs that are not tensors of a known rank")
-        x = Tensor(placeholder, len(declared.shape.dim), onnx_dtype(declared.elem_type))
+        x = FxTensor(placeholder, len(declared.shape.dim), onnx_dtype(declared.elem_type))
         if not x.dtype.is_floating_point:
             return x
         dtype = widened(x.dtype)
@@ -140,7 +140,7 @@ class _Walk:
             results, node.unread = None, []
         if results is None:
             lowered = (custom or OPERATORS[node.op])(self.g, node)
-            results = [lowered] if isinstance(lowered, np.ndarray | Host | Tensor) else list(lowered)
+            results = [lowered] if isinstance(lowered, np.ndarray | Host | FxTensor) else list(lowered)
         if node.unread:
             raise Refusal(f"the attribute {node.unread[0]}")
         for name in proto.output[len(results) :]:
@@ -148,7 +148,7 @@ class _Walk:
                 raise Refusal(f'its optional output "{name}"')
         self.values.update(zip(proto.output, results, strict=False))
 
-    def _output(self, info: onnx.ValueInfoProto) -> Tensor:
+    def _output(self, info: onnx.ValueInfoProto) -> FxTensor:
         value, dtype = self._value(info.name), onnx_dtype(info.type.tensor_type.elem_type)
         if isinstance(value, np.ndarray):
             # A copy, so that the caller cannot write into the module's own buffer.
@@ -198,3 +198,17 @@ def _blaming(subject: str) -> Iterator[None]:
 
 def _name(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def live_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return needed_for([output.name for output in graph.output], graph.node)
+
+
+def with_branches(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes in running order, as if each If ran both branches and copied their results to its outputs."""
+    for node in nodes:
+        for branch in bodies_of(node) if node.op_type == "If" else ():
+            yield from with_branches(live_nodes(branch))
+            for result, name in zip(branch.output, node.output, strict=False):
+                yield onnx.helper.make_node("Identity", [result.name], [name])
+        yield node

@@ -16,8 +16,8 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 from camloom.engine.backends.torch.lowering.builder import Folder, widened
 from camloom.engine.backends.torch.lowering.registry import OPERATORS, Node
 from camloom.engine.backends.torch.lowering.values import (
+    FxTensor,
     Host,
-    Tensor,
     Value,
     compute,
     dtype_of,
@@ -34,7 +34,7 @@ _MOVES |= {"Transpose", "Unsqueeze"}
 
 def on_host(node: Node) -> list[Value] | None:
     """The results of a node that only computes with sizes, or None if it belongs on the device."""
-    if any(isinstance(v, Tensor) or (v.items if isinstance(v, Host) else v).size > _MOST_ITEMS for v in node.given):
+    if any(isinstance(v, FxTensor) or (v.items if isinstance(v, Host) else v).size > _MOST_ITEMS for v in node.given):
         return None
     if node.op in _MOVES:
         return _move(node)
@@ -84,8 +84,8 @@ def _move(node: Node) -> list[Value] | None:
 def fold(node: Node) -> list[Value]:
     """The results of a node whose inputs are all constant."""
     results = OPERATORS[node.op](Folder(), node)
-    values = [results] if isinstance(results, np.ndarray | Host | Tensor) else results
-    return [value.ref.numpy() if isinstance(value, Tensor) else value for value in values]
+    values = [results] if isinstance(results, np.ndarray | Host | FxTensor) else results
+    return [value.ref.numpy() if isinstance(value, FxTensor) else value for value in values]
 
 
 def _each(function: Callable[..., Any], operands: list[Value], dtype: torch.dtype) -> Value:

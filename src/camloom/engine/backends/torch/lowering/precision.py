@@ -12,18 +12,17 @@ result is itself the position, such as an affine grid or places times frequencie
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 import torch
 
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.registry import Node
-from camloom.engine.backends.torch.lowering.values import Host, Refusal, Tensor, Value, dtype_of
+from camloom.engine.backends.torch.lowering.values import FxTensor, Host, Refusal, Value, dtype_of
 from camloom.graph.positions import MOVES, before_products, positions_of
+from camloom.graph.precision import fits_float16
 from camloom.graph.walk import SHAPE_ONLY
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "DeformConv"}
-_LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 
 
 def inner_values(nodes: Sequence[onnx.NodeProto], precise: set[str]) -> set[str]:
@@ -44,7 +43,7 @@ def exact_values(
     return exact
 
 
-def wide(g: Builder, value: Value) -> Tensor:
+def wide(g: Builder, value: Value) -> FxTensor:
     return g.tensor(value, widened(dtype_of(value)))
 
 
@@ -64,7 +63,7 @@ def float_product_dtype(g: Builder, node: Node, operands: Sequence[Value]) -> to
 
 def arithmetic_dtype(node: Node, operands: Sequence[Value]) -> torch.dtype:
     """The dtype in which operands of one ONNX type are combined into new numbers."""
-    tensors = {operand.dtype for operand in operands if isinstance(operand, Tensor)}
+    tensors = {operand.dtype for operand in operands if isinstance(operand, FxTensor)}
     if node.inner and tensors == {torch.float16} and all(map(_fits, operands)):
         return torch.float16
     return widened(dtype_of(operands[0]))
@@ -72,7 +71,7 @@ def arithmetic_dtype(node: Node, operands: Sequence[Value]) -> torch.dtype:
 
 def selection_dtype(g: Builder, node: Node, operands: Sequence[Value]) -> torch.dtype:
     """The dtype in which operands are only moved or chosen between, which rounds nothing by itself."""
-    if all(isinstance(operand, Tensor) and operand.dtype == torch.float16 for operand in operands):
+    if all(isinstance(operand, FxTensor) and operand.dtype == torch.float16 for operand in operands):
         return torch.float16
     return product_dtype(g, operands) if node.narrow else arithmetic_dtype(node, operands)
 
@@ -82,8 +81,6 @@ def _rounds(node: onnx.NodeProto, precise: set[str]) -> bool:
 
 
 def _fits(value: Value) -> bool:
-    if isinstance(value, Tensor | Host):
-        return isinstance(value, Tensor)
-    largest = float(np.abs(value[np.isfinite(value)]).max(initial=0))
-    # A constant that is tiny throughout is an epsilon, and would stop guarding its division if it became zero.
-    return largest == 0 or _SMALLEST_NORMAL <= largest <= _LARGEST
+    if isinstance(value, FxTensor | Host):
+        return isinstance(value, FxTensor)
+    return fits_float16(value)

@@ -1,7 +1,7 @@
 """Settling, while lowering, a number that the model computes from sizes and that decides a rank.
 
 PyTorch exports `x.squeeze(2)` as "if axis 2 has size 1", and the branches differ in rank, so one must be chosen now.
-The graph so far is run on meta tensors, which hold no data, with a few values for the free sizes. That is no proof
+The graph so far is run on meta tensors, which hold no data, with a few values for the free sizes. That is no guarantee
 for all values, so the module also checks the answer whenever it runs, at no cost once Dynamo has traced it.
 """
 
@@ -15,9 +15,9 @@ from torch import fx
 from camloom.engine.backends.torch.lowering.builder import Builder
 from camloom.engine.backends.torch.lowering.values import (
     Dim,
+    FxTensor,
+    HostSize,
     Refusal,
-    Size,
-    Tensor,
     Value,
     compute,
     items_of,
@@ -35,7 +35,7 @@ class Trials:
         self._runs: list[dict[fx.Node, Any]] = []
 
     def condition(self, value: Value) -> bool:
-        if isinstance(value, Tensor):
+        if isinstance(value, FxTensor):
             raise Refusal("a condition that depends on tensor data")
         return bool(self._settle(compute(_as_number, items_of(value).item()), "the condition of an If"))
 
@@ -43,7 +43,7 @@ class Trials:
         return self._settle(self._g.size(value, axis), "the number of coordinates in an index")
 
     def _settle(self, item: Dim, what: str) -> int:
-        if not isinstance(item, Size):
+        if not isinstance(item, HostSize):
             return item
         self._runs = self._runs or [self._feeds(*sizes) for sizes in _TRIALS]
         answers = {self._evaluate(item.ref, known) for known in self._runs}

@@ -23,7 +23,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class FxTensor:
     """A tensor on the device. `ref` is its fx node, or the tensor itself while constants are being folded."""
 
     ref: Any
@@ -32,7 +32,7 @@ class Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Size:
+class HostSize:
     """A Python number that is known only at run time. Arithmetic on it adds nodes to the graph."""
 
     ref: fx.Node
@@ -59,12 +59,12 @@ class Size:
     __rmul__ = __mul__
 
 
-Dim: TypeAlias = int | Size
+Dim: TypeAlias = int | HostSize
 
 
 @dataclass(frozen=True, eq=False)
 class Host:
-    """A small array of numbers and `Size`s: the result of Shape, and whatever is computed from it."""
+    """A small array of numbers and `HostSize`s: the result of Shape, and whatever is computed from it."""
 
     items: Array
     dtype: torch.dtype
@@ -74,7 +74,7 @@ class Host:
         return self.items.ndim
 
 
-Value: TypeAlias = Array | Host | Tensor
+Value: TypeAlias = Array | Host | FxTensor
 
 _DTYPES = {
     "bool": torch.bool,
@@ -96,21 +96,23 @@ def compute(function: Callable[..., Any], *numbers: Any) -> Any:
     Use Python's own `min`, `max`, `int` and `float`: Dynamo makes them symbolic where it must, whereas in PyTorch 2.11
     it cannot trace `torch.sym_max` and its kin on plain numbers.
     """
-    size = next((number for number in numbers if isinstance(number, Size)), None)
+    size = next((number for number in numbers if isinstance(number, HostSize)), None)
     if size is None:
         return function(*numbers)
-    return Size(size.ref.graph.call_function(function, tuple(n.ref if isinstance(n, Size) else n for n in numbers)))
+    return HostSize(
+        size.ref.graph.call_function(function, tuple(n.ref if isinstance(n, HostSize) else n for n in numbers))
+    )
 
 
 def from_items(items: Any, dtype: torch.dtype) -> Array | Host:
-    """An array of numbers and `Size`s as a value: a constant when no `Size` is left in it."""
+    """An array of numbers and `HostSize`s as a value: a constant when no `HostSize` is left in it."""
     array = np.asarray(items, dtype=object)
-    return Host(array, dtype) if any(isinstance(item, Size) for item in array.flat) else array.astype(_NAMES[dtype])
+    return Host(array, dtype) if any(isinstance(item, HostSize) for item in array.flat) else array.astype(_NAMES[dtype])
 
 
 def items_of(value: Value) -> Array:
     """The numbers in a value, which must not live on the device."""
-    if isinstance(value, Tensor):
+    if isinstance(value, FxTensor):
         raise Refusal("a shape, axis or other setting that depends on tensor data")
     return value.items if isinstance(value, Host) else value.astype(object)
 

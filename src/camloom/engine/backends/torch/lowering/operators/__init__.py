@@ -5,38 +5,17 @@ a form that it lacks. What it emits must not read a tensor's data on the host, c
 batch size.
 """
 
-from camloom.engine.backends.torch.lowering.operators import (
+from camloom.engine.backends.torch.lowering.operators import (  # noqa: F401
     activations,
-    attention,
     elementwise,
     indexing,
     norms,
     pooling,
     products,
-    quantisation,
     recurrent,
     reductions,
     resize,
     sampling,
-    scatter,
     shapes,
     sources,
 )
-
-__all__ = [
-    "activations",
-    "attention",
-    "elementwise",
-    "indexing",
-    "norms",
-    "pooling",
-    "products",
-    "quantisation",
-    "recurrent",
-    "reductions",
-    "resize",
-    "sampling",
-    "scatter",
-    "shapes",
-    "sources",
-]

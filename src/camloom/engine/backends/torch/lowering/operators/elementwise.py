@@ -1,4 +1,9 @@
-"""Arithmetic, comparisons and casts, with NumPy's broadcasting."""
+"""Arithmetic, comparisons and casts, with NumPy's broadcasting.
+
+Among the casts are QuantizeLinear and DequantizeLinear, which leave a float operator between each pair. Their rounding
+is reproduced, and the operators between run in floats: the results are the quantised model's, and the speed is no
+better than the float model's. Quantised weights are constant, and so are folded into floats.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -13,7 +18,7 @@ from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.precision import arithmetic_dtype, selection_dtype, wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import (
-    Tensor,
+    FxTensor,
     Value,
     dtype_of,
     items_of,
@@ -95,8 +100,8 @@ def mul(g: Builder, node: Node) -> Value:
     if a is b:
         return g.call(torch.square, wide(g, a))
     for x, gate in ((a, b), (b, a)):
-        made = gate.ref if isinstance(gate, Tensor) else None
-        if isinstance(x, Tensor) and isinstance(made, fx.Node) and made.target in _GATED and made.args[0] is x.ref:
+        made = gate.ref if isinstance(gate, FxTensor) else None
+        if isinstance(x, FxTensor) and isinstance(made, fx.Node) and made.target in _GATED and made.args[0] is x.ref:
             return g.call(_GATED[made.target], x)
     return _commutative(g, node, torch.mul, a, b)
 
@@ -189,14 +194,50 @@ def cast(g: Builder, node: Node) -> Value:
     return g.tensor(node[0], torch.float16 if g.half and node.inner and fits_half and dtype == torch.float32 else dtype)
 
 
-def _commutative(g: Builder, node: Node, function: Function, a: Value, b: Value) -> Tensor:
-    if not isinstance(a, Tensor) and isinstance(b, Tensor):
+def _commutative(g: Builder, node: Node, function: Function, a: Value, b: Value) -> FxTensor:
+    if not isinstance(a, FxTensor) and isinstance(b, FxTensor):
         a, b = b, a
     return _binary(g, function, a, b, arithmetic_dtype(node, [a, b]))
 
 
-def _binary(g: Builder, function: Function, a: Value, b: Value, dtype: torch.dtype, **options: Any) -> Tensor:
+def _binary(g: Builder, function: Function, a: Value, b: Value, dtype: torch.dtype, **options: Any) -> FxTensor:
     """A single number on the right goes in as a Python number: no buffer, and Inductor folds it into the kernel."""
-    single = not isinstance(b, Tensor) and b.ndim <= a.ndim and all(size == 1 for size in g.shape(b))
+    single = not isinstance(b, FxTensor) and b.ndim <= a.ndim and all(size == 1 for size in g.shape(b))
     right = items_of(b).item() if single else g.tensor(b, dtype)
     return g.call(function, g.tensor(a, dtype), right, ndim=max(a.ndim, b.ndim), **options)
+
+
+@lowers("QuantizeLinear")
+def quantise(g: Builder, node: Node) -> Value:
+    node.ignore("saturate")  # It concerns only the 8-bit floats, which are refused.
+    node.choice("precision", 0, 1)
+    dtype = onnx_dtype(node.attr("output_dtype")) if node.attr("output_dtype") else torch.uint8
+    x = g.tensor(node[0], torch.float32)
+    steps = g.call(torch.round, g.call(torch.div, x, _spread(g, node, 1, x)))
+    if node.optional(2) is not None:
+        steps, dtype = g.call(torch.add, steps, _spread(g, node, 2, x)), dtype_of(node[2])
+    return g.tensor(g.call(torch.clamp, steps, torch.iinfo(dtype).min, torch.iinfo(dtype).max), dtype)
+
+
+@lowers("DequantizeLinear")
+def dequantise(g: Builder, node: Node) -> Value:
+    node.choice("output_dtype", 0, 1, 10)  # float32 or float16, which are both computed in float32
+    dtype_of(node[0])  # Refuses the types that PyTorch lacks.
+    x = g.tensor(node[0], torch.float32)
+    if node.optional(2) is not None:
+        x = g.call(torch.sub, x, _spread(g, node, 2, x))
+    return g.call(torch.mul, x, _spread(g, node, 1, x))
+
+
+def _spread(g: Builder, node: Node, index: int, x: FxTensor) -> FxTensor:
+    """A scale or a zero point for the whole tensor, for each slice or for each block, made to broadcast with it."""
+    node.ignore("axis")
+    dtype_of(node[index])
+    value, block = g.tensor(node[index], torch.float32), node.attr("block_size", 0)
+    if block:
+        axis = node.axis(1)
+        return g.call(torch.narrow, g.call(torch.repeat_interleave, value, block, axis), axis, 0, g.size(x, axis))
+    if value.ndim == 0 or x.ndim == 0:
+        return g.reshape(value, [])
+    # Quantisers give a bias one scale as a vector of one, and leave the axis at 1, which the bias does not have.
+    return value if x.ndim == 1 else g.reshape(value, [-1, *[1] * (x.ndim - 1 - node.axis(1))])

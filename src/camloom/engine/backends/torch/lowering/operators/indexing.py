@@ -1,19 +1,21 @@
-"""Operators that pick elements by position: slices, gathers and padding."""
+"""Operators that pick or write elements by position: slices, gathers, padding, and scatters into a copy."""
 
 import math
 import operator
+from functools import reduce
 
 import torch
 from torch.nn import functional as F
 
-from camloom.engine.backends.torch.lowering.builder import Builder
+from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.operators.windows import pad_list
-from camloom.engine.backends.torch.lowering.precision import wide
+from camloom.engine.backends.torch.lowering.precision import selection_dtype, wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
-from camloom.engine.backends.torch.lowering.values import Dim, Refusal, Tensor, Value, compute, items_of
+from camloom.engine.backends.torch.lowering.values import Dim, FxTensor, Refusal, Value, compute, dtype_of, items_of
 
 # Exporters write "to the end" as the largest int32 or int64. Comparing a dynamic size with it would add a guard.
 _ENDLESS = 2**31 - 1
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 
 @lowers("Slice")
@@ -36,7 +38,7 @@ def slice_(g: Builder, node: Node) -> Value:
 @lowers("Gather")
 def gather(g: Builder, node: Node) -> Value:
     x, axis, indices = g.tensor(node[0]), node.axis(0), node[1]
-    if indices.ndim == 0 and not isinstance(indices, Tensor):
+    if indices.ndim == 0 and not isinstance(indices, FxTensor):
         return g.call(torch.select, x, axis, items_of(indices).item(), ndim=x.ndim - 1)
     positions = g.tensor(indices, torch.int64)
     if indices.ndim == 0:
@@ -113,17 +115,17 @@ def pad(g: Builder, node: Node) -> Value:
     return x
 
 
-def from_start(g: Builder, indices: Tensor, size: Dim) -> Tensor:
+def from_start(g: Builder, indices: FxTensor, size: Dim) -> FxTensor:
     """ONNX counts negative indices from the end, which torch.gather and torch.scatter do not."""
     negative = g.call(torch.lt, indices, 0, gives=torch.bool)
     return g.call(torch.where, negative, g.call(torch.add, indices, size), indices, gives=torch.int64)
 
 
-def _take(g: Builder, x: Tensor, axis: int, positions: Tensor) -> Tensor:
+def _take(g: Builder, x: FxTensor, axis: int, positions: FxTensor) -> FxTensor:
     return g.call(operator.getitem, x, (*[slice(None)] * axis, positions), ndim=x.ndim - 1 + positions.ndim)
 
 
-def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim) -> Tensor:
+def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim) -> FxTensor:
     """Where each padded position reads from. F.pad has these modes only for the last axes and for short pads."""
     positions = g.create(torch.arange, 0 - before, size + after, ndim=1, dtype=torch.int64)
     last = size - 1
@@ -133,3 +135,40 @@ def _folded_positions(g: Builder, mode: str, size: Dim, before: Dim, after: Dim)
         return g.call(torch.remainder, positions, size)
     in_period = g.call(torch.remainder, positions, compute(max, 2 * last, 1))
     return g.call(operator.sub, last, g.call(torch.abs, g.call(torch.sub, in_period, last)))
+
+
+@lowers("ScatterElements", "Scatter")
+def scatter_elements(g: Builder, node: Node) -> Value:
+    (x, updates, reduction), axis = _scatter_operands(g, node), node.axis(0)
+    indices = from_start(g, g.tensor(node[1], torch.int64), g.size(x, axis))
+    return g.call(_scatter, x, axis, indices, updates, reduction)
+
+
+@lowers("ScatterND")
+def scatter_nd(g: Builder, node: Node) -> Value:
+    x, updates, reduction = _scatter_operands(g, node)
+    table, sizes = g.tensor(node[1], torch.int64), g.shape(x)
+    width = x.ndim + table.ndim - 1 - updates.ndim
+    # The indexed axes become one. index_put would do without that, but it has only sums.
+    columns = [from_start(g, g.call(torch.select, table, -1, k, ndim=table.ndim - 1), sizes[k]) for k in range(width)]
+    rows = columns[0]
+    for column, size in zip(columns[1:], sizes[1:], strict=False):
+        rows = g.call(torch.add, g.call(torch.mul, rows, size), column)
+    length = reduce(operator.mul, sizes[width:], 1)
+    updates = g.reshape(updates, [-1, length])
+    indices = g.call("expand_as", g.reshape(rows, [-1, 1]), updates)
+    return g.reshape(g.call(_scatter, g.reshape(x, [-1, length]), 0, indices, updates, reduction), sizes)
+
+
+def _scatter_operands(g: Builder, node: Node) -> tuple[FxTensor, FxTensor, str | None]:
+    reduction = _REDUCTIONS.get(node.choice("reduction", "none", *_REDUCTIONS))
+    dtype = widened(dtype_of(node[0])) if reduction else selection_dtype(g, node, [node[0], node[2]])
+    return g.tensor(node[0], dtype), g.tensor(node[2], dtype), reduction
+
+
+def _scatter(
+    x: torch.Tensor, axis: int, indices: torch.Tensor, updates: torch.Tensor, reduction: str | None
+) -> torch.Tensor:
+    return (
+        x.scatter(axis, indices, updates) if reduction is None else x.scatter_reduce(axis, indices, updates, reduction)
+    )

@@ -8,7 +8,7 @@ from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.precision import wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import (
-    Tensor,
+    FxTensor,
     Value,
 )
 
@@ -55,7 +55,7 @@ def layer_norm(g: Builder, node: Node) -> list[Value]:
     return results
 
 
-def _layer_norm(g: Builder, node: Node) -> Tensor:
+def _layer_norm(g: Builder, node: Node) -> FxTensor:
     x, axis, epsilon = g.tensor(node[0]), node.axis(-1), node.attr("epsilon", 1e-5)
     parameters = [g.tensor(value, x.dtype) for value in node.given[1:]]
     shape = g.shape(x)[axis:]
@@ -101,12 +101,12 @@ def local_response_norm(g: Builder, node: Node) -> Value:
     return g.tensor(g.call(torch.div, wide(g, x), g.call(torch.pow, base, node.attr("beta", 0.75))), x.dtype)
 
 
-def _standardised(g: Builder, node: Node, x: Tensor, axes: list[int]) -> Tensor:
+def _standardised(g: Builder, node: Node, x: FxTensor, axes: list[int]) -> FxTensor:
     centred = g.call(torch.sub, x, g.call(torch.mean, x, axes, True))
     variance = g.call(torch.mean, g.call(torch.square, centred), axes, True)
     return g.call(torch.mul, centred, g.call(torch.rsqrt, g.call(torch.add, variance, node.attr("epsilon", 1e-5))))
 
 
-def _affine(g: Builder, node: Node, x: Tensor, later_axes: int) -> Tensor:
+def _affine(g: Builder, node: Node, x: FxTensor, later_axes: int) -> FxTensor:
     scale, bias = (g.reshape(g.tensor(node[index], x.dtype), [-1, *[1] * later_axes]) for index in (1, 2))
     return g.call(torch.add, g.call(torch.mul, x, scale), bias)

@@ -13,7 +13,7 @@ from camloom.engine.backends.torch.lowering.builder import Builder
 from camloom.engine.backends.torch.lowering.operators.windows import Window, pad_list
 from camloom.engine.backends.torch.lowering.precision import wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
-from camloom.engine.backends.torch.lowering.values import Dim, Refusal, Tensor, Value, compute
+from camloom.engine.backends.torch.lowering.values import Dim, FxTensor, Refusal, Value, compute
 
 _MAX: dict[int, Callable[..., Any]] = {3: torch.max_pool1d, 4: torch.max_pool2d, 5: torch.max_pool3d}
 _MAX_AND_PLACE: dict[int, Callable[..., Any]] = {
@@ -99,7 +99,7 @@ def _native(window: Window) -> bool:
     return window.symmetric and all(isinstance(pad, int) and pad <= size // 2 for pad, size in pairs)
 
 
-def _beyond(g: Builder, x: Tensor, window: Window, ceil_mode: bool) -> list[Dim]:
+def _beyond(g: Builder, x: FxTensor, window: Window, ceil_mode: bool) -> list[Dim]:
     """How far the last window reaches past the padding. It counts only if it starts before the input ends."""
     if not ceil_mode:
         return [0] * len(window.kernel)

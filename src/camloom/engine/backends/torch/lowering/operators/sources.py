@@ -9,8 +9,8 @@ import torch
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import (
+    HostSize,
     Refusal,
-    Size,
     Value,
     compute,
     dtype_of,
@@ -40,7 +40,7 @@ def arange(g: Builder, node: Node) -> Value:
     node.choice("stash_type", 1)
     (start,), (limit,), (step,) = (node.numbers(index) for index in range(3))
     # torch.arange refuses a limit on the wrong side of the start, where ONNX gives no elements.
-    if not isinstance(step, Size):
+    if not isinstance(step, HostSize):
         limit = compute(max if step > 0 else min, limit, start)
     return g.create(torch.arange, start, limit, step, ndim=1, dtype=widened(dtype_of(node[0])))
 

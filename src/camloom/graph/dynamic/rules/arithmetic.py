@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from camloom.graph.dynamic.layout import ADDED, Layout
-from camloom.graph.dynamic.probe import probe
+from camloom.graph.dynamic.rules.probe import probe
 from camloom.graph.dynamic.step import Step
 from camloom.graph.dynamic.tiled import broadcasting, repeated
 

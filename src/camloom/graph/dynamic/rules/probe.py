@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from camloom.graph.dynamic.layout import ADDED, Array, Layout, Layouts
-from camloom.graph.dynamic.step import Refusal, Step
+from camloom.graph.dynamic.step import BatchRefusal, Step
 from camloom.graph.dynamic.tiled import all_same, is_tiled, repeated
 from camloom.graph.inference import declared
-from camloom.graph.runtime import Feeds, RunFailure, Session
+from camloom.graph.runtime import CpuSession, Feeds, RunFailure
 from camloom.graph.walk import part_of, reads_of, writes_of
 
 _MOST_TILED_OPERANDS = 3
@@ -27,7 +27,7 @@ def probe(step: Step) -> list[Layout]:
     for chosen in itertools.chain.from_iterable(itertools.combinations(tiled, n) for n in range(len(tiled) + 1)):
         try:
             layouts = _try(step, values, batched | dict.fromkeys(chosen, first))
-        except Refusal as refusal:
+        except BatchRefusal as refusal:
             refusals.append(refusal)
             continue
         for index, name in enumerate(step.original.input):
@@ -49,7 +49,7 @@ def _try(step: Step, values: Feeds, batched: Layouts) -> list[Layout]:
     part = part_of(step.trace.model, writes_of(step.original), [step.original], inputs)
     del part.graph.initializer[:]
     try:
-        session = Session(part, optimize=False)
+        session = CpuSession(part, optimize=False)
         among_alike, among_others = session.run(alike), session.run(mixed)
     except RunFailure as failure:
         raise step.refusal(f"does not run at batch {size} ({failure})") from None

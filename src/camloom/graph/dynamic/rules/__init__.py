@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from camloom.graph.dynamic import arithmetic, indexing, reshaping
 from camloom.graph.dynamic.layout import Layout, Layouts
-from camloom.graph.dynamic.probe import probe
+from camloom.graph.dynamic.rules import arithmetic, indexing, reshaping
+from camloom.graph.dynamic.rules.probe import probe
 from camloom.graph.dynamic.step import Step
 from camloom.graph.walk import reads_of
 from camloom.layers.nodes import STANDARD_DOMAINS

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import ADDED, Layout
-from camloom.graph.dynamic.probe import probe
+from camloom.graph.dynamic.rules.probe import probe
 from camloom.graph.dynamic.step import Step
 from camloom.graph.dynamic.tiled import all_same, repeated
 

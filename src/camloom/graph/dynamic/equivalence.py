@@ -1,21 +1,28 @@
-"""The proof: different samples, batched through the new model, equal the same samples alone in the original."""
+"""The equivalence check: samples that are batched through the new model equal the same samples alone in the original.
+
+Some operators turn a rounding error into another answer. TopK orders two near-equal scores one way at batch 1 and the
+other way at batch 3, though nothing is wrong. So both models are cut in front of such operators: what flows into the
+cut is compared within the tolerance, and the operator itself is handed the very same, "pinned" values in both.
+"""
 
 import bisect
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
 
 from camloom.graph.dynamic.layout import Array, Layouts
-from camloom.graph.dynamic.pins import cut_at_pins, pinned_feeds, tensors_to_pin
 from camloom.graph.dynamic.samples import SAMPLE_COUNT, Samples
-from camloom.graph.dynamic.step import Refusal
+from camloom.graph.dynamic.step import BatchRefusal
 from camloom.graph.dynamic.tiled import all_same
 from camloom.graph.dynamic.trace import Trace
-from camloom.graph.runtime import Feeds, RunFailure, Session
+from camloom.graph.inference import declared
+from camloom.graph.runtime import CpuSession, Feeds, RunFailure
 from camloom.graph.walk import part_of, reads_of, tensors_in, writes_of
+from camloom.layers.nodes import is_custom
 
 # Relative to each value plus the tensor's typical size, and set by the coarsest type anywhere in the model.
 # Kernels add up in another order at another batch size; these are about 10 to 1,000 roundings of the type.
@@ -29,10 +36,14 @@ _TOLERANCES: dict[int, float] = {
 _SHARE_OF_DISTANCE = 0.25
 _ROUNDING_SHARE_OF_TOLERANCE = 1 / 500
 _OTHER_VALUES = "gives a sample other values in a batch than alone"
+_ORDERING = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Hardmax", "Less", "LessOrEqual", "TopK"}
+_ROUNDING = {"Ceil", "Floor", "QuantizeLinear", "Round", "Sign"}
+_FLOATS = {onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE}
+_MOST_PINNED_ELEMENTS = 2**23
 
 
-class Proof:
-    def __init__(self, trace: Trace, original: Session) -> None:
+class EquivalenceCheck:
+    def __init__(self, trace: Trace, original: CpuSession) -> None:
         self._trace = trace
         self._original = original
         graph = trace.model.graph
@@ -45,7 +56,7 @@ class Proof:
     def flaw(self, model: onnx.ModelProto, layouts: Layouts, *, must_tell_apart: bool = False) -> str | None:
         """What is wrong with the model, or None. `must_tell_apart` distrusts outputs that ignore the samples."""
         try:
-            session = Session(model)
+            session = CpuSession(model)
         except RunFailure as failure:
             return f"cannot be loaded after the rewrite ({failure})"
         for samples in self._sizes:
@@ -60,7 +71,7 @@ class Proof:
                 return flaw
         return None
 
-    def blame(self, model: onnx.ModelProto, layouts: Layouts, flaw: str) -> Refusal:
+    def blame(self, model: onnx.ModelProto, layouts: Layouts, flaw: str) -> BatchRefusal:
         """Finds the node after which the two models stop agreeing, by halving, so that few tensors are held."""
         nodes = self._trace.nodes
         flaws = {len(nodes) - 1: flaw}
@@ -71,7 +82,7 @@ class Proof:
             return position in flaws
 
         position = bisect.bisect_left(range(len(nodes) - 1), True, key=is_wrong_after)
-        return Refusal(nodes[position], flaws[position])
+        return BatchRefusal(nodes[position], flaws[position])
 
     def _flaw_up_to(self, position: int, model: onnx.ModelProto, layouts: Layouts) -> str | None:
         nodes = self._trace.nodes
@@ -87,12 +98,12 @@ class Proof:
         old, new = part_of(self._trace.model, names), part_of(model, names)
         pinned: list[Feeds] = []
         if pins := tensors_to_pin(old, self._trace, layouts):
-            pinned = _alone(Session(part_of(old, pins)), samples, layouts)
+            pinned = _alone(CpuSession(part_of(old, pins)), samples, layouts)
             cut_at_pins(old, pinned[0])
             cut_at_pins(new, pinned[0])
-        alone = _alone(Session(old), samples, layouts, pinned)
+        alone = _alone(CpuSession(old), samples, layouts, pinned)
         try:
-            session = Session(new)
+            session = CpuSession(new)
         except RunFailure as failure:
             return f"cannot be loaded after the rewrite ({failure})"
         return self._compare(session, alone, samples, layouts, pinned)
@@ -109,7 +120,7 @@ class Proof:
         return [self._trace.samples]
 
     def _compare(
-        self, session: Session, alone: list[Feeds], samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()
+        self, session: CpuSession, alone: list[Feeds], samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()
     ) -> str | None:
         mixed = [0, 1, 2, 0] if samples.batch == 3 else [0, 1, 2]
         in_second_place: list[Feeds] = []
@@ -140,7 +151,7 @@ class Proof:
         return flaw
 
 
-def _alone(original: Session, samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()) -> list[Feeds]:
+def _alone(original: CpuSession, samples: Samples, layouts: Layouts, pinned: Sequence[Feeds] = ()) -> list[Feeds]:
     """Each sample's results, from a run whose whole batch is that sample."""
     alone = []
     for number in range(SAMPLE_COUNT):
@@ -173,3 +184,46 @@ def _agrees(got: Array, number: int, alone: list[Array], tolerance: float) -> bo
         return True
     distances = [np.abs(other[finite] - wanted).mean() for other in alone if other.shape == want.shape]
     return all(error.mean() <= _SHARE_OF_DISTANCE * distance for distance in distances if distance > 0)
+
+
+def tensors_to_pin(model: onnx.ModelProto, trace: Trace, layouts: Layouts) -> list[str]:
+    names = dict.fromkeys(name for node in model.graph.node if jumps(node) for name in node.input if name in layouts)
+    pins, elements = [], 0
+    for name in reversed(names):
+        elements += prod(trace.shapes[name])
+        if elements <= _MOST_PINNED_ELEMENTS:
+            pins.append(name)
+    return pins
+
+
+def cut_at_pins(model: onnx.ModelProto, values: Feeds) -> None:
+    """Makes each pinned tensor an output, and gives the operators that jump a new input in its place."""
+    for node in filter(jumps, model.graph.node):
+        for index, name in enumerate(node.input):
+            if name in values:
+                node.input[index] = _stand_in(name)
+    outputs = {value.name for value in model.graph.output}
+    for name, array in values.items():
+        model.graph.input.append(declared(_stand_in(name), array.dtype))
+        if name not in outputs:
+            model.graph.output.add(name=name)
+
+
+def pinned_feeds(values: Sequence[Feeds], layouts: Layouts, *, for_original: bool) -> Feeds:
+    """The new inputs for a batch, from the pinned values of each of its samples."""
+    return {
+        _stand_in(name): first
+        if for_original and layouts[name].added
+        else layouts[name].join([v[name] for v in values])
+        for name, first in values[0].items()
+    }
+
+
+def jumps(node: onnx.NodeProto) -> bool:
+    if node.op_type == "Cast":
+        return any(attribute.name == "to" and attribute.i not in _FLOATS for attribute in node.attribute)
+    return node.op_type in _ORDERING | _ROUNDING or is_custom(node)  # a layer may well pick the best of something
+
+
+def _stand_in(name: str) -> str:
+    return f"{name}::pinned"

@@ -1,4 +1,4 @@
-"""Each compiled kernel against plain PyTorch, before a camera depends on it.
+"""The equivalence check: each compiled kernel against plain PyTorch, before a camera depends on it.
 
 Triton and ptxas have both been known to miscompile a chain of products, on some cards and for some tiles only.
 """
