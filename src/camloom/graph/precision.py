@@ -7,7 +7,7 @@ the types that it had, which is always right.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from camloom.graph.inference import infer_types
-from camloom.graph.positions import MOVES, before_products, precise_values
-from camloom.graph.walk import SHAPE_ONLY, bodies_of, in_running_order, needed_for, reads_of, set_nodes
+from camloom.graph.walk import SHAPE_ONLY, bodies_of, drop_unused, in_running_order, needed_for, reads_of, set_nodes
 from camloom.layers.nodes import is_custom
 
 HALF, FULL = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
@@ -25,6 +24,10 @@ _NUMPY: dict[int, str] = {HALF: "float16", FULL: "float32"}
 _LARGEST, _SMALLEST_NORMAL = 65504.0, 2.0**-14
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
+MOVES = {"Concat", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Split", "Slice", "Identity"}
+# The input that holds positions or angles. Log is there for the inverse sigmoid of a box.
+POSITIONS = {"GridSample": 1, "AffineGrid": 0, "RoiAlign": 1, "DeformConv": 2, "Sin": 0, "Cos": 0, "Log": 0}
+_INDICES = {"ArgMax", "ArgMin", "TopK"}  # which are exact whatever they were found in
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum"}
 # These only move values or choose between them, which rounds nothing.
 _SELECTIONS = MOVES | {"Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth", "Pad", "Where", "Relu", "MaxPool"}
@@ -102,10 +105,7 @@ def to_float16(model: onnx.ModelProto) -> onnx.ModelProto:
         values.add(node, node.output[0] in inner, node.output[0] in precise)
     outputs = [values.get(value.name) for value in graph.output]
     set_nodes(graph, needed_for(outputs, values.nodes))
-    used = {name for node in graph.node for name in (*reads_of(node), *node.output)}.union(outputs)
-    for entries in (graph.initializer, graph.value_info):
-        for index in reversed([index for index, entry in enumerate(entries) if entry.name not in used]):
-            del entries[index]
+    drop_unused(graph)
     return result
 
 
@@ -205,3 +205,39 @@ def fits_float16(array: NDArray[Any]) -> bool:
 
 def is_stored_in_half(model: onnx.ModelProto) -> bool:
     return any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)
+
+
+def positions_of(node: onnx.NodeProto) -> Sequence[str]:
+    index = POSITIONS.get(node.op_type)
+    return [] if index is None else node.input[index : index + 1]
+
+
+def precise_values(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The values that become a sampling grid or an angle by being only moved or scaled. Nodes are in order."""
+    precise: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in ("GridSample", "AffineGrid", "Sin", "Cos"):
+            precise.update(positions_of(node))
+        elif (node.op_type in MOVES or node.op_type == "Mul") and precise.intersection(node.output):
+            precise.update(filter(None, node.input))
+    return precise
+
+
+def before_products(
+    nodes: Sequence[onnx.NodeProto],
+    precise: set[str],
+    products: Container[str],
+    reads: Callable[[onnx.NodeProto], Iterable[str]],
+) -> set[str]:
+    """The values that a product comes after, but for those on the way from a product to a position."""
+    inner: set[str] = set()
+    positions: set[str] = set()
+    for node in (node for node in reversed(nodes) if node.op_type not in SHAPE_ONLY):
+        if node.op_type in products or inner.intersection(node.output):
+            inner.update(reads(node))
+        rounds = node.op_type in products and precise.isdisjoint(node.output)
+        if node.op_type in POSITIONS:
+            positions.update(positions_of(node))
+        elif positions.intersection(node.output) and not rounds and node.op_type not in _INDICES:
+            positions.update(reads(node))
+    return inner - positions

@@ -95,6 +95,14 @@ def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
     graph.node.extend(copies)
 
 
+def drop_unused(graph: onnx.GraphProto) -> None:
+    """Remove the weights and recorded types that no node or output names."""
+    used = {name for node in graph.node for name in (*reads_of(node), *node.output)} | {x.name for x in graph.output}
+    for entries in (graph.initializer, graph.value_info):
+        for index in reversed([index for index, entry in enumerate(entries) if entry.name not in used]):
+            del entries[index]
+
+
 def part_of(
     model: onnx.ModelProto,
     outputs: Iterable[str],

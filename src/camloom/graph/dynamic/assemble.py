@@ -11,7 +11,7 @@ from camloom.graph.dynamic.layout import Layout, Layouts
 from camloom.graph.dynamic.step import Step
 from camloom.graph.dynamic.tiled import is_tiled
 from camloom.graph.dynamic.trace import Trace
-from camloom.graph.walk import bodies_of, needed_for, reads_of, set_nodes
+from camloom.graph.walk import bodies_of, drop_unused, needed_for, reads_of, set_nodes
 
 BATCH = "batch"
 
@@ -110,11 +110,7 @@ def _with_nodes(
     source: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], constants: Sequence[onnx.TensorProto]
 ) -> onnx.ModelProto:
     model = copy.deepcopy(source)
-    graph = model.graph
-    set_nodes(graph, nodes)
-    graph.initializer.extend(constants)
-    used = {name for node in nodes for name in reads_of(node)} | {value.name for value in graph.output}
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in used:
-            del graph.initializer[index]
+    set_nodes(model.graph, nodes)
+    model.graph.initializer.extend(constants)
+    drop_unused(model.graph)
     return model

@@ -21,7 +21,7 @@ from camloom.engine.backends.torch.lowering.values import FxTensor, Host, Refusa
 from camloom.errors import ModelError, one_line
 from camloom.graph.functions import inlined
 from camloom.graph.opsets import opset_of
-from camloom.graph.positions import precise_values
+from camloom.graph.precision import precise_values
 from camloom.graph.walk import bodies_of, needed_for
 from camloom.layers.nodes import STANDARD_DOMAINS
 

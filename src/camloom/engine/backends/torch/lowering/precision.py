@@ -18,8 +18,7 @@ import torch
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
 from camloom.engine.backends.torch.lowering.registry import Node
 from camloom.engine.backends.torch.lowering.values import FxTensor, Host, Refusal, Value, dtype_of
-from camloom.graph.positions import MOVES, before_products, positions_of
-from camloom.graph.precision import fits_float16
+from camloom.graph.precision import MOVES, before_products, fits_float16, positions_of
 from camloom.graph.walk import SHAPE_ONLY
 
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "DeformConv"}
