@@ -23,12 +23,12 @@ def plugins_in(trt):
     return [sum(node.op_type == plugin.NAME for node in model.graph.node) for model in trt.built]
 
 
-@pytest.mark.parametrize(("is_rtx", "plans"), [(False, [3]), (True, [0, 0, 0])])
+@pytest.mark.parametrize(("is_rtx", "plugin_counts"), [(False, [3]), (True, [0, 0, 0])])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 0.02)])
-def test_kernel_layers(install, device, is_rtx, plans, precision, tolerance):
+def test_kernel_layers(install, device, is_rtx, plugin_counts, precision, tolerance):
     trt = install(device, is_rtx)
     engine = build(layered(), precision=precision)
-    assert plugins_in(trt) == plans and not engine._backend.notices
+    assert plugins_in(trt) == plugin_counts and not engine._backend.notices
     for batch in (4, 1, 3):
         x = noise(batch, 3, 2, 1)
         close(engine.run({"x": x})["y"], layered_answer(x), tolerance)
