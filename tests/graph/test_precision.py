@@ -60,7 +60,11 @@ def test_real_model(name):
     expected = run(full, **{spec.name: x.astype(np.float32)})
     for other in (half, model):
         for actual, wanted in zip(run(other, **{spec.name: x}), expected, strict=True):
-            assert np.linalg.norm(actual - wanted) <= 0.01 * np.linalg.norm(wanted)
+            if name == "osnet_x025":  # embeddings are compared by their cosine
+                cosines = (actual * wanted).sum(1) / np.linalg.norm(actual, axis=1) / np.linalg.norm(wanted, axis=1)
+                assert cosines.min() > 0.9999
+            else:
+                assert np.linalg.norm(actual - wanted) <= 0.01 * np.linalg.norm(wanted)
 
 
 def test_real_backbones_are_half_and_their_ends_are_not():

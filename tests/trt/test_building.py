@@ -39,7 +39,9 @@ def test_every_real_model_builds_in_both_precisions(rtx, name, tmp_path, capfd):
     model = ready(data(f"models/{name}.onnx"), input_size=(48, 64) if name == "mtcnn_pnet" else None)
     half, full = build_plan(model, PROFILE, "fp16"), build_plan(model, PROFILE, "fp32")
     assert half[:4] == full[:4] == b"vtrt" and len(half) != len(full)
-    if model.ByteSize() > 1 << 20:  # or else a plan is mostly code
+    if name == "deimv2_atto":  # 13 MB of its plan are code, so the saving is held against its weights
+        assert len(full) - len(half) > 0.25 * model.ByteSize()
+    elif model.ByteSize() > 1 << 20:  # or else a plan is mostly code
         assert len(half) < 0.75 * len(full)
     (tmp_path / "model").write_bytes(half)
     assert is_plan(tmp_path / "model")
