@@ -1,6 +1,7 @@
 """Reading users' text files, writing files whole, and where the cache lives."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from camloom.errors import ArgumentError, OutputError, one_line
 
 MAX_TEXT_BYTES = 1 << 20
+MAX_PATH_LENGTH = 4096  # Linux's for a path, and FFmpeg's for a URL
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (".txt", ".ini", ".conf", ".config", *YAML_SUFFIXES)
 
@@ -118,3 +120,17 @@ def check_writable(path: Path, subject: str) -> None:
     except OSError as error:
         problem = one_line(error)
     raise OutputError(f"{subject}: {problem}")
+
+
+def path_problem(text: str, folder: Path) -> str | None:
+    """Why a path or URL from a config cannot be used, without the text itself, which may hold a password."""
+    if len(text) > MAX_PATH_LENGTH:
+        return f"has {len(text):,} characters, over the limit of {MAX_PATH_LENGTH:,}; give one path or URL"
+    if os.path.lexists(folder / text):
+        return None
+    # The surrogates that are left out stand for a file name's bytes.
+    if re.search(r"[\0-\x1f\ud800-\udc7f\udd00-\udfff]", text.strip()):
+        return "has a control character, such as a backslash makes of \\t or \\n; write / between folders"
+    if os.sep == "/" and "://" not in text and re.search(r"^[A-Za-z]:/|\\", text):
+        return "is a Windows path; give this machine's, with / between folders"
+    return None

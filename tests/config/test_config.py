@@ -1,12 +1,18 @@
-import re
+import subprocess
+import sys
+from contextlib import suppress
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from camloom import CamloomError, Pipeline
+from camloom.cli.run import run
 from camloom.config import make_settings, named_sources, read_yaml
 from camloom.config.settings import KEYS
+from camloom.settings import CAMERA, SETTINGS, keys_for
+from camloom.video.source import Source
 
 TEXT = """\
 # Caméra de l'entrée
@@ -91,11 +97,47 @@ def test_numbered_names_avoid_those_that_are_taken(tmp_path):
     assert list(named_sources(["a.mp4", "a.mp4", "a-2.mp4"], tmp_path)) == ["a", "a-3", "a-2"]
 
 
-def test_every_setting_is_a_flag_and_is_documented():
-    from inspect import signature
-
-    from camloom.cli.run import run
-
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+def test_every_setting_is_a_flag():
     assert set(signature(run).parameters) - {"sources"} == set(KEYS) - {"cameras"}
-    assert set(KEYS) <= set(re.findall(r"`(\w+)`", manual))
+
+
+def test_the_reference_tables_are_current():
+    script = Path(__file__).parents[2] / "scripts" / "write_settings_table.py"
+    subprocess.run([sys.executable, script, "--check"], check=True)
+
+
+def test_each_default_is_a_value_that_its_setting_allows():
+    assert make_settings({key: each.default for key, each in SETTINGS.items()}) == make_settings({})
+
+
+def test_a_source_carries_each_setting_of_a_camera():
+    for key in keys_for(CAMERA):
+        assert {key, f"{key}_s"} & set(Source.__struct_fields__), f"Source needs a field for {key}"
+
+
+@pytest.mark.parametrize("key", SETTINGS)
+def test_any_value_gives_a_setting_or_one_line(key):
+    for value in (
+        True,
+        -1,
+        10**400,
+        0.5,
+        float("nan"),
+        "",
+        "1/0",
+        "a\0",
+        b"a",
+        [],
+        [[1]],
+        [None],
+        {"a": [1]},
+        object(),
+    ):
+        with suppress(CamloomError):
+            make_settings({key: value})
+
+
+def test_help_imports_no_library_but_the_commands_own():
+    code = "import sys; from camloom.cli import app; app(['run', '--help'], standalone_mode=False); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "numba", "onnx", "av", "torch", "msgspec", "yaml"} & set(loaded.splitlines()[-1].split())

@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from camloom import CamloomError, __version__
-from camloom.cli.check import check
+from camloom.cli.check import check, doctor
 from camloom.cli.deepstream import import_deepstream
-from camloom.cli.demo import demo
-from camloom.cli.doctor import doctor
 from camloom.cli.models import build, dynamic, inspect
-from camloom.cli.run import run
+from camloom.cli.run import demo, run
 from camloom.cli.trials import bench, soak
 from camloom.errors import without_secrets
 

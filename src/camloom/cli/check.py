@@ -1,23 +1,24 @@
-"""`camloom check`."""
+"""`camloom check` and `camloom doctor`."""
 
+import runpy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from camloom.cli import options
-from camloom.cli.options import option
-from camloom.cli.run import with_flags_of_run
+from camloom.cli.options import option, with_settings
 from camloom.errors import ArgumentError, DeviceError, one_line, quoted, suggest
+from camloom.settings import CHECK, keys_for
 
 _LAYER, _MODEL = "For a layer", "For a model"
-_OF_RUN = ("backend", "precision", "compile", "trust", "input_size", "score", "color", "scale", "mean", "std")
 _MOST_RANDOM_ELEMENTS = 1 << 26
 
 
-@with_flags_of_run(*_OF_RUN, panel=_MODEL)
+@with_settings(*keys_for(CHECK), panel=_MODEL)
 def check(
     subject: Annotated[str, typer.Argument(metavar="FILE.py:LAYER | MODEL", show_default=False)],
     input: Annotated[list[str] | None, option(None, "SHAPE|FILE.npy", "An example, once for each input.")] = None,
@@ -28,14 +29,13 @@ def check(
     layers: options.Layers = None,
     video: Annotated[str | None, option(_MODEL, "FILE", "A video, picture or folder, in place of random data.")] = None,
     frames: Annotated[int | None, option(_MODEL, "N", "How many frames to take (16).")] = None,
-    head: Annotated[str | None, option(_MODEL, "NAME", "What the outputs mean; inferred if left out.")] = None,
     **settings: Any,
 ) -> None:
     """Check a layer against its reference, or a model against float32 ONNX Runtime.
 
     The status is 0 if everything ran and is right, 1 for a fault, and 3 if a version could not be run here.
     """
-    settings |= {"device": device, "tolerance": tolerance, "video": video, "frames": frames, "head": head}
+    settings |= {"device": device, "tolerance": tolerance, "video": video, "frames": frames}
     flags = options.given(**settings, batch=options.batch_profile(batch))
     import camloom
     from camloom.cli.session import working
@@ -119,3 +119,9 @@ def _array(flag: str, text: str, seed: int) -> Any:
             f"{flag} is {quoted(text)}; use 1 to 8 sizes above 0, of up to {_MOST_RANDOM_ELEMENTS:,} elements"
         )
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def doctor() -> None:
+    """Show what is installed, what is missing, and the command that adds it. A broken base gives status 1."""
+    # By its path, because importing the diagnose package loads NumPy, which may be what is broken.
+    runpy.run_path(str(Path(__file__).parents[1] / "diagnose" / "doctor.py"), run_name="__main__")

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from camloom.cli import options
-from camloom.cli.options import option
-from camloom.cli.run import settings_of, with_flags_of_run
+from camloom.cli.options import option, with_settings
+from camloom.cli.run import settings_of
 from camloom.errors import OutputError
 
 
-@with_flags_of_run()
+@with_settings()
 def import_deepstream(
     configs: Annotated[
         list[Path],

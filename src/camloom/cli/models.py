@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from camloom.cli import options
-from camloom.cli.options import option
+from camloom.cli.options import flag, option
 from camloom.devices import choose_device
 from camloom.errors import ArgumentError
 from camloom.files import saving
+from camloom.settings import Settings
 
 if TYPE_CHECKING:
     from camloom.graph.loading import Loaded
@@ -55,21 +56,21 @@ def build(
     model: Model,
     out: Annotated[str | None, option(None, "FILE", "The engine file (NAME.loom).", "--out", "-o")] = None,
     batch: options.Batch = None,
-    backend: options.Backend = None,
+    backend: Annotated[str | None, flag("backend")] = None,
     device: options.Device = None,
-    precision: options.Precision = None,
+    precision: Annotated[str | None, flag("precision")] = None,
     input_size: options.InputSize = None,
     layers: options.Layers = None,
     plugin: Annotated[list[str] | None, option(None, "FILE.so", "A TensorRT plugin library.")] = None,
     plan: Annotated[bool, option(None, None, "Write a plain TensorRT plan instead (NAME.plan).", "--plan")] = False,
-    compile: options.Compile = None,
+    compile: Annotated[bool | None, flag("compile")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Build an engine for a range of batch sizes, and save it."""
     path = options.target(out, model, ".plan" if plan else ".loom", overwrite)
     from camloom import Engine
     from camloom.cli.session import working
-    from camloom.config.settings import Settings, convert
+    from camloom.config.settings import convert
     from camloom.engine import Capability
     from camloom.engine.choice import BACKENDS, names_with
     from camloom.graph.loading import Loaded

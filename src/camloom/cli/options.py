@@ -1,6 +1,8 @@
 """Flags that several commands share, and the reading of their values."""
 
 import os
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,19 +10,59 @@ import typer
 
 from camloom.errors import ArgumentError, OutputError, quoted
 from camloom.files import check_writable
+from camloom.settings import MODEL, SETTINGS, kinds
+
+_Command = Callable[..., None]
 
 
 def option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
-Layers = Annotated[list[str] | None, option(None, "FILE.py", "A file or module that defines custom layers.")]
+def flag(key: str, panel: str | None = None) -> Any:
+    """The option for a setting."""
+    setting, name = SETTINGS[key], "--" + key.replace("_", "-")
+    text = setting.summary + (
+        f": {setting.kind.allowed}" if setting.kind.metavar in ("NAME", "ID") and not setting.kind.path else ""
+    )
+    if setting.kind is kinds.SWITCH:
+        name += "" if setting.default is False else f"/--no-{name[2:]}"
+    elif setting.default:
+        text += f" ({setting.default})"
+    return option(panel, setting.kind.metavar, f"{text}.", name)
+
+
+def with_settings(*keys: str, panel: str | None = None) -> Callable[[_Command], _Command]:
+    """Gives a command the flags of these settings, or else --model and all that it lacks, as its `**settings`.
+
+    Values are passed on as text, to be converted and checked in the same way as a YAML file's.
+    """
+
+    def extend(command: _Command) -> _Command:
+        own = list(signature(command).parameters.values())[:-1]
+        types: dict[str, Any] = {} if keys else {"model": _Models}
+        for key in keys or SETTINGS:
+            kind = SETTINGS[key].kind
+            given = bool if kind is kinds.SWITCH else list[str] if kind.repeats else str
+            types[key] = Annotated[given | None, flag(key, panel or SETTINGS[key].group)]
+        taken = {each.name for each in own}
+        added = [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for key, annotation in types.items()
+            if key not in taken
+        ]
+        command.__signature__ = Signature(own + added)  # type: ignore[attr-defined]  # Typer reads it
+        command.__annotations__ = {each.name: each.annotation for each in own + added}
+        return command
+
+    return extend
+
+
+_Models = Annotated[list[str] | None, option(MODEL, "FILE", "ONNX, .loom, an nvinfer config or yolox-nano.")]
+Layers = Annotated[list[str] | None, flag("layers")]
+Device = Annotated[str | None, flag("device")]
+InputSize = Annotated[str | None, flag("input_size")]
 Batch = Annotated[str | None, option(None, "MIN,OPT,MAX", "The batch profile, or just its max (1,8,32).")]
-Backend = Annotated[str | None, option(None, "NAME", "auto, onnxruntime, torch or tensorrt.")]
-Device = Annotated[str | None, option(None, "NAME", "auto, cpu, cuda or cuda:N.")]
-Precision = Annotated[str | None, option(None, "NAME", "auto, fp32 or fp16.")]
-InputSize = Annotated[str | None, option(None, "H,W", "A new size for a fully convolutional model.")]
-Compile = Annotated[bool | None, option(None, None, "torch.compile on a GPU.", "--compile/--no-compile")]
 Overwrite = Annotated[bool, option(None, None, "Replace the output file.", "--overwrite")]
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from camloom.cli.options import option
-from camloom.cli.run import config_among, settings_of, with_flags_of_run
+from camloom.cli.options import option, with_settings
+from camloom.cli.run import config_among, settings_of
 from camloom.files import check_writable
 
 _PANEL = "Simulated cameras"
@@ -26,7 +26,7 @@ def _trial(sources: list[str] | None, settings: dict[str, Any], fps: float | Non
     return Trial(config, settings_of(settings) | {"cameras": None if config else sources}, fps)
 
 
-@with_flags_of_run()
+@with_settings()
 def soak(
     sources: Sources = None,
     cameras: Annotated[int | None, option(_PANEL, "N", "How many (as many as there are sources, or 8).")] = None,
@@ -48,7 +48,7 @@ def soak(
     raise typer.Exit(0 if result.ok else 1)
 
 
-@with_flags_of_run()
+@with_settings()
 def bench(sources: Sources = None, fps: Fps = None, **settings: Any) -> None:
     """Find how many cameras this machine holds with a model and a video, and which stage limits it."""
     from camloom.cli.session import Session

@@ -23,10 +23,7 @@ from camloom.layers import registry
 from camloom.layers.nodes import custom_nodes
 from camloom.pipeline.model.autodetect import is_known_head
 from camloom.pipeline.sinks.mqtt.address import with_absolute_files
-
-# These stay with the driver. A camera brings its own options.
-_DRIVERS = {"ray", "workers", "serve", "token", "duration", "out", "append", "sink", "keep_open"}
-_DRIVERS |= {"rotate_bytes", "rotate_every", "rotate_keep"}
+from camloom.settings import DRIVER, SETTINGS
 
 
 @dataclass
@@ -80,7 +77,7 @@ class Packer:
         self._layers: dict[str, Any] = {}
 
     def pack(self, model: Any, settings: Settings) -> Bundle:
-        values = {key: getattr(settings, key) for key in settings.__struct_fields__ if key not in _DRIVERS}
+        values = {key: getattr(settings, key) for key, each in SETTINGS.items() if DRIVER not in each.scopes}
         values = self._settings(values | {"model": model})
         values["crop_models"] = {each.name: self._crop_model(each) for each in settings.crop_models}
         if self._has_objects or self._layers:
@@ -101,7 +98,9 @@ class Packer:
         if isinstance(model, str) and model in zoo.KNOWN and not Path(model).is_file():
             values |= {"model": zoo.fetch(model), "head": values.get("head") or zoo.KNOWN[model].head}
         values["model"] = self._model(values["model"])
-        for key in (key for key in ("labels", "font") if isinstance(values.get(key), str)):
+        for key in (
+            key for key, each in SETTINGS.items() if each.kind.path == "input" and isinstance(values.get(key), str)
+        ):
             values[key] = _file(values[key], f"the {key} file")
         if values.get("head") and not is_known_head(values["head"]):
             values["head"] = self._function(values["head"], "the head")

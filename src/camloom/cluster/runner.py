@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from msgspec import structs
-
 from camloom.cluster.assignments import Assignments
 from camloom.cluster.bundle import Packer
 from camloom.cluster.connection import connected, import_ray
@@ -53,8 +51,8 @@ class ClusterRunner(Runner):
         _check(settings, sources)
         import_ray()
         # MQTT and video are the workers'. Making their sinks checks them, before any slow work.
-        Sinks(structs.replace(settings, sink=None))
-        super().__init__(settings, Sinks(structs.replace(settings, video=None, mqtt=None, mqtt_send="all")))
+        Sinks(replace(settings, sink=None))
+        super().__init__(settings, Sinks(replace(settings, video=None, mqtt=None, mqtt_send="all")))
         self._sinks.protect(inputs_of(sources.values(), model, settings))
         self._sinks.has_other_readers |= bool(settings.mqtt or settings.video)
         self._assignments, self._removals, self._has_failed = Assignments(), itertools.count(1), False

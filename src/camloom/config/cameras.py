@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from camloom.config.settings import Settings, convert
-from camloom.config.slips import path_problem
+from camloom.config.settings import convert
 from camloom.config.tls import with_authorities
 from camloom.errors import ArgumentError, unknown_key
+from camloom.files import path_problem
+from camloom.settings import CAMERA, Settings, keys_for
 from camloom.video.limits import MAX_CLUSTER_CAMERAS, check_count, check_name
 from camloom.video.source import Source
 from camloom.video.sources import resolve
 
-# The settings that a camera may have for itself, and their fields in Source.
-_FIELDS = {"max_fps": "max_fps", "loop": "loop", "transport": "transport", "timeout": "timeout_s"}
-_FIELDS |= {"interval": "interval", "zones": "zones", "lines": "lines", "tls": "tls"}
+# The settings that a camera may have for itself, and their fields in Source, where a time's name may end in _s.
+_FIELDS = {key: key if hasattr(Source, key) else f"{key}_s" for key in keys_for(CAMERA)}
 CAMERA_KEYS = ("source", *_FIELDS)
 _PLAIN = Source("url", (), "")
 

@@ -3,33 +3,28 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta
 
-from camloom.config import filters
 from camloom.errors import ArgumentError, CamloomError, quoted, suggest, unknown_key
+from camloom.settings import CROP, INHERITED, keys_for, kinds
 
 MAX_CROP_MODELS = 32
 MAX_CLASSES = 1 << 16
 NO_MODEL = "it names no model; give an ONNX or .loom file as its model"
 EVERY_S, VOTES = 0.5, 15
-# The pipeline's settings that a crop model has for itself, and those that it takes over unless it has its own.
-RECIPE = ("color", "fit", "interpolation", "rounding", "pad", "scale", "mean", "std")
-_DECODING = ("head", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "output", "softmax")
-OWN = ("nvinfer", "task", *_DECODING, "blank", "batch", "input_size", *RECIPE)
-INHERITED = ("backend", "precision", "compile", "trust")
+# What only a crop model has.
 OPTIONS = {
-    "of": Annotated[str, "another crop model's name"],
-    "classes": Any,
-    "min_size": filters.OPTIONS["min_size"],
-    "max_size": filters.OPTIONS["max_size"],
-    "margin": Annotated[float, Meta(ge=0, le=2), "a fraction of the box, from 0 to 2"],
-    "every": Annotated[float, Meta(ge=0, le=1e9), "seconds, or a time such as 200ms or 1m"],
-    "votes": Annotated[int, Meta(ge=1, le=1000), "a whole number from 1 to 1000"],
+    "of": kinds.text("NAME", "another crop model's name"),
+    "classes": kinds.classes(MAX_CLASSES),
+    "min_size": kinds.PIXELS,
+    "max_size": kinds.PIXELS,
+    "margin": kinds.number(0, 2, "a fraction of the box, from 0 to 2"),
+    "every": kinds.seconds(0),
+    "votes": kinds.whole(1, 1000),
 }
-_KEYS = ("model", *OPTIONS, *OWN, *INHERITED)
+_KEYS = ("model", *OPTIONS, *keys_for(CROP, INHERITED))
 
 
 class CropModel(msgspec.Struct, frozen=True):
@@ -53,7 +48,7 @@ class CropModel(msgspec.Struct, frozen=True):
 
 
 def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
-    """Each comes after the one that it is `of`. `convert` checks one setting or option."""
+    """Each comes after the one that it is `of`. `convert` checks one setting."""
     if isinstance(value, tuple) and all(isinstance(item, CropModel) for item in value):
         return value
     entries = value if isinstance(value, Mapping) else _from_flags(value)
@@ -114,7 +109,11 @@ def _read(name: str, entry: Mapping[Any, Any], convert: Callable[[str, Any], Any
     model = entry.get("model")
     if isinstance(model, list | Mapping | int):
         raise ArgumentError(NO_MODEL)
-    values = {key: convert(key, item) for key, item in entry.items() if key != "model" and item is not None}
+    values = {
+        key: (OPTIONS[key].read if key in OPTIONS else convert)(key, item)
+        for key, item in entry.items()
+        if key != "model" and item is not None
+    }
     if "of" in values and values["of"] not in names:
         others = [each for each in names if each != name]
         advice = f"{suggest(values['of'], others)}, or " if others else ""

@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import Any
 
-from camloom.config.classes import read_classes
 from camloom.errors import ArgumentError, quoted, unknown_key
+from camloom.settings import kinds
 from camloom.video.ipc.messages import MAX_SIDE
 from camloom.video.source import Region
 
@@ -19,8 +19,12 @@ MAX_NAME_LENGTH = 64
 MAX_CLASSES = 256
 _MAX_TEXT = 64 * MAX_POINTS
 _MAX_COORDINATE = 2 * MAX_SIDE  # a region may reach beyond the frame
-_MAX_MARGIN = 2
-_KEYS = ("points", "classes", "anchor", "margin")
+_OPTIONS = {
+    "classes": kinds.classes(MAX_CLASSES),
+    "anchor": kinds.choice("bottom", "center"),
+    "margin": kinds.number(0, 2, "a share of a box's height, from 0 to 2"),
+}
+_KEYS = ("points", *_OPTIONS)
 _EXAMPLES = {"zones": "0,0 200,0 200,100", "lines": "0,100 200,100"}
 Point = tuple[float, float]
 
@@ -70,9 +74,10 @@ def _region(key: str, name: str, entry: Any) -> Region:
         if field not in _KEYS:
             raise ArgumentError(unknown_key(field, _KEYS))
     points = _outline(key, _points(key, fields.get("points")))
-    classes, anchor, margin = (fields.get(field) for field in _KEYS[1:])
-    classes = () if classes is None else read_classes(classes, MAX_CLASSES)
-    return Region(name, points, classes, _anchor(anchor), _margin(margin))
+    options = {
+        field: kind.read(field, fields[field]) for field, kind in _OPTIONS.items() if fields.get(field) is not None
+    }
+    return Region(name, points, **options)
 
 
 def _points(key: str, value: Any) -> tuple[Point, ...]:
@@ -117,14 +122,9 @@ def _number(value: Any) -> float:
     return math.nan
 
 
-def _shown(value: Any) -> str:
-    """Lists are not spelt out: through YAML's aliases, a short file can hold a vast one."""
-    return f"a {type(value).__name__}" if isinstance(value, Mapping | list | tuple) else quoted(value)
-
-
 def _coordinate(value: Any, advice: str) -> float:
     if math.isnan(number := _number(value)):
-        raise ArgumentError(f"a coordinate is {_shown(value)}; {advice}")
+        raise ArgumentError(f"a coordinate is {quoted(value)}; {advice}")
     if abs(number) > _MAX_COORDINATE:
         raise ArgumentError(f"a coordinate is {number:g}; use pixels up to {_MAX_COORDINATE}, or fractions from 0 to 1")
     return number
@@ -155,16 +155,3 @@ def _outline(key: str, given: tuple[Point, ...]) -> tuple[Point, ...]:
 
 def _turn(a: Point, b: Point, c: Point) -> float:
     return round((b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0]), 12)
-
-
-def _anchor(value: Any) -> Any:
-    word = value.strip().lower().replace("centre", "center") if isinstance(value, str) else None
-    if value is not None and word not in ("bottom", "center"):
-        raise ArgumentError(f"anchor is {_shown(value)}; use bottom or center")
-    return word or "bottom"
-
-
-def _margin(value: Any) -> float | None:
-    if value is not None and not 0 <= _number(value) <= _MAX_MARGIN:
-        raise ArgumentError(f"margin is {_shown(value)}; use a share of a box's height, from 0 to {_MAX_MARGIN}")
-    return None if value is None else _number(value)

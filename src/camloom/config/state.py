@@ -4,8 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from camloom.config.settings import Settings
 from camloom.errors import OutputError, one_line
+from camloom.settings import Settings
 
 
 def default_state(config: Path) -> str:

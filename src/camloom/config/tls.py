@@ -11,12 +11,27 @@ from typing import Any
 from msgspec.structs import replace
 
 from camloom.errors import ArgumentError, one_line, quoted, unknown_key
+from camloom.settings import kinds
 from camloom.video.source import Tls
 
-_KEYS = ("ca_file", "fingerprint", "verify")
-_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _MAX_CA_BYTES = 1 << 20
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def _fingerprint(value: Any) -> str:
+    digits = re.sub(r"^sha-?256( fingerprint=)?|[:\s]", "", str(value).strip().lower())
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError
+    return digits
+
+
+_KEYS = {
+    "ca_file": kinds.INPUT_FILE._replace(allowed="the path of a PEM file"),
+    "fingerprint": kinds.Kind(
+        "HEX", "the certificate's SHA-256, as the 64 hexadecimal digits that a refusal prints", _fingerprint
+    ),
+    "verify": kinds.SWITCH,
+}
 
 
 def read_tls(value: Any) -> Tls:
@@ -31,36 +46,10 @@ def read_tls(value: Any) -> Tls:
     for key in given:
         if key not in _KEYS:
             raise ArgumentError(f"tls: {unknown_key(key, _KEYS)}")
-    ca_file, fingerprint, verify = map(given.get, _KEYS)
-    tls = Tls(_ca_file(ca_file), _fingerprint(fingerprint), _verify(verify))
+    tls = Tls(**{key: _KEYS[key].read(f"tls: {key}", item) for key, item in given.items() if item is not None})
     if bool(tls.ca_file) + bool(tls.fingerprint) + (not tls.verify) > 1:
         raise ArgumentError("tls has more than one of ca_file, fingerprint and verify: false; keep one")
     return tls
-
-
-def _ca_file(value: Any) -> str | None:
-    if value is None:
-        return None
-    path = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(path, str) or not path or "\0" in path:
-        raise ArgumentError(f"tls: ca_file is {quoted(value)}; give the path of a PEM file")
-    return path
-
-
-def _fingerprint(value: Any) -> str | None:
-    if value is None:
-        return None
-    digits = re.sub(r"^sha-?256( fingerprint=)?|[:\s]", "", str(value).strip().lower())
-    if not re.fullmatch(r"[0-9a-f]{64}", digits):
-        advice = "give the certificate's SHA-256, as the 64 hexadecimal digits that a refusal prints"
-        raise ArgumentError(f"tls: fingerprint is {quoted(value)}; {advice}")
-    return digits
-
-
-def _verify(value: Any) -> bool:
-    if (verify := True if value is None else _SWITCHES.get(str(value).strip().lower())) is None:
-        raise ArgumentError(f"tls: verify is {quoted(value)}; use true or false")
-    return verify
 
 
 def with_authorities(tls: Tls, base: Path | None = None) -> Tls:

@@ -3,10 +3,9 @@
 import logging
 import os
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from camloom.config.deepstream import ProbeConfig, read_for_probe
 from camloom.deepstream.binding import Binding, Wanted
@@ -18,9 +17,10 @@ from camloom.errors import ArgumentError, quoted, unknown_key
 from camloom.heads import head_named
 from camloom.heads.labels import names_of, read_lines
 from camloom.runtime import checks
+from camloom.settings import PROBE, keys_for
 
 log = logging.getLogger("camloom")
-_SETTINGS = ("task", "labels", "remap", "score", "iou", "max_detections", "filters", "class_count", "input_size", "fit")
+_SETTINGS = keys_for(PROBE)
 _USUAL_ID = 15  # nvinfer's own default
 _PATIENCE = 300  # buffers without the model's tensors, before that is said
 _PASS = 1  # Gst.PadProbeReturn.OK, which spares importing it

@@ -18,11 +18,10 @@ from camloom.errors import ArgumentError
 from camloom.facade import Pipeline
 from camloom.pipeline.results import Frame
 from camloom.runtime import checks
+from camloom.settings import DEPLOYMENT, keys_for
 
 log = logging.getLogger("camloom")
-# A config file describes a deployment, whose outputs and port a trial must leave alone.
-_ROTATION = ("rotate_bytes", "rotate_every", "rotate_keep")
-_DEPLOYED = ("out", "video", "overwrite", "append", "serve", "mqtt", "mqtt_send", "sink", "ray", "workers", *_ROTATION)
+_DEPLOYED = keys_for(DEPLOYMENT)
 _END_S = 12.0
 
 

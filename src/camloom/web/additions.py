@@ -9,6 +9,7 @@ from aiohttp import web
 
 from camloom.config.settings import convert
 from camloom.errors import quoted, suggest
+from camloom.settings import API, keys_for
 from camloom.web.replies import Refusal
 
 MAX_BODY_BYTES = 16 << 10
@@ -16,7 +17,7 @@ _BODY_S = 10.0
 # Not the readers' own list: a scheme that is added there must not become reachable from here by accident.
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
 _URL = re.compile(rf"(?:{'|'.join(_SCHEMES)})://[^\s/?#]\S*", re.IGNORECASE | re.ASCII)
-_OPTIONS = ("max_fps", "interval", "transport", "timeout", "tls", "zones", "lines")
+_OPTIONS = keys_for(API)
 _KEYS = ("name", "source", *_OPTIONS)
 _EXAMPLE = 'send an object such as {"name": "gate", "source": URL}'
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from camloom.config.deepstream.models import crop_stages, overridden, spell_out, stage_of
 from camloom.config.deepstream.report import Report
-from camloom.config.settings import Settings, check_key, make_settings
+from camloom.config.settings import check_key, make_settings
 from camloom.errors import ArgumentError
+from camloom.settings import Settings
 
 
 def model_and_settings(model: Any, values: Mapping[str, Any]) -> tuple[Any, Settings]:
@@ -16,8 +17,8 @@ def model_and_settings(model: Any, values: Mapping[str, Any]) -> tuple[Any, Sett
         check_key(key)
     report = Report()
     first = stage_of({**values, "model": model}, report)
-    spelt = spell_out(first, crop_stages(first.given.pop("crop_models", None), report))
-    model, settings = spelt.pop("model", None), make_settings(spelt)
+    merged = spell_out(first, crop_stages(first.given.pop("crop_models", None), report))
+    model, settings = merged.pop("model", None), make_settings(merged)
     if model is None:
         raise ArgumentError("there is no model; give an ONNX file, an nvinfer config, or yolox-nano")
     report.log()

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from camloom.config.deepstream.group import Group
-from camloom.config.filters import ALL, DEFAULTS, NO_LIMIT
+from camloom.config.filters import ALL, DEFAULTS
 from camloom.ops.decode_yolo import MAX_CLASS_ID
+from camloom.settings.kinds import NO_LIMIT
 
 PREFIX = "class-attrs-"
 _NVINFERS = {"pre-cluster-threshold": 0.2, "nms-iou-threshold": 0.3}

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from camloom.config.deepstream.report import Report
-from camloom.config.slips import is_in_quotes, path_problem
 from camloom.errors import ArgumentError, quoted
+from camloom.files import path_problem
 
 _Value = TypeVar("_Value")
 _ESCAPES = {"s": " ", "n": "\n", "t": "\t", "r": "\r", "\\": "\\", ";": ";"}
+_QUOTE = "[\"'\u2018-\u201e]"
 _MOST = (1 << 31) - 1
 _MAX_UNKNOWN = 32  # in a group, for which the nearest known key is looked for
 
@@ -46,8 +47,6 @@ class Group:
             return read(entry)
         except ValueError:
             hint = ", and put the comment on a line of its own" if "#" in entry.text else ""
-            if re.search("[0-9],[0-9]", entry.text) and "decimal" in form:
-                hint = f", with a point in decimals and no comma{hint}"
             raise self.refusal(key, f"is {quoted(entry.text)}; use {form}{hint}") from None
 
     def _words(self, key: str, read: Callable[[Entry], _Value]) -> _Value | None:
@@ -59,7 +58,7 @@ class Group:
 
     def text(self, key: str) -> str | None:
         text = self._words(key, _unescaped)
-        if text and is_in_quotes(text.strip()):
+        if text and re.fullmatch(f"{_QUOTE}.*{_QUOTE}", text.strip()):
             raise self.refusal(key, "is in quotes, which DeepStream takes as part of the value; remove them")
         if text and self.entries[key].escaped and re.search(r"\s#(?![0-9])", self.entries[key].text):
             raise self.refusal(key, "has a comment, which DeepStream takes as part of the value; give it its own line")

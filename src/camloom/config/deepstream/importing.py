@@ -8,26 +8,22 @@ from typing import Any
 
 import yaml
 
-from camloom.config.crop_models import OWN
 from camloom.config.deepstream.app import read_app
 from camloom.config.deepstream.models import Stage, crop_stages, spell_out, stage_of
 from camloom.config.deepstream.nvinfer import Nvinfer
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import read_groups
-from camloom.config.settings import convert, make_settings
+from camloom.config.settings import STRUCTURES, convert, make_settings
 from camloom.errors import ArgumentError
 from camloom.files import saving
 from camloom.heads.zoo import KNOWN
-
-_PATHS = ("model", "labels", "video", "font", "source")
-_AS_WRITTEN = ("model", "crop_models", "zones", "lines")
-_CODE = ("head", "probe", "sink", "layers")
+from camloom.settings import CROP, SETTINGS, keys_for, kinds
 
 
 def import_files(paths: Sequence[Path], given: Mapping[str, Any], target: Path) -> None:
     """One app config, or the nvinfer configs of one program. `given` override their settings."""
     report = Report()
-    given = {key: value if key in _AS_WRITTEN else convert(key, value) for key, value in given.items()}
+    given = {key: _plain(key, value) for key, value in given.items()}
     if len(paths) == 1 and "property" not in read_groups(paths[0], report):
         values = read_app(paths[0], given, report)
     else:
@@ -44,6 +40,12 @@ def import_files(paths: Sequence[Path], given: Mapping[str, Any], target: Path) 
     report.log(with_reasons=True)
 
 
+def _plain(key: str, value: Any) -> Any:
+    """Converted, unless that gives objects which YAML cannot hold."""
+    is_kept = key == "model" or SETTINGS[key].kind in STRUCTURES.keys() - {kinds.FILTERS}
+    return value if is_kept else convert(key, value)
+
+
 def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: Report) -> dict[str, Any]:
     first = stage_of(given, report)
     configs = [Nvinfer(path, report) for path in paths]
@@ -53,7 +55,11 @@ def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: Report) -> 
             name = re.sub(r"[^\w-]+", "-", path.stem)[:60]
             name = f"{name}-{len(crops)}" if name in crops else name
             # With no other config, the flags can only mean this one.
-            own = {key: first.given.pop(key) for key in ("model", *OWN) if key in first.given and len(paths) == 1}
+            own = {
+                key: first.given.pop(key)
+                for key in ("model", *keys_for(CROP))
+                if key in first.given and len(paths) == 1
+            }
             crops[name] = Stage(config, own | flagged.pop(name, Stage(None, {})).given)
         elif first.config:
             raise ArgumentError(f'"{path}" is a second model on whole frames; import it alone, or set process-mode=2')
@@ -78,22 +84,23 @@ class _Portable:
             return {name: self._value("source", camera) for name, camera in value.items()}
         if key == "crop_models":
             return {name: self.settings(model) for name, model in value.items()}
-        if isinstance(value, Mapping):
-            return self.settings(value)
+        role = SETTINGS[key].kind.path if key in SETTINGS else "input" if key in ("model", "source") else None
+        if isinstance(value, Mapping):  # only a camera's keys are settings; others may be labels
+            return self.settings(value) if key == "source" else {x: self._value("", item) for x, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._value(key if key in _CODE else "", item) for item in value]
+            return [self._value(key if role == "code" else "", item) for item in value]
         if isinstance(value, float) and value.is_integer():
             return int(value)
         if not isinstance(value, str):
             return value
-        if key in _CODE and (match := re.fullmatch(r"(.*\.py)(:\w+)?", value)):
+        if role == "code" and (match := re.fullmatch(r"(.*\.py)(:\w+)?", value)):
             value = self._path(key, match[1]) + (match[2] or "")
-        elif key in _PATHS and "://" not in value and value not in KNOWN:
-            value = self._path(key, value)
+        elif role in ("input", "output") and "://" not in value and value not in ("-", *KNOWN):
+            value = self._path(key, value, must_exist=role == "input")
         return value.replace("${", "$${")
 
-    def _path(self, key: str, text: str) -> str:
-        if key != "video" and not os.path.exists(text):  # noqa: PTH110 - it never raises
+    def _path(self, key: str, text: str, must_exist: bool = True) -> str:
+        if must_exist and not os.path.exists(text):  # noqa: PTH110 - it never raises
             self._report.warnings[f'{key}: "{text}" does not exist here; put it there, or change the line'] = None
         whole = Path(text).absolute()
         # Links are followed only in the folder, since ".." after one does not lead back.

@@ -7,9 +7,9 @@ from typing import Any
 from camloom.config.deepstream import class_attrs, label_file, model_file, preprocessing
 from camloom.config.deepstream.report import Report
 from camloom.config.deepstream.syntax import read_groups
-from camloom.config.filters import NO_LIMIT
 from camloom.errors import ArgumentError, quoted
 from camloom.heads import head_named
+from camloom.settings.kinds import NO_LIMIT
 
 _DETECTOR, _CLASSIFIER, _SEGMENTATION, _INSTANCES, _UNPARSED = 0, 1, 2, 3, 100
 _PARSER_KEYS = {

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from camloom.config.deepstream.group import Group
 from camloom.config.deepstream.syntax import read_table
-from camloom.config.slips import path_problem
+from camloom.files import path_problem
 from camloom.video.limits import MAX_CAMERAS, MAX_CLUSTER_CAMERAS, check_count
 
 _V4L2, _URI, _MANY_URIS, _RTSP = 1, 2, 3, 4

@@ -11,7 +11,7 @@ import yaml
 
 from camloom.config.deepstream.group import Entry, Group
 from camloom.config.deepstream.report import Report
-from camloom.config.yaml_syntax import MAX_CHARACTERS, MAX_VALUES, parse
+from camloom.config.yaml_file import MAX_CHARACTERS, MAX_VALUES, parse
 from camloom.errors import ArgumentError
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES, read_text
 

@@ -12,19 +12,14 @@ from typing import Any
 from camloom.deepstream.gst.bindings import GObject, Gst, GstBase, GstVideo
 from camloom.deepstream.gst.layouts import LAYOUTS
 from camloom.errors import CamloomError, SourceError, one_line, without_secrets
+from camloom.settings import PROPERTY, SETTINGS, keys_for
 
 log = logging.getLogger("camloom")
 _CAPS = Gst.Caps.from_string(f"video/x-raw, format={{ {', '.join(LAYOUTS)} }}, width=[1, max], height=[1, max]")
 _FLAG = re.compile(r"(?<= )--(head|labels|input-size|device|backend|layers|trust|blank|track)\b")  # no flags here
 _SETTINGS = {
     "model": (None, "An ONNX file, a .loom engine, a known name or an nvinfer config"),
-    "head": (None, "What the model's outputs mean: a head's name, or FILE.py:FUNCTION. Inferred if unset"),
-    "labels": (None, "A file of class names"),
-    "score": (0.25, "The lowest score that is reported, from 0 to 1"),
-    "iou": (0.45, "The overlap above which NMS suppresses, from 0 to 1"),
-    "track": (False, "Give each object a track id"),
-    "interval": (0, "Frames that pass without inference, after each that has it"),
-    "device": ("auto", "auto, cpu, cuda or cuda:N"),
+    **{key: (SETTINGS[key].default, SETTINGS[key].summary) for key in keys_for(PROPERTY)},
 }
 _LIVE = {
     "overlay": (False, "Draw the results into the frames"),

@@ -10,17 +10,10 @@ from camloom.config import Settings, read_yaml
 from camloom.config.settings import check_key
 from camloom.errors import ArgumentError, quoted
 from camloom.pipeline.runner import read_arguments
+from camloom.settings import ELEMENT, SETTINGS, keys_for
 
 log = logging.getLogger("camloom")
-# Those that mean something here. A new setting is refused until it is listed, and so is never ignored.
-_KEYS = {
-    *("model", "head", "probe", "remap", "labels", "score", "iou", "max_detections", "blank", "layers", "trust"),
-    *("input_size", "color", "fit", "pad", "scale", "mean", "std", "interval", "font"),
-    *("track", "track_score", "track_memory", "crop_models", "zones", "lines"),
-    *("nvinfer", "filters", "class_count", "output", "softmax", "interpolation", "rounding", "task"),
-    *("device", "backend", "precision", "compile"),
-}
-_REPEATABLE = ("probe", "layers", "remap")
+_KEYS = ("model", *keys_for(ELEMENT))
 
 
 def choose(properties: Mapping[str, Any], options: str | None, config: str | None) -> tuple[Any, Settings]:
@@ -40,12 +33,12 @@ def _parse(options: str) -> dict[str, Any]:
     except ValueError:
         raise ArgumentError(f"options is {quoted(options)}; use NAME=VALUE pairs with spaces between them") from None
     values: dict[str, Any] = {}
-    for spelled, value in pairs:
-        check_key(key := spelled.replace("-", "_"))
+    for name, value in pairs:
+        check_key(key := name.replace("-", "_"))
         if key not in _KEYS:
             raise ArgumentError(
                 f"options sets {key}, which means nothing in an element: GStreamer brings the frames one by one, "
                 "and takes the results; leave it out"
             )
-        values[key] = [*values.get(key, ()), value] if key in _REPEATABLE else value
+        values[key] = [*values.get(key, ()), value] if key in SETTINGS and SETTINGS[key].kind.repeats else value
     return values

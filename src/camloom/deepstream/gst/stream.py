@@ -1,11 +1,10 @@
 """One stream of raw frames through the pipeline's own stages. It knows nothing of GStreamer."""
 
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from camloom.config import Settings
 from camloom.deepstream.gst.raw import RawFrame

@@ -30,11 +30,11 @@ from camloom.ops.letterbox.batch import Preprocessing
 from camloom.pipeline.model.autodetect import preprocessing_for, reading, working_size
 from camloom.pipeline.model.loading import load_engine
 from camloom.runtime import checks
+from camloom.settings import CHECK, keys_for
 
 # Of a tensor's length. YOLOX-nano, which float16 moves more than most, comes to half of the second.
 LIMITS = {"fp32": 1e-3, "fp16": 5e-2}
-_SETTINGS = "backend device precision compile trust input_size head score iou color fit pad scale mean std".split()  # noqa: SIM905
-_OPTIONS = ["batch", "video", "frames", "tolerance", *_SETTINGS]
+_OPTIONS = ["batch", "video", "frames", "tolerance", *keys_for(CHECK)]
 
 
 def check_model(

@@ -2,14 +2,13 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import onnx
 
 from camloom.config import Settings
-from camloom.config.crop_models import RECIPE
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
@@ -175,6 +174,6 @@ def metadata_of(graph: onnx.ModelProto) -> dict[str, str]:
 def preprocessing_for(family: Preprocessing, image: ImageInput, settings: Settings) -> Preprocessing:
     if image.is_uint8:  # such a model normalises by itself
         family = Preprocessing(family.color, family.fit, family.pad)
-    given = {key: getattr(settings, key) for key in RECIPE}
+    given = {field.name: getattr(settings, field.name) for field in fields(family)}
     preprocessing = replace(family, **{key: value for key, value in given.items() if value is not None})
     return replace(preprocessing, color="gray") if image.channels == 1 else preprocessing

@@ -6,13 +6,13 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from msgspec.structs import replace as replace_fields
 
 from camloom.config import CropModel, Settings
-from camloom.config.crop_models import EVERY_S, INHERITED, VOTES, blamed
+from camloom.config.crop_models import EVERY_S, VOTES, blamed
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.backends.base import GpuMemoryError
@@ -31,6 +31,7 @@ from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.runner import Model
 from camloom.pipeline.model.steps import chain
+from camloom.settings import INHERITED, keys_for
 
 log = logging.getLogger("camloom")
 GPU_BATCH = 64
@@ -76,7 +77,7 @@ class Loader:
 
     def build(self, cpu_batch: int, device: str | None = None) -> Engine:
         if not self._engine:
-            settings = replace_fields(self._settings, device=device or self._settings.device)
+            settings = replace(self._settings, device=device or self._settings.device)
             batch = settings.batch or (cpu_batch if (device or self.place()) == "cpu" else GPU_BATCH)
             with registry.preferring(self._layers):
                 self._engine = self._resources.enter_context(_build(self._graph, settings, batch))
@@ -94,7 +95,7 @@ class Models:
             raise ArgumentError(
                 "the model finds no objects, so there are none to track; make it a detector's crop model"
             )
-        shared = {key: getattr(settings, key) for key in INHERITED} | {"max_detections": _CROP_DETECTIONS}
+        shared = {key: getattr(settings, key) for key in keys_for(INHERITED)} | {"max_detections": _CROP_DETECTIONS}
         self._crops: list[tuple[CropModel, Loader]] = []
         for options in settings.crop_models:
             own = Settings(device=self._first.place(), **shared | options.settings)
