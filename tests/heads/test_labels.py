@@ -16,9 +16,9 @@ FILES = [
     ("a.txt", "{0: 'no',\n 1: 'vélo'}"),
     ("a.txt", "0 no\n1 vélo"),
     ("a.txt", "0: no\n1: vélo"),
-    ("a.csv", 'id,name\n0,no\n1,"vélo"'),
+    ("a.csv", "0,no\n1,vélo"),
     ("a.txt", "no, vélo"),
-    ("a.txt", '# my classes\n"no",\n"vélo";'),
+    ("a.txt", "# my classes\nno\nvélo"),
     ("a.txt", "no\xa0\n\ufeffve\u0301lo\u200b"),
 ]
 
@@ -51,13 +51,17 @@ def test_names_that_look_like_syntax_stay(text, tmp_path):
         ("a.json", '{"a": 0, "b": 0}', "holds no class names"),
         ("a.yaml", "names:\n\t0: a", "is not valid YAML in line 2"),
         ("a.json", "[" * 5000, "is not valid JSON"),
-        ("a.pbtxt", "item {\n  id: 1\n}", "TensorFlow label map"),
-        ("a.txt", "{\\rtf1 a}", "rich text"),
-        ("a.txt", "\n<!DOCTYPE html>", "web page"),
+        ("a.pbtxt", "item {\n  id: 1\n}", "holds markup"),
+        ("a.txt", "{\\rtf1 a}", "holds markup"),
+        ("a.txt", "\n<!DOCTYPE html>", "holds markup"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\nsize 9", "holds markup"),
+        ("a.txt", '"no",\n"vélo"', "holds markup or quotes"),
+        ("a.txt", "no,\nvélo", "ends in a comma"),
+        ("a.csv", "id,name\n0,no\n1,vélo", "'id,name' has no id"),
     ],
     ids=lambda value: value[:12],
 )
-def test_other_files_are_named(name, text, message, tmp_path):
+def test_what_would_give_wrong_labels_is_refused(name, text, message, tmp_path):
     with pytest.raises(CamloomError, match=message):
         names(tmp_path / name, text)
 

@@ -3,47 +3,11 @@
 from dataclasses import replace
 
 from camloom.errors import ArgumentError, ModelError, quoted, suggest
-from camloom.heads.centers import CenterFace, CenterNet
-from camloom.heads.classifier import Classifier
-from camloom.heads.decoded import Decoded
-from camloom.heads.detectnet import DetectNet
-from camloom.heads.head import OWN_HEAD, Head, Limits, Sample
-from camloom.heads.readers import Ctc, LprNet
-from camloom.heads.records import (
-    DeepStreamYolo,
-    DeepStreamYoloCenters,
-    DeepStreamYoloObjectness,
-    End2End,
-    Tensorrtx,
-    TensorrtxYolo26,
-    TensorrtxYolov8,
-    TensorrtxYolov10,
-)
-from camloom.heads.yolo import Yolov5, Yolov8, Yolox
+from camloom.heads.head import HEADS, OWN_HEAD, Head, Limits, Sample
 
-HEADS: dict[str, type[Head]] = {
-    head.name: head
-    for head in (
-        Yolov5,
-        Yolov8,
-        Yolox,
-        End2End,
-        DeepStreamYolo,
-        DeepStreamYoloCenters,
-        DeepStreamYoloObjectness,
-        Tensorrtx,
-        TensorrtxYolov8,
-        TensorrtxYolov10,
-        TensorrtxYolo26,
-        Decoded,
-        CenterNet,
-        CenterFace,
-        DetectNet,
-        Classifier,
-        Ctc,
-        LprNet,
-    )
-}
+# Importing a module registers its heads. Messages list them in this order, and the first one with advice gives it.
+from camloom.heads import yolo, records, centers, detectnet, classifier, ocr  # noqa: F401  # isort: skip
+
 _SAME_AS = {
     "yolov10": "end2end",
     "yolov9": "yolov8",
@@ -53,7 +17,7 @@ _SAME_AS = {
     "yolov12": "yolov8",
     **{f"tensorrtx-{model}": "tensorrtx-yolov8" for model in ("yolov9", "yolo11", "yolov12", "yolov13")},
 }
-_TALLEST_LINE = 128  # pixels of a reader's input
+_TALLEST_LINE = 128  # pixels of an OCR model's input
 
 __all__ = ["HEADS", "Head", "Limits", "Sample", "choose_head", "head_named"]
 
@@ -86,10 +50,10 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
         raise ModelError(f"head {head.name} does not fit the model, which gives {sample}: {reason}; {advice}")
     if len(recognised) == 1:
         return recognised[0]
-    # A reader can make something of any three axes, so it is offered last, and only for the shape of a line of text.
+    # OCR can make something of any three axes, so it is offered last, and only for the shape of a line of text.
     height, width = sample.input_size
-    readers = possible if width > height and height <= _TALLEST_LINE else []
-    if likely := recognised or [head for head in possible if head.gives != "text"] or readers:
+    ocr_heads = possible if width > height and height <= _TALLEST_LINE else []
+    if likely := recognised or [head for head in possible if head.gives != "text"] or ocr_heads:
         raise ModelError(
             f"the head cannot be told from the model, which gives {sample}; name one of {_names(likely)} with --head"
         )

@@ -75,10 +75,15 @@ class Limits:
         return {"score_threshold": self.score, "iou_threshold": self.iou, "max_detections": self.max_detections}
 
 
+HEADS: dict[str, type["Head"]] = {}
+
+
 class Head(ABC):
+    """A subclass that sets a `name` is registered under it."""
+
     name: ClassVar[str]
     needs: ClassVar[str]  # its outputs, for messages
-    preprocessing: Preprocessing  # its family's preprocessing
+    preprocessing: Preprocessing  # its family's
     plain: ClassVar[bool] = False  # whether shapes alone tell it from other plain heads
     usual_size: ClassVar[tuple[int, int]] = (640, 640)  # for a model that does not say
     names: ClassVar[tuple[str, ...]] = ()  # of its classes, if it has no others
@@ -92,6 +97,10 @@ class Head(ABC):
     doubt: str | None = None  # a refusal, which a name for each class would lift
     has_raw_scores = False  # whether the model's own numbers were asked for, in place of probabilities
     takes_batches: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            HEADS[cls.name] = cls
 
     @abstractmethod
     def __init__(self, sample: Sample, limits: Limits) -> None: ...

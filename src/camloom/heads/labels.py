@@ -27,13 +27,9 @@ COCO = (
 )
 _ID = "[0-9]{1,5}"
 _MAX_NAME_LENGTH = 256  # in YAML, whose aliases could multiply one
-_NUMBERED = re.compile(rf"({_ID})( ?[:,] *|\. +|[ \t]+)(\D.*)")
-_OTHER_FILES = {  # by how they begin
-    r"\{\\rtf": "is rich text; save it as plain text",
-    r"(?i:<!doctype|<html|<\?xml)": "is a web page or XML; download the raw file, with one class name a line",
-    "version https://git-lfs": 'is a Git LFS pointer; run "git lfs pull" in its repository',
-    r"item ?\{": "is a TensorFlow label map; write one class name a line",
-}
+_NUMBERED = re.compile(rf"({_ID})( ?[:,] *|[ \t]+)(\D.*)")
+# Markup, a Git LFS pointer, or a program's list. Read as names, these would give wrong labels.
+_NOT_NAMES = re.compile(r"""(?m)\A(<[!?h]|\{\\|version https://)|\w ?\{$|^ *["'].+["'][,;]?$""")
 
 
 class Labels(dict[int, str]):
@@ -47,8 +43,8 @@ class Labels(dict[int, str]):
 
     def ids_of(self, label: str, class_count: int | None, subject: str) -> list[int]:
         """The classes that have this label, or else the one that has it as its id. "#7" is an id among digits too."""
-        spellings, number = (label, unicodedata.normalize("NFC", label)), label.removeprefix("#")
-        ids = [class_id for class_id, name in self.items() if name in spellings]
+        forms, number = (label, unicodedata.normalize("NFC", label)), label.removeprefix("#")
+        ids = [class_id for class_id, name in self.items() if name in forms]
         if not ids and number.isdecimal() and len(number) < 10 and int(number) < (class_count or math.inf):
             ids = [int(number)]
         if not ids:
@@ -80,14 +76,13 @@ def read_lines(path: Path) -> list[str]:
     subject = f'the label file "{path}"'
     if not (bare := (text := read_text(path, "the label file")).strip()):
         raise ArgumentError(f"{subject} is empty; write one class name a line")
-    for start, problem in _OTHER_FILES.items():
-        if re.match(start, bare):
-            raise ArgumentError(f"{subject} {problem}")
     is_literal = bare[-1] in "]}" and re.match(r"""[\[{]\s*(["']\w|[0-9]+: )""", bare)
     if not (is_structured(path) or is_literal or re.search(r"(?m)^names:", bare)):
+        if _NOT_NAMES.search(bare):
+            raise ArgumentError(f"{subject} holds markup or quotes; save it as plain text, with one class name a line")
         return text.rstrip("\n").split("\n")
     is_json = path.suffix.lower() == ".json"
-    try:  # BaseLoader leaves every scalar text, so that a label called no keeps its spelling
+    try:  # BaseLoader leaves every scalar text, so that a label called no stays one
         names = _listed(msgspec.json.decode(text) if is_json else yaml.load(text, yaml.BaseLoader))
     except (OverflowError, RecursionError, ValueError, msgspec.DecodeError, yaml.YAMLError) as error:
         mark = getattr(error, "problem_mark", None)
@@ -131,25 +126,22 @@ def names_of(lines: list[str]) -> list[str]:
     text = unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text).replace("\xa0", " ")).rstrip()
     between = "\n" if "\n" in text else ";" if ";" in text else ","
     names = [name.strip() for name in (text.removesuffix(between) or text).split(between)]
-    return [_bare(name) for name in _without_ids(names) or names]
+    if any(len(name) > 1 and name.endswith((",", ";")) for name in names):
+        raise ArgumentError("a line of the label file ends in a comma or semicolon; write one bare class name a line")
+    return _without_ids(list(filter(None, names))) or names
 
 
 def _without_ids(lines: list[str]) -> list[str] | None:
     """None unless the lines count up from 0 or 1. With just a space, "1 euro" and "2 euro" are names."""
-    lines = list(filter(None, lines))
-    rows = [_NUMBERED.fullmatch(line) for line in lines[bool(lines) and lines[0].lower().startswith("id,") :]]
-    ids, names = [int(row[1]) for row in rows if row], [row[3].strip() for row in rows if row]
-    if len(rows) < 2 or not all(rows) or ids[0] > 1 or ids != sorted(set(ids)):
+    rows = [row for line in lines if (row := _NUMBERED.fullmatch(line))]
+    ids, names = [int(row[1]) for row in rows], [row[3].strip() for row in rows]
+    if len(rows) < 2 or ids[0] > 1 or ids != sorted(set(ids)):
         return None
-    if any(row and row[2] == " " for row in rows) and (ids[0] or len(set(names)) < len(names)):
+    if any(row[2] == " " for row in rows) and (ids[0] or len(set(names)) < len(names)):
         return None
+    if bare := [line for line in lines if not _NUMBERED.fullmatch(line)]:
+        raise ArgumentError(f"the label {quoted(bare[0])} has no id, but others have; give it one, or remove its line")
     return _in_order(dict(zip(ids, names, strict=True)))
-
-
-def _bare(name: str) -> str:
-    """Without what a list in a program has around it. A name may be that mark itself."""
-    name = name.rstrip(",;").rstrip() or name
-    return name[1:-1] if len(name) > 2 and name[0] + name[-1] in ('""', "''") else name
 
 
 def names_in(metadata: Mapping[str, str]) -> list[str]:

@@ -13,7 +13,7 @@ from camloom.errors import ArgumentError, ModelError, quoted
 from camloom.heads import Head
 from camloom.heads.labels import Labels, choose_labels, names_of, read_lines
 from camloom.heads.monitor import ResultMonitor
-from camloom.heads.readers import Ctc
+from camloom.heads.ocr import Ctc
 from camloom.ops.decode_yolo import MAX_CLASS_ID
 from camloom.pipeline.model.custom_head import CustomHead
 from camloom.pipeline.model.objects import locate, mean_scores
@@ -117,7 +117,7 @@ def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, 
     if isinstance(head, Ctc):
         return head.alphabet(lines)
     if settings.blank is not None:
-        raise ArgumentError("blank is set, but the model is no reader of text; leave it out")
+        raise ArgumentError("blank is set, but it is no OCR model; leave it out")
     names = names_of(lines) if file else lines
     if head.doubt and head.class_count not in (len(names), sum(map(bool, names))):
         raise ModelError(head.doubt)

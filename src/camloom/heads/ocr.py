@@ -1,4 +1,4 @@
-"""Models that read a line of text, trained with CTC."""
+"""OCR models for a line of text, trained with CTC."""
 
 import logging
 from collections.abc import Sequence
