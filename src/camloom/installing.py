@@ -5,13 +5,8 @@ camloom is on no package index, so a command never names it. It names the packag
 
 import shlex
 import shutil
-import site
 import sys
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from importlib.metadata import Distribution
 
 # As in pyproject.toml. camloom's own metadata is absent on PYTHONPATH, and may be old in an editable install.
 REQUIREMENTS = {
@@ -22,14 +17,6 @@ REQUIREMENTS = {
     "ray": ["ray>=2.61"],
     "serve": ["aiohttp>=3.10"],
 }
-
-
-def installed() -> "Distribution | None":
-    """camloom's record in this environment. There is none if it was only put on PYTHONPATH."""
-    from importlib.metadata import distributions  # slow to import
-
-    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    return next(iter(distributions(name="camloom", path=folders)), None)
 
 
 def install_command(*arguments: str) -> str:

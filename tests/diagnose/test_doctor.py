@@ -58,20 +58,17 @@ def test_the_packages_are_those_of_the_project():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
     def importable(lines):
-        return [re.split("[<>=]", line)[0] for line in lines if not line.startswith("nvidia-")]
+        return dict(line.split(">=") for line in lines if not line.startswith("nvidia-"))
 
-    assert sorted(doctor.BASE) == importable(project["dependencies"])
-    extras = {name: importable(lines) for name, lines in project["optional-dependencies"].items()}
-    assert {name: x for name, x in extras.items() if name not in ("benchmark", "dev", "test")} == doctor.EXTRAS
+    assert importable(project["dependencies"]) == doctor.BASE
+    extras = project["optional-dependencies"]
+    assert {name: importable(extras[name]) for name in extras.keys() - {"benchmark", "dev", "test"}} == doctor.EXTRAS
 
 
-def test_old_and_absent_packages(monkeypatch):
-    requires = ["numpy>=999.1", "absent<3,>=2; extra == 'x'", "later; python_version >= '3.99' and extra == 'x'"]
-    monkeypatch.setattr(doctor, "installed", lambda: SimpleNamespace(requires=requires))
-    old, absent = doctor.package("numpy"), doctor.package("absent")
+def test_old_and_absent_packages():
+    old, absent = doctor.package("numpy", "999.1"), doctor.package("absent", "2")
     assert old.state == PROBLEM and old.text.endswith("older than 999.1") and old.advice.endswith(" 'numpy>=999.1'")
     assert absent.state == MISSING and absent.advice.endswith(" 'absent>=2'")
-    assert doctor.tools("x")[:2] == (MISSING, "no absent")
 
 
 @pytest.fixture

@@ -23,20 +23,31 @@ from typing import NamedTuple
 from camloom.devices import choose_device, cpu_count, cuda_problem
 from camloom.errors import CamloomError, DeviceError
 from camloom.files import cache_dir
-from camloom.installing import extra_advice, install_command, installed
+from camloom.installing import REQUIREMENTS, extra_advice, install_command
 from camloom.isolation import Failure, isolated
 from camloom.version import __version__
 from camloom.video import descriptors
 
-BASE = ["numpy", "av", "cloudpickle", "msgspec", "numba", "onnx", "onnxruntime", "pillow", "psutil", "pyyaml"]
-BASE += ["rich", "typer", "webencodings"]
+# Each package with its lowest version, as in pyproject.toml.
+BASE = {
+    "numpy": "1.26",
+    "av": "17.1",
+    "cloudpickle": "3",
+    "msgspec": "0.19",
+    "numba": "0.60",
+    "onnx": "1.17",
+    "onnxruntime": "1.20",
+    "pillow": "10.1",
+    "psutil": "5.9",
+    "pyyaml": "6",
+    "rich": "13",
+    "typer": "0.18",
+    "webencodings": "0.5.1",
+}
+# NVIDIA's libraries have nothing to import, and a row of their own.
 EXTRAS = {
-    "cuda": ["cupy-cuda13x", "torch"],
-    "torch": ["torch"],
-    "tensorrt": ["cupy-cuda13x", "tensorrt"],
-    "mqtt": ["paho-mqtt"],
-    "ray": ["ray"],
-    "serve": ["aiohttp"],
+    extra: dict(line.split(">=") for line in lines if not line.startswith("nvidia-"))
+    for extra, lines in REQUIREMENTS.items()
 }
 _MODULES = {"cupy-cuda13x": "cupy", "paho-mqtt": "paho.mqtt", "pillow": "PIL.Image", "pyyaml": "yaml"}
 _CUDA, _TURING = 13, 75
@@ -58,25 +69,12 @@ def _numbers(version: str) -> list[int]:
     return [int(x) for x in re.findall(r"\d+", version)[:3]]
 
 
-def _floors(extra: str | None = None) -> dict[str, str]:
-    """The packages of an extra, or of all and the base, each with its lowest version or ""."""
-    record = installed()
-    floors = {}
-    for line in (record and record.requires) or ():
-        wanted, _, marker = line.partition(";")
-        is_for_later = any(sys.version_info < (3, int(x)) for x in re.findall(r"version >= .3\.(\d+)", marker))
-        if not is_for_later and (extra is None or re.search(rf"extra == .{extra}\W", marker)):
-            floors[re.split(r"[^\w.-]", wanted)[0]] = "".join(re.findall(r">=([\d.]+)", wanted))
-    return floors
-
-
 def _is_present(package: str) -> bool:
     return find_spec(_MODULES.get(package, package).partition(".")[0]) is not None
 
 
-def package(name: str) -> Row:
-    floor = _floors().get(name, "")
-    command = install_command(f"{name}>={floor}" if floor else name)
+def package(name: str, floor: str) -> Row:
+    command = install_command(f"{name}>={floor}")
     if not _is_present(name):
         return Row(MISSING, "not installed", command)
     module = import_module(_MODULES.get(name, name))
@@ -87,21 +85,12 @@ def package(name: str) -> Row:
 
 
 def extra(name: str) -> Row:
-    rows = {x: package(x) for x in EXTRAS[name]}
+    rows = {x: package(x, floor) for x, floor in EXTRAS[name].items()}
     worst = next(state for state in (PROBLEM, MISSING, OK) if any(row.state == state for row in rows.values()))
     text = ", ".join(f"no {x}" if row.state == MISSING else f"{x} {row.text}" for x, row in rows.items())
     if name == "ray" and worst == MISSING and sys.version_info < (3, 11):
         return Row(worst, text, "Ray needs Python 3.11 or later")
     return Row(worst, text, "" if worst == OK else extra_advice(name))
-
-
-def tools(name: str) -> Row:
-    """An extra for work on camloom itself. Its many packages are only looked up."""
-    wanted = _floors(name)
-    if lacking := [x for x in wanted if not any(metadata.distributions(name=x))]:
-        command = install_command(*(f"{x}>={wanted[x]}" if wanted[x] else x for x in lacking))
-        return Row(MISSING, f"no {', '.join(lacking[:3])}{', ...' if lacking[3:] else ''}", command)
-    return Row(OK, f"all {len(wanted)} packages")
 
 
 def _libcuda() -> ctypes.CDLL | None:
@@ -280,12 +269,10 @@ def auto() -> Row:
 
 
 def checks() -> dict[str, dict[str, Check]]:
-    record = installed()
-    others = [x for x in (record and record.metadata.get_all("Provides-Extra")) or () if x not in EXTRAS]
     machine = f"{platform.python_version()} at {sys.executable}, on {platform.machine()} with {cpu_count()} cores"
     return {
-        "Base": {"Python": lambda: Row(OK, machine), **{name: partial(package, name) for name in BASE}},
-        "Extras": {**{name: partial(extra, name) for name in EXTRAS}, **{x: partial(tools, x) for x in others}},
+        "Base": {"Python": lambda: Row(OK, machine), **{name: partial(package, name, BASE[name]) for name in BASE}},
+        "Extras": {name: partial(extra, name) for name in EXTRAS},
         "GPU": {"driver": driver, "cards": cards, "NVRTC": nvrtc, "PyTorch": pytorch, "Triton": triton, "NVDEC": nvdec},
         "Runtimes": {"ONNX Runtime": providers, "TensorRT": tensorrt, "GStreamer": gstreamer},
         "Machine": {"cache": cache, "open files": open_files, "auto": auto},
@@ -300,7 +287,7 @@ def main() -> int:
     heading, broken = "", []
     for row, (section, name, _) in zip(isolated([x[2] for x in listed], _TIMEOUT_S), listed, strict=True):
         if isinstance(row, Failure):
-            packages = {"Base": [name], "Extras": EXTRAS.get(name)}.get(section)
+            packages = {"Base": [name], "Extras": list(EXTRAS.get(name, ()))}.get(section)
             row = Row(PROBLEM, row.cause, install_command("--force-reinstall", *packages) if packages else "")
         if row is None:
             continue
