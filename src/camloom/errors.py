@@ -69,7 +69,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def unknown_key(key: object, known: Iterable[str]) -> str:
-    """The message for it. A key in capitals, or spelt as a flag, still finds its own."""
+    """The message for it. A key in capitals, or written as a flag, still finds its own."""
     return f"the key {quoted(key)} is unknown; {suggest(str(key)[:60].lower().replace('-', '_'), known)}"
 
 

@@ -173,7 +173,7 @@ def test_signals(blow, camera, folder):
 
 
 def test_a_signal_ends_a_run_whose_output_is_stalled():
-    script = "import camloom.cli.session as s; s.STOP_S = 1; import camloom.cli; camloom.cli.main()"
+    script = "import camloom.cli.terminal as s; s.STOP_S = 1; import camloom.cli; camloom.cli.main()"
     command = [sys.executable, "-c", script, "run", *["clip.mp4"] * 40, *SPOT, "--out", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
         wait_for(lambda: select.select([process.stdout], [], [], 0)[0])

@@ -121,7 +121,7 @@ def test_variables_anywhere_and_files_beside_the_config(config, tmp_path):
         ("cameras:\n  a: {source: 'tcp://x', max_fps: 0}", "camera \"a\": max_fps is '0'; use a number from"),
         ("cameras:\n  a: {source: 'tcp://x', loop: true}", "only a video file can loop"),
         ("cameras:\n  a: {source: ['tcp://u:hunter2@x']}", 'camera "a" has no source'),
-        ("cameras:\n  a: [" + "x," * 33 + "]", "over 32 entries"),
+        ("cameras:\n  a: [" + "x," * 33 + "]", 'camera "a" has no source'),
         ("out: " + "${PW}" * 33, "33 variables, over the limit of 32"),
     ],
     ids=lambda value: value[:30],

@@ -87,7 +87,7 @@ def test_a_sound_pipeline_passes_with_every_kind_of_fault(soaks, folder):
     status, text = soaks["sound"]
     assert status == 0, text
     assert re.search(r"\d disconnects, \d stalls, \d corruptions, \d size changes, [1-9] cameras replaced", text)
-    assert "ok     frame accounts" in text and "is down" not in text
+    assert "ok     frame counters" in text and "is down" not in text
     page = (folder / "sound.html").read_text()
     assert page.count("<svg") == 9 and "Passed" in page and "probe:sound" in page and "http" not in page
 

@@ -180,3 +180,9 @@ def test_the_flag(tmp_path, packets):
             process.terminate()
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 0
+
+
+def test_the_package_imports_without_aiohttp():
+    code = "import sys; sys.modules['aiohttp'] = None; import camloom.web; camloom.web.Server('0')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "serve needs the package aiohttp" in done.stderr

@@ -38,7 +38,7 @@ def check(
     settings |= {"device": device, "tolerance": tolerance, "video": video, "frames": frames}
     flags = options.given(**settings, batch=options.batch_profile(batch))
     import camloom
-    from camloom.cli.session import working
+    from camloom.cli.terminal import working
 
     with _status_3_without_a_device(), working(layers):
         examples = [_array("--input", text, seed) for seed, text in enumerate(input or ())]

@@ -28,7 +28,7 @@ def import_deepstream(
     if any(os.path.realpath(config) == os.path.realpath(out) for config in configs):
         raise OutputError(f'the output "{out}" is one of the configs; name another file with --out')
     path = options.target(out, "", "", overwrite)
-    from camloom.cli.session import working
+    from camloom.cli.terminal import working
     from camloom.config.deepstream.importing import import_files
 
     with working(None):

@@ -23,7 +23,7 @@ def inspect(
     layers: options.Layers = None,
 ) -> None:
     """Show what a model or an engine file takes, gives and needs."""
-    from camloom.cli.session import working
+    from camloom.cli.terminal import working
     from camloom.diagnose.summary import summary
 
     with working(layers):
@@ -40,7 +40,7 @@ def dynamic(
 ) -> None:
     """Free a model from the batch size that it was exported with."""
     path = options.target(out, model, "_dynamic.onnx", overwrite)
-    from camloom.cli.session import working
+    from camloom.cli.terminal import working
     from camloom.config.settings import convert
     from camloom.graph import inputs_of, make_dynamic, outputs_of
     from camloom.graph.loading import save_model
@@ -69,7 +69,7 @@ def build(
     """Build an engine for a range of batch sizes, and save it."""
     path = options.target(out, model, ".plan" if plan else ".loom", overwrite)
     from camloom import Engine
-    from camloom.cli.session import working
+    from camloom.cli.terminal import working
     from camloom.config.settings import convert
     from camloom.engine import Capability
     from camloom.engine.choice import BACKENDS, names_with

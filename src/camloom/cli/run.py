@@ -30,13 +30,13 @@ def run(
     if not config and not settings.keys() & {"model", "nvinfer"}:
         raise ArgumentError("--model is missing; give an ONNX file, or yolox-nano")
 
-    from camloom.cli.session import Session
+    from camloom.cli.terminal import Terminal
 
-    with Session() as session:
+    with Terminal() as terminal:
         from camloom import Pipeline
 
         pipeline = Pipeline.from_yaml(config, **settings) if config else Pipeline(cameras=sources, **settings)
-        session.run(pipeline)
+        terminal.run(pipeline)
 
 
 def settings_of(flags: dict[str, Any]) -> dict[str, Any]:
@@ -64,10 +64,10 @@ def demo(
     folder: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("camloom-demo"),
 ) -> None:
     """Render four street cameras and detect what passes them. Needs no download and no GPU."""
-    from camloom.cli.session import Session
+    from camloom.cli.terminal import Terminal
 
-    with Session() as session:
+    with Terminal() as terminal:
         from camloom.demo.run import EVENTS, MOSAIC, prepare
 
-        session.run(prepare(folder))
+        terminal.run(prepare(folder))
     print(f"events: {folder / EVENTS}\nvideo:  {folder / MOSAIC}")

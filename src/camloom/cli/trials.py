@@ -39,11 +39,11 @@ def soak(
     check_writable(report, f'the report cannot be saved as "{report}"')
     if report.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f'--report is "{report}"; its name must end in .html')
-    from camloom.cli.session import Session
+    from camloom.cli.terminal import Terminal
     from camloom.diagnose import soak as soaking
 
-    with Session() as session:
-        result = soaking.soak(_trial(sources, settings, fps), cameras, faults, report, session.watch)
+    with Terminal() as terminal:
+        result = soaking.soak(_trial(sources, settings, fps), cameras, faults, report, terminal.watch)
     print(f"{result}\nreport: {report}")
     raise typer.Exit(0 if result.ok else 1)
 
@@ -51,9 +51,9 @@ def soak(
 @with_settings()
 def bench(sources: Sources = None, fps: Fps = None, **settings: Any) -> None:
     """Find how many cameras this machine holds with a model and a video, and which stage limits it."""
-    from camloom.cli.session import Session
+    from camloom.cli.terminal import Terminal
     from camloom.diagnose import bench as benching
 
-    with Session():
+    with Terminal():
         result = benching.bench(_trial(sources, settings, fps))
     print(result)

@@ -8,7 +8,7 @@ from camloom.config.cameras import named_sources
 from camloom.config.crop_models import CropModel
 from camloom.config.deepstream import model_and_settings
 from camloom.config.deepstream.app import GROUPS, read_app
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.deepstream.syntax import DEEPSTREAM_SUFFIXES
 from camloom.config.settings import make_settings
 from camloom.config.yaml_file import parse, read_yaml
@@ -23,7 +23,7 @@ def read_config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The file's settings, with the overrides that are not None in their place."""
     given = {key: value for key, value in overrides.items() if value is not None}
     if _is_deepstreams(path):
-        values = read_app(path, given, report := Report())
+        values = read_app(path, given, report := KeyReport())
         report.log()
         return values
     values = read_yaml(path)

@@ -69,7 +69,7 @@ class _Stopped(CamloomError):
 def bench(trial: Trial) -> Capacity:
     duration_s, footage = trial.duration_s(DEFAULT_S), trial.footage
     with trial.open() as pipeline, tempfile.TemporaryDirectory() as folder:
-        run = _Run(pipeline, trial)
+        run = _Bench(pipeline, trial)
         log.info("running files as fast as they go, for %g s", duration_s)
         before, after, waiting = run.saturate(_long_file(footage, Path(folder)), duration_s)
         span_s = after.uptime_s - before.uptime_s
@@ -102,7 +102,7 @@ def _long_file(footage: Footage, folder: Path) -> Path:
     return folder / "footage.ts"
 
 
-class _Run:
+class _Bench:
     def __init__(self, pipeline: Pipeline, trial: Trial) -> None:
         self._pipeline, self.consumer, self._cameras = pipeline, Consumer(pipeline), cache(trial.cameras)
 

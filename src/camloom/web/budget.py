@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from camloom.web.replies import Refusal
+from camloom.web.replies import RequestError
 
 SHARE = 0.1  # of one core
 BURST_S = 0.25  # saved up while idle, so that a page opens at once
@@ -22,7 +22,7 @@ class Budget:
     async def wait(self) -> None:
         """Returns, first come first served, once the work before has been paid for."""
         if self._waiting >= MAX_WAITING:
-            raise Refusal(429, f"{MAX_WAITING} requests are waiting, which is the limit; ask less often")
+            raise RequestError(429, f"{MAX_WAITING} requests are waiting, which is the limit; ask less often")
         self._waiting += 1
         try:
             async with self._turn:

@@ -20,26 +20,26 @@ class _Header(msgspec.Struct):
     format: int
 
 
-class Changes(_Header, forbid_unknown_fields=True):
+class CameraChanges(_Header, forbid_unknown_fields=True):
     added: dict[str, dict[str, Any]] = {}  # by name: the source and the options, as the request gave them
     removed: list[str] = []  # of the cameras that the pipeline starts with
 
 
-def read(path: Path) -> Changes:
+def read(path: Path) -> CameraChanges:
     subject, way_out = f'the cameras that were kept in "{path}"', "move the file away to start without them"
     try:
         data = path.read_bytes()
         if (found := msgspec.json.decode(data, type=_Header).format) != FORMAT:
             raise ArgumentError(f"{subject} are in format {found}, not {FORMAT}; upgrade camloom, or {way_out}")
-        return msgspec.json.decode(data, type=Changes)
+        return msgspec.json.decode(data, type=CameraChanges)
     except FileNotFoundError:
-        return Changes(FORMAT)
+        return CameraChanges(FORMAT)
     except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ArgumentError(f"{subject} cannot be read: {one_line(error)}; repair it, or {way_out}") from None
 
 
 @contextmanager
-def editing(path: Path) -> Iterator[Changes]:
+def editing(path: Path) -> Iterator[CameraChanges]:
     """Read afresh under a lock, since two runs may share a folder. The edit is on the disk when the block ends."""
     try:
         folder = os.open(path.parent, os.O_RDONLY)
@@ -58,7 +58,7 @@ def editing(path: Path) -> Iterator[Changes]:
         ) from None
 
 
-def _write(path: Path, changes: Changes) -> None:
+def _write(path: Path, changes: CameraChanges) -> None:
     with (
         written_whole(path) as partial,
         os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,

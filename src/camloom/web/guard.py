@@ -1,17 +1,21 @@
 """Who may ask: the Host, the site that a browser's request comes from, and the token or the account's key."""
 
+from __future__ import annotations
+
 import hashlib
 import hmac
 import ipaddress
 import os
 import re
 import socket
-
-from aiohttp import web
+from typing import TYPE_CHECKING
 
 from camloom.errors import quoted
 from camloom.web.listening import Listener
-from camloom.web.replies import Refusal
+from camloom.web.replies import RequestError
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -43,15 +47,17 @@ class Guard:
         """A public route holds nothing of the pipeline's, and needs no token."""
         host = request.headers.get("Host", "").lower()
         if not self._is_ours(host):
-            raise Refusal(403, f"the Host {quoted(host)} is not this server's; use its address, or set $CAMLOOM_HOSTS")
+            raise RequestError(
+                403, f"the Host {quoted(host)} is not this server's; use its address, or set $CAMLOOM_HOSTS"
+            )
         if _is_cross_site(request, host):
-            raise Refusal(403, "the request comes from another site; open the dashboard at its own address")
+            raise RequestError(403, "the request comes from another site; open the dashboard at its own address")
         if public or self.is_authorized(request):
             return
         if self._is_token:
-            raise Refusal(401, 'the token is missing or wrong; send the header "Authorization: Bearer TOKEN"')
+            raise RequestError(401, 'the token is missing or wrong; send the header "Authorization: Bearer TOKEN"')
         if request.method not in ("GET", "HEAD") or request.path not in _FIGURES:
-            raise Refusal(
+            raise RequestError(
                 401,
                 'the key is missing or wrong; send the header "Authorization: Bearer KEY", with the key '
                 "from the link in camloom's log, or from ~/.local/state/camloom/key of the account that runs it",

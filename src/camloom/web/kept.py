@@ -2,19 +2,27 @@
 
 import logging
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from camloom.config.settings import convert
 from camloom.config.state import state_folder
-from camloom.errors import ArgumentError, CamloomError, OutputError, quoted
+from camloom.errors import ArgumentError, CamloomError, OutputError, quoted, unknown_key
 from camloom.pipeline.runner import Runner
+from camloom.settings import API, keys_for
 from camloom.web import camera_file
-from camloom.web.additions import parse_addition
-from camloom.web.replies import Refusal, missing, without_urls
+from camloom.web.replies import RequestError, missing, without_urls
 
 log = logging.getLogger("camloom")
 _MAX_NOTICES = 8
+# Not the readers' own list: a scheme that is added there must not become reachable from here by accident.
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
+_URL = re.compile(rf"(?:{'|'.join(_SCHEMES)})://[^\s/?#]\S*", re.IGNORECASE | re.ASCII)
+_OPTIONS = keys_for(API)
+_KEYS = ("name", "source", *_OPTIONS)
+EXAMPLE = 'send an object such as {"name": "gate", "source": URL}'
 
 
 class KeptCameras:
@@ -57,7 +65,7 @@ class KeptCameras:
         try:
             _, source, options = parse_addition(fields | {"name": name})
             self._pipeline.add_camera(name, source, **options)
-        except (CamloomError, Refusal) as error:
+        except (CamloomError, RequestError) as error:
             self.unstarted = self.unstarted | {name: without_urls(str(error))}
             if len(self.unstarted) <= _MAX_NOTICES:
                 log.warning("camera %s is still kept, but cannot be started: %s", quoted(name), self.unstarted[name])
@@ -66,7 +74,7 @@ class KeptCameras:
         """Returns its name. A change that cannot be kept is not made."""
         name, source, options = parse_addition(fields)
         if name in self._pipeline.stats():
-            raise Refusal(409, f"camera {quoted(name)} already exists; remove it, or use another name")
+            raise RequestError(409, f"camera {quoted(name)} already exists; remove it, or use another name")
         self._pipeline.add_camera(name, source, **options)
         try:
             with camera_file.editing(self._path()) as changes:
@@ -91,9 +99,32 @@ class KeptCameras:
             self._pipeline.remove_camera(name)
         self._forget_problem(name)
 
-    def _hide_configured(self, name: str, changes: camera_file.Changes) -> None:
+    def _hide_configured(self, name: str, changes: camera_file.CameraChanges) -> None:
         if name in self._configured and name not in changes.removed:
             changes.removed.append(name)
 
     def _forget_problem(self, name: str) -> None:
         self.unstarted = {each: problem for each, problem in self.unstarted.items() if each != name}
+
+
+def parse_addition(fields: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
+    """The name, source and options of a request, which may name only a network stream.
+
+    No message repeats a value that could be the source.
+    """
+    for key in fields:
+        if key not in _KEYS:
+            raise RequestError(400, unknown_key(key, _KEYS))
+    name, source = fields.get("name"), fields.get("source")
+    if not isinstance(name, str) or not isinstance(source, str):
+        raise RequestError(400, f"name or source is missing, or is not text; {EXAMPLE}")
+    if not _URL.fullmatch(source) or not source.isprintable():
+        raise RequestError(400, f"source is not a network URL; use one with no spaces, of {', '.join(_SCHEMES)}")
+    if "${" in source:
+        raise RequestError(400, "source holds ${...}, which is not expanded over HTTP; write the value out")
+    options = {key: convert(key, fields[key]) for key in _OPTIONS if fields.get(key) is not None}
+    if "tls" in options and options["tls"].ca_file:
+        raise RequestError(
+            400, "tls has a ca_file, but a request names no file; give a fingerprint, or set the pipeline's"
+        )
+    return name, source, options

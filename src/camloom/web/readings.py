@@ -27,7 +27,7 @@ _STAGE_KEYS = ("frame_s", "call_max", "busy")
 T = TypeVar("T")
 
 
-class Readings:
+class StatusCache:
     """For the server's thread only."""
 
     def __init__(self, pipeline: Runner, cameras: KeptCameras) -> None:

@@ -1,15 +1,11 @@
-"""JSON replies, and text that is safe to put in them."""
+"""Failed requests, and text that is safe to put in a reply."""
 
 import re
-from typing import Any
-
-import msgspec
-from aiohttp import web
 
 from camloom.errors import quoted, without_secrets
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """Ends a request with a status and one line."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -17,14 +13,8 @@ class Refusal(Exception):
         self.status = status
 
 
-def missing(name: str) -> Refusal:
-    return Refusal(404, f"camera {quoted(name)} does not exist; /api/cameras lists those that do")
-
-
-def reply(content: Any, status: int = 200) -> web.Response:
-    """Bytes are taken as JSON that is already encoded."""
-    body = content if isinstance(content, bytes) else msgspec.json.encode(content)
-    return web.Response(body=body, status=status, content_type="application/json")
+def missing(name: str) -> RequestError:
+    return RequestError(404, f"camera {quoted(name)} does not exist; /api/cameras lists those that do")
 
 
 def without_urls(text: str) -> str:

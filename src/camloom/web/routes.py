@@ -1,36 +1,49 @@
-"""The routes of docs/serving.md, and the way of every request to them."""
+"""The routes of docs/serving.md, and the way of every request to them.
+
+aiohttp is an extra, so the functions that need it import it.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from aiohttp import web
+import msgspec
 
 from camloom.errors import ArgumentError, CamloomError, one_line, quoted
 from camloom.pipeline.runner import Runner
 from camloom.web import metrics
-from camloom.web.additions import MAX_BODY_BYTES, read_object
 from camloom.web.budget import Budget
 from camloom.web.guard import HEADERS, Guard
-from camloom.web.kept import KeptCameras
-from camloom.web.readings import Readings
-from camloom.web.replies import Refusal, reply, without_urls
+from camloom.web.kept import EXAMPLE, KeptCameras
+from camloom.web.readings import StatusCache
+from camloom.web.replies import RequestError, without_urls
 from camloom.web.thumbnails import Thumbnails
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 log = logging.getLogger("camloom")
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _MAX_NOTICES = 16
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+MAX_BODY_BYTES = 16 << 10
+_BODY_S = 10.0
+Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
 
 
 def application(pipeline: Runner, kept: KeptCameras, guard: Guard) -> web.Application:
     """Call it in the server's thread."""
+    from aiohttp import web
+
     routes = Routes(pipeline, kept, guard)
-    app = web.Application(middlewares=[routes.admit], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[web.middleware(partial(Routes.admit, routes))], client_max_size=MAX_BODY_BYTES)
     app.add_routes(
         [
             *(web.get(path, routes.file) for path in routes.files),
@@ -53,7 +66,7 @@ class Routes:
 
     def __init__(self, pipeline: Runner, kept: KeptCameras, guard: Guard) -> None:
         self._kept, self._guard = kept, guard
-        self._budget, self._readings = Budget(), Readings(pipeline, kept)
+        self._budget, self._readings = Budget(), StatusCache(pipeline, kept)
         self._thumbnails = Thumbnails(pipeline, self._readings)
         self._notices = 0
         # Read now, so that no request names a file and an upgrade cannot mix two versions of the page.
@@ -67,7 +80,6 @@ class Routes:
         """aiohttp keeps handlers in a cache of its own, which must not keep a pipeline and its pictures."""
         del self._kept, self._readings, self._thumbnails
 
-    @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             self._guard.check(request, public=request.path in self.files)
@@ -80,8 +92,10 @@ class Routes:
         return response
 
     def _failure(self, request: web.Request, error: Exception) -> web.Response:
+        from aiohttp import web
+
         status, message, headers = 500, str(error), {}
-        if isinstance(error, Refusal):
+        if isinstance(error, RequestError):
             status, headers = error.status, {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
         elif isinstance(error, web.HTTPMethodNotAllowed):
             status, headers = 405, {"Allow": ", ".join(sorted(error.allowed_methods))}
@@ -95,43 +109,43 @@ class Routes:
             if self._notices < _MAX_NOTICES:
                 self._notices += 1
                 log.warning("a request for %s failed: %s", quoted(request.path), without_urls(one_line(error)))
-        response = reply({"error": without_urls(message)}, status)
+        response = _json({"error": without_urls(message)}, status)
         response.headers.update(headers)
         return response
 
     async def file(self, request: web.Request) -> web.Response:
         body, kind = self.files[request.path]
-        return web.Response(body=body, content_type=kind, charset="utf-8")
+        return _response(body=body, content_type=kind, charset="utf-8")
 
     async def healthz(self, _: web.Request) -> web.Response:
         faults = self._readings.status()["faults"]
-        return reply({"ok": not faults, "faults": faults}, 503 if faults else 200)
+        return _json({"ok": not faults, "faults": faults}, 503 if faults else 200)
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
+        return _response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def status(self, request: web.Request) -> web.Response:
-        return reply(self._readings.status() | {"authorized": self._guard.is_authorized(request)})
+        return _json(self._readings.status() | {"authorized": self._guard.is_authorized(request)})
 
     async def history(self, request: web.Request) -> web.Response:
         span = _parameter(request, "span", "recent|whole", "recent or whole", "recent")
         after_s = _parameter(request, "after", r"[0-9]{1,12}(\.[0-9]{1,24})?", "a sample's uptime_s", "0")
-        return reply(self._readings.history(span == "whole", float(after_s)))
+        return _json(self._readings.history(span == "whole", float(after_s)))
 
     async def cameras(self, _: web.Request) -> web.Response:
-        return reply(self._readings.cameras())
+        return _json(self._readings.cameras())
 
     async def add_camera(self, request: web.Request) -> web.Response:
         # In the one thread that makes changes, since it waits for the disk and may start a reader process.
-        name = await asyncio.to_thread(self._kept.add, await read_object(request))
+        name = await asyncio.to_thread(self._kept.add, await _read_object(request))
         self._changed(name)
-        return reply({"name": name}, 201)
+        return _json({"name": name}, 201)
 
     async def remove_camera(self, request: web.Request) -> web.Response:
         name = _name(request)
         await asyncio.to_thread(self._kept.remove, name)
         self._changed(name)
-        return web.Response(status=204)
+        return _response(status=204)
 
     def _changed(self, name: str) -> None:
         self._readings.forget()
@@ -141,9 +155,9 @@ class Routes:
         width = _parameter(request, "width", "[1-9][0-9]{0,3}", "a whole number from 1 to 9999", "480")
         wait = _parameter(request, "wait", "true|false", "true or false", "true") == "true"
         if (picture := await self._thumbnails.get(_name(request), int(width), wait)) is None:
-            return web.Response(status=204)
+            return _response(status=204)
         headers = {"Age": str(int(time.monotonic() - picture.made_s)), "Camera-Id": picture.camera_id}
-        return web.Response(body=picture.jpeg, content_type="image/jpeg", headers=headers)
+        return _response(body=picture.jpeg, content_type="image/jpeg", headers=headers)
 
 
 def _name(request: web.Request) -> str:
@@ -152,5 +166,32 @@ def _name(request: web.Request) -> str:
 
 def _parameter(request: web.Request, key: str, pattern: str, allowed: str, default: str) -> str:
     if not re.fullmatch(pattern, value := request.query.get(key, default)):
-        raise Refusal(400, f"{key} is {quoted(value)}; use {allowed}")
+        raise RequestError(400, f"{key} is {quoted(value)}; use {allowed}")
     return value
+
+
+def _response(**parts: Any) -> web.Response:
+    from aiohttp import web
+
+    return web.Response(**parts)
+
+
+def _json(content: Any, status: int = 200) -> web.Response:
+    """Bytes are taken as JSON that is already encoded."""
+    body = content if isinstance(content, bytes) else msgspec.json.encode(content)
+    return _response(body=body, status=status, content_type="application/json")
+
+
+async def _read_object(request: web.Request) -> dict[str, Any]:
+    from aiohttp import web
+
+    if request.content_type != "application/json":  # which no other site's form can send
+        raise RequestError(415, f"Content-Type is {quoted(request.content_type)}; use application/json")
+    try:
+        return msgspec.json.decode(await asyncio.wait_for(request.read(), _BODY_S), type=dict[str, Any])
+    except web.HTTPRequestEntityTooLarge:
+        raise RequestError(413, f"the body is over {MAX_BODY_BYTES:,} bytes, the limit; send one camera") from None
+    except (asyncio.TimeoutError, ConnectionError, web.RequestPayloadError):
+        raise RequestError(408, f"the body had not arrived whole after {_BODY_S:g} s; send it again") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise RequestError(400, f"the body is not a JSON object; {EXAMPLE}") from None

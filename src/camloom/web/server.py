@@ -6,16 +6,15 @@ import threading
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from camloom.errors import ArgumentError
 from camloom.installing import extra_advice
+from camloom.pipeline.runner import Runner
+from camloom.web.guard import Guard
+from camloom.web.kept import KeptCameras
 from camloom.web.key import account_key, is_log_public
 from camloom.web.listening import choose_token, listen
-
-if TYPE_CHECKING:
-    from camloom.pipeline.runner import Runner
-    from camloom.web.kept import KeptCameras
+from camloom.web.routes import application
 
 log = logging.getLogger("camloom")
 MAX_CONNECTIONS = 128  # cameras need the process's other descriptors
@@ -36,9 +35,7 @@ class Server:
         self._thread: threading.Thread | None = None
         self._closing: Future[None] = Future()
 
-    def start(self, pipeline: "Runner") -> None:
-        from camloom.web.kept import KeptCameras
-
+    def start(self, pipeline: Runner) -> None:
         kept = KeptCameras(pipeline)
         kept.restore()
         started: Future[None] = Future()
@@ -65,11 +62,8 @@ class Server:
             return f"{self.address}; every account can read this log, so the key for its pictures is only in {where}"
         return f"{self.address}/#token={self._secret}"
 
-    async def _serve(self, pipeline: "Runner", kept: "KeptCameras", started: Future[None]) -> None:
+    async def _serve(self, pipeline: Runner, kept: KeptCameras, started: Future[None]) -> None:
         from aiohttp import web
-
-        from camloom.web.guard import Guard
-        from camloom.web.routes import application
 
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(1, "camloom-web-change"))

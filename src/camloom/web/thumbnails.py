@@ -12,7 +12,7 @@ from camloom.errors import ArgumentError
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.runner import Runner
-from camloom.web.readings import Readings
+from camloom.web.readings import StatusCache
 from camloom.web.replies import missing
 
 # The widths that are made, and how many of each a second could hold. All cameras and viewers share that second.
@@ -34,7 +34,7 @@ class Thumbnail(NamedTuple):
 class Thumbnails:
     """For the server's thread only."""
 
-    def __init__(self, pipeline: Runner, readings: Readings) -> None:
+    def __init__(self, pipeline: Runner, readings: StatusCache) -> None:
         self._pipeline, self._readings = pipeline, readings
         self._loop, self._font = asyncio.get_running_loop(), pipeline.settings.font
         self._kept: dict[tuple[str, int], Thumbnail] = {}  # oldest first

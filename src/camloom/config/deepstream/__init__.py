@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camloom.config.deepstream.models import crop_stages, overridden, spell_out, stage_of
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.models import crop_configs, merge_configs, model_config, overridden
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.settings import check_key, make_settings
 from camloom.errors import ArgumentError
 from camloom.settings import Settings
@@ -15,9 +15,9 @@ def model_and_settings(model: Any, values: Mapping[str, Any]) -> tuple[Any, Sett
     """`make_settings`, where the model or a crop model may be an nvinfer config. `values` override that."""
     for key in values:
         check_key(key)
-    report = Report()
-    first = stage_of({**values, "model": model}, report)
-    merged = spell_out(first, crop_stages(first.given.pop("crop_models", None), report))
+    report = KeyReport()
+    first = model_config({**values, "model": model}, report)
+    merged = merge_configs(first, crop_configs(first.given.pop("crop_models", None), report))
     model, settings = merged.pop("model", None), make_settings(merged)
     if model is None:
         raise ArgumentError("there is no model; give an ONNX file, an nvinfer config, or yolox-nano")
@@ -37,8 +37,8 @@ class ProbeConfig(NamedTuple):
 
 def read_for_probe(path: str | Path, given: Mapping[str, Any]) -> ProbeConfig:
     """For a config that DeepStream itself runs, so its model and its pixels' formula are of no concern."""
-    report = Report()
-    config, given = stage_of({**given, "nvinfer": path}, report)
+    report = KeyReport()
+    config, given = model_config({**given, "nvinfer": path}, report)
     if config is None:
         raise ArgumentError("the probe has no config; give the path of nvinfer's")
     settings = make_settings(overridden(config.for_probe(given), given))

@@ -7,9 +7,9 @@ from typing import Any
 
 from camloom.config.crop_models import check_model_count
 from camloom.config.deepstream.group import Entry, Group
-from camloom.config.deepstream.models import Stage, crop_stages, spell_out, stage_of
+from camloom.config.deepstream.models import ModelConfig, crop_configs, merge_configs, model_config
 from camloom.config.deepstream.nvinfer import Nvinfer
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.deepstream.sinks import outputs_of
 from camloom.config.deepstream.sources import cameras_of
 from camloom.config.deepstream.syntax import read_groups
@@ -43,12 +43,12 @@ _REFUSED = {
 }
 
 
-def read_app(path: Path, overrides: Mapping[str, Any], report: Report) -> dict[str, Any]:
-    """With `overrides` in place of the file's values, and every nvinfer config spelt out."""
+def read_app(path: Path, overrides: Mapping[str, Any], report: KeyReport) -> dict[str, Any]:
+    """With `overrides` in place of the file's values, and every nvinfer config expanded."""
     groups = read_groups(path, report)
     if "property" in groups:
         raise ArgumentError(f'"{path}" is an nvinfer config, which has no sources; give it as --model or --nvinfer')
-    first = stage_of(overrides, report)
+    first = model_config(overrides, report)
     values = _models(path, groups, first, report)
     cameras = cameras_of(groups, convert("interval", values.get("interval")) or 0)
     if not cameras:
@@ -73,7 +73,7 @@ def read_app(path: Path, overrides: Mapping[str, Any], report: Report) -> dict[s
     )
 
 
-def _models(path: Path, groups: dict[str, Group], first: Stage, report: Report) -> dict[str, Any]:
+def _models(path: Path, groups: dict[str, Group], first: ModelConfig, report: KeyReport) -> dict[str, Any]:
     config, given = first[0], dict(first.given)
     primary = _enabled(groups, "primary-gie")
     if not (primary or config or "model" in given):
@@ -86,13 +86,13 @@ def _models(path: Path, groups: dict[str, Group], first: Stage, report: Report) 
         given.setdefault("track", True)
         tracker.warn(None, "becomes camloom's own tracker; --track-score and --track-memory tune it")
         tracker.ignore_all("its keys are NVIDIA's tracker's")
-    crops = crop_stages(given.pop("crop_models", None), report)
+    crops = crop_configs(given.pop("crop_models", None), report)
     secondaries = [gie for name in list(groups) if name.startswith("secondary-gie") and (gie := _enabled(groups, name))]
     check_model_count(len(secondaries))
     for gie in secondaries:
-        own = crops.get(gie.name, Stage(None, {}))
-        crops[gie.name] = Stage(_nvinfer(gie, own.config, report), own.given)
-    return spell_out(Stage(config, given), crops)
+        own = crops.get(gie.name, ModelConfig(None, {}))
+        crops[gie.name] = ModelConfig(_nvinfer(gie, own.config, report), own.given)
+    return merge_configs(ModelConfig(config, given), crops)
 
 
 def _enabled(groups: dict[str, Group], name: str) -> Group | None:
@@ -100,7 +100,7 @@ def _enabled(groups: dict[str, Group], name: str) -> Group | None:
     return group if group and group.is_enabled() else None
 
 
-def _nvinfer(gie: Group, config: Nvinfer | None, report: Report) -> Nvinfer:
+def _nvinfer(gie: Group, config: Nvinfer | None, report: KeyReport) -> Nvinfer:
     """`config` takes the place of the group's own, if there is one."""
     if gie.integer("plugin-type") and not config:
         raise gie.refusal("plugin-type", "is Triton's nvinferserver, whose configs are not read; write one for nvinfer")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.errors import ArgumentError, quoted
 from camloom.files import path_problem
 
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 class Group:
-    def __init__(self, name: str, file: Path, line: int, report: Report) -> None:
+    def __init__(self, name: str, file: Path, line: int, report: KeyReport) -> None:
         self.name, self.file, self.line, self.report = name, file, line, report
         self.entries: dict[str, Entry] = {}
         self._asked: set[str] = set()
@@ -47,6 +47,8 @@ class Group:
             return read(entry)
         except ValueError:
             hint = ", and put the comment on a line of its own" if "#" in entry.text else ""
+            if re.search("[0-9],[0-9]", entry.text) and "decimal" in form:
+                hint = f", with a point in decimals and no comma{hint}"
             raise self.refusal(key, f"is {quoted(entry.text)}; use {form}{hint}") from None
 
     def _words(self, key: str, read: Callable[[Entry], _Value]) -> _Value | None:

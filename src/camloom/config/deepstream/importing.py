@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from camloom.config.deepstream.app import read_app
-from camloom.config.deepstream.models import Stage, crop_stages, spell_out, stage_of
+from camloom.config.deepstream.models import ModelConfig, crop_configs, merge_configs, model_config
 from camloom.config.deepstream.nvinfer import Nvinfer
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.deepstream.syntax import read_groups
 from camloom.config.settings import STRUCTURES, convert, make_settings
 from camloom.errors import ArgumentError
@@ -22,7 +22,7 @@ from camloom.settings import CROP, SETTINGS, keys_for, kinds
 
 def import_files(paths: Sequence[Path], given: Mapping[str, Any], target: Path) -> None:
     """One app config, or the nvinfer configs of one program. `given` override their settings."""
-    report = Report()
+    report = KeyReport()
     given = {key: _plain(key, value) for key, value in given.items()}
     if len(paths) == 1 and "property" not in read_groups(paths[0], report):
         values = read_app(paths[0], given, report)
@@ -46,10 +46,10 @@ def _plain(key: str, value: Any) -> Any:
     return value if is_kept else convert(key, value)
 
 
-def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: Report) -> dict[str, Any]:
-    first = stage_of(given, report)
+def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: KeyReport) -> dict[str, Any]:
+    first = model_config(given, report)
     configs = [Nvinfer(path, report) for path in paths]
-    flagged, crops = crop_stages(first.given.pop("crop_models", None), report), dict[str, Stage]()
+    flagged, crops = crop_configs(first.given.pop("crop_models", None), report), dict[str, ModelConfig]()
     for path, config in zip(paths, configs, strict=True):
         if config.on_crops:
             name = re.sub(r"[^\w-]+", "-", path.stem)[:60]
@@ -60,20 +60,20 @@ def _linked(paths: Sequence[Path], given: Mapping[str, Any], report: Report) -> 
                 for key in ("model", *keys_for(CROP))
                 if key in first.given and len(paths) == 1
             }
-            crops[name] = Stage(config, own | flagged.pop(name, Stage(None, {})).given)
+            crops[name] = ModelConfig(config, own | flagged.pop(name, ModelConfig(None, {})).given)
         elif first.config:
             raise ArgumentError(f'"{path}" is a second model on whole frames; import it alone, or set process-mode=2')
         else:
             first = first._replace(config=config)
     if not (first.config or "model" in first.given):
         report.warnings["these models run on objects; add the model that finds them, or import its config too"] = None
-    return spell_out(first, crops | flagged)
+    return merge_configs(first, crops | flagged)
 
 
 class _Portable:
     """Paths from the new file's folder where they are near it, and text that no variable is looked for in."""
 
-    def __init__(self, folder: Path, report: Report) -> None:
+    def __init__(self, folder: Path, report: KeyReport) -> None:
         self._folder, self._report = folder, report
 
     def settings(self, values: Mapping[str, Any]) -> dict[str, Any]:

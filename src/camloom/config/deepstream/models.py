@@ -1,4 +1,4 @@
-"""A pipeline's settings with its nvinfer configs spelt out, and linked by their ids."""
+"""A pipeline's settings with its nvinfer configs expanded, and linked by their ids."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 from camloom.config.crop_models import NO_MODEL, blamed
 from camloom.config.deepstream.nvinfer import Nvinfer
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.deepstream.syntax import is_config
 from camloom.config.settings import convert
 from camloom.errors import ArgumentError
 
 
-class Stage(NamedTuple):
+class ModelConfig(NamedTuple):
     """A model's config, if it has one, and the settings that override it."""
 
     config: Nvinfer | None
     given: dict[str, Any]
 
 
-def stage_of(values: Mapping[str, Any], report: Report) -> Stage:
+def model_config(values: Mapping[str, Any], report: KeyReport) -> ModelConfig:
     given = {key: value for key, value in values.items() if value is not None}
     if is_config(given.get("model")):
         if "nvinfer" in given:
@@ -30,18 +30,18 @@ def stage_of(values: Mapping[str, Any], report: Report) -> Stage:
     if "head" in given:
         given["head"] = convert("head", given["head"])
     path = convert("nvinfer", given.pop("nvinfer", None))
-    return Stage(Nvinfer(Path(path), report) if path else None, given)
+    return ModelConfig(Nvinfer(Path(path), report) if path else None, given)
 
 
-def crop_stages(crop_models: Any, report: Report) -> dict[str, Stage]:
-    stages = {}
+def crop_configs(crop_models: Any, report: KeyReport) -> dict[str, ModelConfig]:
+    configs = {}
     for each in convert("crop_models", crop_models) or ():
         with blamed(each.name):
-            stages[each.name] = stage_of(each.entry(), report)
-    return stages
+            configs[each.name] = model_config(each.entry(), report)
+    return configs
 
 
-def spell_out(first: Stage, crops: Mapping[str, Stage]) -> dict[str, Any]:
+def merge_configs(first: ModelConfig, crops: Mapping[str, ModelConfig]) -> dict[str, Any]:
     values = overridden(first.config.as_first(first.given) if first.config else {}, first.given)
     tracked = bool(convert("track", values.get("track")) or values.get("zones") or values.get("lines"))
     entries: dict[str, dict[str, Any]] = {}
@@ -67,7 +67,7 @@ def _with_its_flags(name: str) -> Iterator[None]:
         raise ArgumentError(text.replace(" --model beside the config", f" --crop-models {name}=FILE")) from None
 
 
-def _target(config: Nvinfer, first: Nvinfer | None, crops: Mapping[str, Stage]) -> str | None:
+def _target(config: Nvinfer, first: Nvinfer | None, crops: Mapping[str, ModelConfig]) -> str | None:
     """The crop model on whose objects this one works, or None for the first model."""
     wanted = config.keys.integer("operate-on-gie-id", -1, -1)
     others = {name: other for name, (other, _) in crops.items() if other and other is not config}

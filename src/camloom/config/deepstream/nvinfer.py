@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from camloom.config.deepstream import class_attrs, label_file, model_file, preprocessing
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.deepstream.syntax import read_groups
 from camloom.errors import ArgumentError, quoted
 from camloom.heads import head_named
@@ -50,7 +50,7 @@ _IRRELEVANT = {
 class Nvinfer:
     """In each method, `given` holds the settings that override the file's. They decide what must be refused."""
 
-    def __init__(self, path: Path, report: Report) -> None:
+    def __init__(self, path: Path, report: KeyReport) -> None:
         self._groups = read_groups(path, report)
         if "property" not in self._groups:
             is_app = "primary-gie" in self._groups

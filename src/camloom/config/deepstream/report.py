@@ -7,7 +7,7 @@ log = logging.getLogger("camloom")
 _MAX_WARNINGS, _MAX_LISTED = 20, 600
 
 
-class Report:
+class KeyReport:
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}  # in order, and each once
         self.irrelevant: dict[Path, dict[str, dict[str, None]]] = {}  # each file's reasons, with their keys

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from camloom.config.deepstream.group import Entry, Group
-from camloom.config.deepstream.report import Report
+from camloom.config.deepstream.report import KeyReport
 from camloom.config.yaml_file import MAX_CHARACTERS, MAX_VALUES, parse
 from camloom.errors import ArgumentError
 from camloom.files import CONFIG_SUFFIXES, YAML_SUFFIXES, read_text
@@ -28,14 +28,14 @@ def is_config(name: Any) -> bool:
     return isinstance(name, str | os.PathLike) and str(name).lower().endswith(DEEPSTREAM_SUFFIXES)
 
 
-def read_groups(path: Path, report: Report) -> dict[str, Group]:
+def read_groups(path: Path, report: KeyReport) -> dict[str, Group]:
     groups = _yaml(path, report) if path.suffix.lower() in YAML_SUFFIXES else _key_file(path, report)
     if len(groups) > _MAX_GROUPS:
         raise ArgumentError(f'"{path}" has over {_MAX_GROUPS} groups; is it the right file?')
     return groups
 
 
-def _key_file(path: Path, report: Report) -> dict[str, Group]:
+def _key_file(path: Path, report: KeyReport) -> dict[str, Group]:
     """No message quotes a line, which may hold a password."""
     groups: dict[str, Group] = {}
     group = None
@@ -70,7 +70,7 @@ def _problem(line: str, key: str, group: Group | None) -> str | None:
     return None if group else "has a key before any group; begin the file with a group such as [property]"
 
 
-def _yaml(path: Path, report: Report) -> dict[str, Group]:
+def _yaml(path: Path, report: KeyReport) -> dict[str, Group]:
     groups: dict[str, Group] = {}
     keys = characters = 0
     for title, body in parse(path).value[: _MAX_GROUPS + 1]:
@@ -100,7 +100,7 @@ def _name(text: str, line: int) -> str:
     return text if re.fullmatch(r"[\w .-]{1,80}", text) else f"(the text in line {line})"
 
 
-def read_table(path: Path, report: Report) -> list[Group]:
+def read_table(path: Path, report: KeyReport) -> list[Group]:
     """The sources of a YAML config: a row of keys, and then a row for each source."""
     lines = enumerate(read_text(path, "the table of sources").split("\n"), 1)
     rows: dict[int, list[str]] = {}

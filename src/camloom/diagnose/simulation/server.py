@@ -21,7 +21,7 @@ _TS_PACKET = 188
 
 
 @dataclass(order=True)
-class Camera:
+class _Sender:
     due: float
     link: socket.socket = field(compare=False)
     position: int = field(compare=False)
@@ -29,7 +29,7 @@ class Camera:
     backlog: bytes = field(compare=False, default=b"")
 
 
-class Server:
+class _CameraServer:
     def __init__(
         self, clip: list[bytes], resized: list[bytes], fps: float, fault_every_s: float, stall_s: float
     ) -> None:
@@ -37,7 +37,7 @@ class Server:
         self._fault_every_s, self._stall_s = fault_every_s, stall_s
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self.done: Counter[str] = Counter()
-        self._cameras: list[Camera] = []
+        self._cameras: list[_Sender] = []
         self._random = random.Random(0)
 
     def run(self) -> None:
@@ -66,9 +66,9 @@ class Server:
         link.setblocking(False)
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         due = now + self._random.random() * self._period
-        heapq.heappush(self._cameras, Camera(due, link, self._random.randrange(len(self._clip))))
+        heapq.heappush(self._cameras, _Sender(due, link, self._random.randrange(len(self._clip))))
 
-    def _send(self, camera: Camera) -> bool:
+    def _send(self, camera: _Sender) -> bool:
         if camera.interlude:
             data = camera.interlude.pop()
         else:
@@ -83,7 +83,7 @@ class Server:
             return False
         return len(camera.backlog) < _MOST_BACKLOG
 
-    def _inject(self, fault: str, camera: Camera) -> None:
+    def _inject(self, fault: str, camera: _Sender) -> None:
         self.done[fault] += 1
         if fault == "disconnects":
             camera.link.close()
@@ -107,7 +107,7 @@ class Server:
 
 
 if __name__ == "__main__":
-    server = Server(*pickle.load(sys.stdin.buffer))
+    server = _CameraServer(*pickle.load(sys.stdin.buffer))
     print(server.listener.getsockname()[1], flush=True)
     server.run()
     print(json.dumps(server.done))

@@ -49,7 +49,7 @@ def soak(trial: Trial, cameras: int | None, faults: bool, path: Path | None, sta
         simulation = stack.enter_context(closing(Simulation(trial.footage, every_s, stall_s)))
         holdings = [stack.enter_context(closing(Holdings(code))) for code in pipeline.user_code]
         report = Report(f"a soak of {count} cameras of {trial.footage}, with {pipeline.engine}")
-        run = _Run(pipeline, trial.cameras(simulation.url), count, holdings)
+        run = _Soak(pipeline, trial.cameras(simulation.url), count, holdings)
         started(pipeline)
         run.go(duration_s, 4 * every_s, trial.footage.keyframe_interval_s)
         health = pipeline.health()
@@ -74,7 +74,7 @@ def soak(trial: Trial, cameras: int | None, faults: bool, path: Path | None, sta
     return report
 
 
-class _Run:
+class _Soak:
     def __init__(
         self, pipeline: Pipeline, cameras: Iterator[tuple[str, dict[str, Any]]], count: int, holdings: list[Holdings]
     ) -> None:
@@ -129,7 +129,7 @@ def _judge_user_code(report: Report, health: Health, user_code: list[UserCode], 
             )
 
 
-def _describe(report: Report, run: _Run, health: Health, done: dict[str, int]) -> None:
+def _describe(report: Report, run: _Soak, health: Health, done: dict[str, int]) -> None:
     injected = [f"{count:,} {name}" for name, count in done.items() if name != "frames"]
     faults = ", ".join([*injected, f"{run.replaced:,} cameras replaced"]) if injected else "no faults"
     report.notes.append(f"{health.totals['processed']:,} frames in {run.end_s:,.0f} s, with {faults}")

@@ -1,4 +1,4 @@
-"""Counting the frames that come out, apart from the pipeline's own accounts, and holding the two together."""
+"""Counting the frames that come out, apart from the pipeline's own counters, and holding the two together."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -56,9 +56,9 @@ class Audit:
             and waiting == sorted(waiting)
         ):
             faults.append(f"the frames in flight keep rising, from {waiting[0]:,.0f} to {waiting[-1]:,.0f}")
-        report.findings += [Finding("accounts", "frame accounts", fault) for fault in faults if fault]
-        account = " + ".join(f"{totals[name]:,} {name}" for name in ("processed", "skipped", "dropped"))
-        report.passed += [] if any(faults) else [f"frame accounts: {totals['received']:,} received = {account}"]
+        report.findings += [Finding("counters", "frame counters", fault) for fault in faults if fault]
+        parts = " + ".join(f"{totals[name]:,} {name}" for name in ("processed", "skipped", "dropped"))
+        report.passed += [] if any(faults) else [f"frame counters: {totals['received']:,} received = {parts}"]
         silence, name = self._longest_silence
         if silence > back_s and totals["dropped"] <= totals["processed"]:
             text = f"it gave no frame for {silence:.0f} s, and no fault accounts for more than {back_s:.0f}"

@@ -1,4 +1,4 @@
-"""From a soak's samples to what passed and what failed. A trend must last, so that one busy spell fails nothing."""
+"""From a soak's samples to what passed and what failed. A trend must last, so that one busy period fails nothing."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -68,7 +68,7 @@ def _leaks(holdings: Holdings, span_s: float) -> Iterator[Finding]:
 
 
 def _slower(samples: Sequence[Sample]) -> list[Drift]:
-    """Waits for a core come in spells, so they do not excuse a stage that is slower in every fifth."""
+    """Waits for a core come in bursts, so they do not excuse a stage that is slower in every fifth."""
     fifths = parts(samples, 5)
     lasting = {x.stage for x in drifts(fifths[0], fifths[3])} & {x.stage for x in drifts(fifths[0], fifths[4])}
     return [

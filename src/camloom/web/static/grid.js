@@ -121,9 +121,9 @@ function enlarge(tile) {
 
 function describeEnlarged() {
   const { name, camera, state, problem, rateText } = enlarged.tile;
-  const account = ["processed", "dropped", "skipped"].map((key) => `${count(camera[key])} ${key}`);
+  const counters = ["processed", "dropped", "skipped"].map((key) => `${count(camera[key])} ${key}`);
   const faults = [plural(camera.errors, "error"), plural(camera.reconnects, "reconnect")];
-  const facts = [state, problem, camera.video, rateText.textContent, ...account, ...faults, camera.worker];
+  const facts = [state, problem, camera.video, rateText.textContent, ...counters, ...faults, camera.worker];
   if (camera.moves) facts.push(`${plural(camera.moves, "move")}, ${count(camera.gap_s)} s of gaps`);
   // A camera may be running while a probe that hangs or fails lets none of its frames out.
   const age = (performance.now() - enlarged.takenAt) / 1000;

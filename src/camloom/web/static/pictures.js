@@ -2,7 +2,7 @@
 
 import { ask } from "./server.js";
 
-const LANES = 4; // of a browser's six connections; the rest are for the figures
+const MAX_FETCHES = 4; // of a browser's six connections; the rest are for the figures
 const PER_S = { 160: 40, 320: 32, 480: 24, 640: 16, 1280: 5 }; // the server makes no more than this
 const EACH_MS = 200;
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
@@ -13,7 +13,7 @@ function widthFor(canvas) {
 }
 
 async function refresh(view, width) {
-  // Waiting for slow cameras would fill every lane. Their frames are collected on the next round.
+  // Waiting for slow cameras would fill every connection. Their frames are collected on the next round.
   const response = await ask("thumbnail", { name: view.name, width, wait: (view.tile ?? view).fps >= 4 });
   if (response.status !== 200 || response.headers.get("Camera-Id") !== view.id) return;
   const picture = await createImageBitmap(await response.blob());
@@ -32,7 +32,7 @@ export async function keepFresh(wanted) {
   let busy = 0;
   for (;;) {
     const due = performance.now() - EACH_MS;
-    const views = busy < LANES && !document.hidden ? wanted() : [];
+    const views = busy < MAX_FETCHES && !document.hidden ? wanted() : [];
     const ready = views.filter((view) => !view.busy && (view.askedAt ?? -Infinity) < due);
     if (!ready.length) {
       await sleep(document.hidden ? 500 : 20);

@@ -31,14 +31,14 @@ class _Lines(logging.Handler):
         self._console.print(line, style="yellow" if serious else "dim", soft_wrap=True)
 
 
-class Session:
+class Terminal:
     def __init__(self) -> None:
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self.stopped = False
         self._pipeline: Pipeline | None = None
         self._undo = ExitStack()
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> "Terminal":
         log, handler = logging.getLogger("camloom"), _Lines(self.console)
         self._undo.callback(log.setLevel, log.level)
         log.setLevel(logging.INFO)
@@ -90,7 +90,7 @@ def working(layers: Iterable[str] | None) -> Iterator[None]:
     """For a command with no pipeline: notices are shown, and the user's layers are defined."""
     from camloom.importing import import_source
 
-    with Session():
+    with Terminal():
         for module in layers or ():
             import_source(module, "the layers")
         yield
