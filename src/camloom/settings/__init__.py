@@ -150,7 +150,7 @@ class Settings:
     device: str = setting(
         SPEED, name("auto, cpu, cuda or cuda:N"), "Where the model runs", ELEMENT, PROPERTY, CHECK, default="auto")
     backend: str = setting(
-        SPEED, name("auto, onnxruntime, torch or tensorrt"), "The [engine's](engines.md) back end",
+        SPEED, name("auto, or a name such as onnxruntime, torch or tensorrt"), "The [back end](engines.md)",
         INHERITED, ELEMENT, CHECK, default="auto")
     precision: Literal["auto", "fp32", "fp16"] = setting(
         SPEED, choice("auto", "fp32", "fp16"), "The model's arithmetic", INHERITED, ELEMENT, CHECK, default="auto")
