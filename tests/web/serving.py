@@ -115,16 +115,16 @@ class Staged:
     settings = Settings()
 
     def __init__(self, cameras):
-        self.engine, self.cameras = self.Engine("none on cpu"), dict(cameras)
+        self.engine, self.states = self.Engine("none on cpu"), dict(cameras)
         self.faults, self.warnings, self.samples, self.snapshots = [], [], [], []
         self.timer, self.readings, self.sinks = Timer(), 0, {}
 
     def stats(self):
         self.readings += 1
-        return dict(self.cameras)
+        return dict(self.states)
 
-    def _cameras(self):
-        return [SimpleNamespace(name=name, id=stats.id) for name, stats in self.cameras.copy().items()]
+    def cameras(self):
+        return [SimpleNamespace(name=name, id=stats.id) for name, stats in self.states.copy().items()]
 
     def health(self):
         timing, totals = self.timer.read(), dict.fromkeys(TOTALS, 0)
@@ -136,7 +136,7 @@ class Staged:
     def snapshot(self, name, width):
         self.snapshots.append(name)
         future, height = Future(), width * 9 // 16
-        if self.cameras[name].state == "running":
+        if self.states[name].state == "running":
             rgb = np.full((height, width, 3), (0, 200, 0), np.uint8)
             future.set_result(
                 Snapshot(rgb, Placement(0, 0, width, height, 320, 180), Frame(name, 0, 0, 0, 320, 180, []))
@@ -144,7 +144,7 @@ class Staged:
         return future
 
     def remove_camera(self, name):
-        del self.cameras[name]
+        del self.states[name]
 
 
 @contextmanager

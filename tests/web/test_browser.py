@@ -94,7 +94,7 @@ def test_counts_and_sinks_are_shown_as_text(page):
         expect(page.locator("body")).to_have_attribute("data-mood", "good")
 
         page.locator(".tile").first.click()
-        pipeline.cameras["gate"] = replace(RUNNING, counts=counts | {"back": {"in": 6, "out": 3}})
+        pipeline.states["gate"] = replace(RUNNING, counts=counts | {"back": {"in": 6, "out": 3}})
         pipeline.sinks = {"mqtt": Delivery(1000, 7, 30, "<u>refused</u>")}
         whole = ["<u>hall</u> 2 inside 1,207 entered 1,205 left", *lines, "back 6 in 3 out"]
         expect(page.locator("#closeup .tallies > span")).to_have_text(whole)
@@ -162,15 +162,15 @@ def test_no_old_picture_passes_for_a_live_one(page):
         page.locator(".tile").click()
         picture, caption = page.locator("#closeup canvas"), page.locator("#closeup figcaption")
         expect(picture).to_have_css("filter", "none")
-        pipeline.cameras["gate"] = DOWN
+        pipeline.states["gate"] = DOWN
         expect(caption).to_have_text(re.compile(r"reconnectingThe picture is \d+ s old"))
         expect(picture).to_have_css("filter", "grayscale(1)")
 
-        pipeline.cameras["gate"] = replace(DOWN, id=1)  # another camera takes the name
+        pipeline.states["gate"] = replace(DOWN, id=1)  # another camera takes the name
         expect(page.locator("#closeup")).to_be_hidden()
         assert not page.locator(".tile canvas").evaluate(GREEN)
 
-        pipeline.cameras["gate"] = replace(RUNNING, id=2)
+        pipeline.states["gate"] = replace(RUNNING, id=2)
         until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
         page.locator(".tile").click()
         pipeline.snapshot = lambda *_: Future()  # it runs, but no frame comes out

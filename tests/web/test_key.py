@@ -31,7 +31,7 @@ def test_pictures_and_changes_need_the_key_that_the_link_carries(caplog, key_fil
             opened = list(map(other.get, OPEN))
             assert {reply.status for reply in opened} == {200}
             assert not [reply for reply in replies + opened if key.encode() in reply.body]
-        assert (list(pipeline.cameras), pipeline.snapshots) == (["gate"], [])
+        assert (list(pipeline.states), pipeline.snapshots) == (["gate"], [])
     with staged({"gate": RUNNING}) as (_, restarted):
         client = Client(restarted.address, key)
         assert (client.get("/api/thumbnail", name="gate").status, client.remove("gate").status) == (200, 204)

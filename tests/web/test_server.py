@@ -83,7 +83,7 @@ def test_everything_but_the_page_needs_the_token(monkeypatch, caplog):
         assert client.add(name="x").status == client.remove("gate").status == 401
         assert client.get("/").status == client.get("/static/main.js").status == 200
         assert client.get("/metrics", {"Authorization": "Bearer open-sesame\x01"}).status == 400
-        assert "gate" in pipeline.cameras
+        assert "gate" in pipeline.states
     assert client.address in caplog.text
     assert "sesame" not in caplog.text
 

@@ -66,7 +66,7 @@ def test_pictures_are_bounded_and_leave_with_their_cameras(monkeypatch):
         assert pictures_in_memory() == 4
         client.remove("9")
         assert pictures_in_memory() == 3
-        pipeline.cameras.clear()  # as Python code would, behind the server's back
+        pipeline.states.clear()  # as Python code would, behind the server's back
         wait_for(lambda: not pictures_in_memory())
 
 
