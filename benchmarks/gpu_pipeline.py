@@ -163,6 +163,8 @@ def main() -> None:
     parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--videos", nargs="+", default=["720p-h264", "720p-hevc", "360p-h264"], choices=VIDEOS)
+    parser.add_argument("--decode-threads", type=int)
+    parser.add_argument("--alone", action=argparse.BooleanOptionalAction, default=True, help="measure the limits too")
     parser.add_argument("--clips", type=Path, help="a folder that keeps the encoded clips")
     arguments = parser.parse_args()
     detector = DETECTORS[arguments.model]
@@ -170,6 +172,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.perf_counter()
         settings = {"device": "cuda", "serve": 0, "out": folder / "events.jsonl", "keep_open": True}
+        settings["decode_threads"] = arguments.decode_threads
         with Pipeline(detector.path, detector.head, **settings, **REGIONS) as pipeline:
             show("start, s", time.perf_counter() - start)
             show("GPU memory without cameras, MiB", gpu_used() / MIB)
@@ -178,6 +181,8 @@ def main() -> None:
                 print(video)
                 clip = encoded(video, arguments.clips or folder)
                 rate = measure(pipeline, long := repeated(clip, REPEATS, folder / "clip.mp4"), arguments.seconds)
+                if not arguments.alone:
+                    continue
                 show("camloom's decoders alone, frames/s", own := camloom_decoders(long, arguments.seconds / 2))
                 show("PyNvVideoCodec alone, frames/s", theirs := pynvvideocodec(clip))
                 show("the network alone, frames/s", network := network_rate(pipeline.engine))

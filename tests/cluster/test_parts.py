@@ -72,7 +72,8 @@ def test_a_file_resumes_at_the_very_frame(device, name, tmp_path):
         whole, regular = list(pipeline), pipeline._runner.cameras()[0].counters.regular
         assert (regular < 200) == (name in ("damaged.mp4", "raw.h264", "old.avi"))
         for done in (1, 153, 160, len(whole)):
-            camera = RemoteCamera(0, "a", source, False, moves=1)
+            camera = RemoteCamera(0, "a", source, False)
+            camera.moves = 1
             camera.advance(Progress(whole[done - 1].frame, done, regular, 0, None), 1)
             pipeline.add_camera(f"from {done}", resumed := camera.arrive(None, 2))
             assert bool(resumed.resume.skippable) == (done > 1 and regular >= 200)
