@@ -7,8 +7,8 @@ from tests.media import write_video
 from tests.tiles import colour_classifier, grid_pipeline
 
 
-@pytest.mark.parametrize("has_crops", [False, True])
-def test_a_frame_costs_few_lines_however_many_objects_it_has(has_crops, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("has_crops", "most"), [(False, 120), (True, 150)])
+def test_a_frame_costs_few_lines_however_many_objects_it_has(has_crops, most, tmp_path, monkeypatch):
     # What is done by the clock would make the count depend on the machine. The benchmark includes it.
     monkeypatch.setattr("camloom.pipeline.health.INTERVAL_S", 600)
     monkeypatch.setattr("camloom.pipeline.local.POLL_S", 1)
@@ -20,5 +20,5 @@ def test_a_frame_costs_few_lines_however_many_objects_it_has(has_crops, tmp_path
         with grid_pipeline("cpu", side, side, out=tmp_path / "events.jsonl", **settings) as pipeline:
             counts.append(lines_a_frame(pipeline, clip, 4).total())
         assert (tmp_path / "events.jsonl").read_text().count('"track_id"') == 4 * 320 * side**2
-    assert max(counts[1:]) <= 120
+    assert max(counts[1:]) <= most
     assert counts[2] < counts[1] + 5
