@@ -10,7 +10,7 @@ import re
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -112,24 +112,32 @@ class CudaKernel:
         if 0 in grid:
             return
         packed = ctypes.c_char_p(self._layout.pack(*[arguments[field] for field in self._fields]))
-        previous = runtime.getDevice()
-        runtime.setDevice(gpu)  # also gives a new thread its context
-        try:
-            function = self._functions.get((gpu, variant)) or self._find(gpu, variant)
-            values = function, *grid, *block, 0, stream, ctypes.addressof(packed), 0
-            if calls := collecting():
+        calls, function = collecting(), self._functions.get((gpu, variant))
+        # Among `Calls` the device is current. Setting it would wait for the driver's lock, with the GIL in hand.
+        with nullcontext() if calls and function else _CurrentDevice(gpu):
+            values = function or self._find(gpu, variant), *grid, *block, 0, stream, ctypes.addressof(packed), 0
+            if calls:
                 calls.add("cuLaunchKernel", *values, holding=packed)
             else:
                 driver.launchKernel(*values)
-        finally:
-            if previous != gpu:
-                runtime.setDevice(previous)
 
     def _find(self, gpu: int, variant: str) -> int:
         with _LOADING:
             name = f"camloom_{self._name}_{variant}" if variant else f"camloom_{self._name}"
             function = self._functions[gpu, variant] = driver.moduleGetFunction(_load(self._path, gpu), name)
         return function
+
+
+class _CurrentDevice:
+    def __init__(self, gpu: int) -> None:
+        self._gpu, self._previous = gpu, runtime.getDevice()
+
+    def __enter__(self) -> None:
+        runtime.setDevice(self._gpu)  # also gives a new thread its context
+
+    def __exit__(self, *_: object) -> None:
+        if self._previous != self._gpu:
+            runtime.setDevice(self._previous)
 
 
 def blocks(count: int, per_block: int) -> int:

@@ -163,7 +163,7 @@ class Settings:
     batch_wait_ms: float = setting(SPEED, number(0, 1000), "How long a frame waits for its batch to fill", default=5.0)
     decode_threads: int | None = setting(
         SPEED, whole(1, 64), "Decode threads, each with a reader process. Raise it for many software-decoded cameras",
-        unset="6 on a GPU; a quarter of the cores, from 2 to 16, on the CPU")
+        unset="one for each core, up to 12, on a GPU; a quarter of the cores, from 2 to 16, on the CPU")
     ray: str | None = setting(
         SPEED, text("local|ADDRESS", "local, auto, or a Ray cluster's HOST:PORT"),
         "Spread the cameras over a [Ray cluster](ray.md)", DRIVER, DEPLOYMENT)

@@ -102,8 +102,8 @@ class Batcher:
             del self._cameras[camera.address]
 
     def forget_bell(self, thread: int) -> None:
-        """Before it is closed. Only code that holds the GIL rings it."""
-        self.state.bells[thread] = 0
+        """Before it is closed."""
+        _forget_bell(self.address, thread)
 
     def is_drained(self, batches_done: int) -> bool:
         with self._lock:
@@ -188,6 +188,11 @@ def watch_for_room(batcher: Any, thread: int, bell: int, openings: int) -> bool:
     return is_same
 
 
+@brief
+def _forget_bell(address: int, thread: int) -> None:
+    watch_for_room(at(address, BATCHER), thread, 0, 0)
+
+
 @inline
 def _ring_bells(batcher: Any) -> None:
     one = scratch()
@@ -225,7 +230,7 @@ def _wait(address: int) -> bool:
     return not batcher.closed
 
 
-@brief
+@kernel
 def _pop(address: int, most: int) -> tuple[Any, Any, Any]:
     """The first frames, with their counters' addresses, and the keys to their owners unless all are a pool's."""
     batcher, has_owners = at(address, BATCHER), False
@@ -244,7 +249,7 @@ def _pop(address: int, most: int) -> tuple[Any, Any, Any]:
     return rows, addresses, keys[: count if has_owners else 0]
 
 
-@brief
+@kernel
 def _release(address: int, rows: Any) -> None:
     is_pooled = False
     for row in rows:

@@ -18,7 +18,7 @@ from camloom.video.limits import check_count, check_name
 from camloom.video.source import Source
 
 log = logging.getLogger("camloom")
-_GPU_THREADS = 6
+_GPU_THREADS = 12  # each spends most of its time waiting in the driver
 _MAX_NOTICES = 32
 _MANY_CAMERAS = 64
 

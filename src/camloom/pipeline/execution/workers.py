@@ -85,6 +85,7 @@ class Workers:
                 import cupy
 
                 cupy.cuda.Device(self._gpu).use()
+                cupy.cuda.runtime.setDevice(self._gpu)  # gives a new thread its context
             with suppress(Abandoned):
                 while self._run_one(detectors):
                     pass
