@@ -236,3 +236,35 @@ def test_remap_takes_a_symbol_out_of_a_text(tmp_path):
     video = write_tiles(tmp_path / "a.mp4", [["RGB-BR"] * 2])
     with grid_pipeline("cpu", 1, 1, cameras=[video], crop_models={"text": reader(remap="R=")}) as pipeline:
         assert [frame.objects[0].text for frame in pipeline] == ["GBB"]
+
+
+def pointed_grid(*point_counts):
+    """From its second call on, it gives that many keypoints in turn. For None it finds nothing, and leaves them out."""
+    head, turns = grid_head(1, 1), itertools.chain([None], itertools.cycle(point_counts))
+
+    def pointed(outputs):
+        found, count = head(outputs), next(turns)
+        if count is None:
+            return found | {"counts": 0 * found["counts"]}
+        return found | {"keypoints": np.full((len(found["counts"]), 1, count, 2), 32.0)}
+
+    return {"inner": grid(1, 1, head=pointed, batch=1)}
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_head_may_leave_out_its_keypoints_where_it_finds_nothing(columns, tmp_path):
+    video = write_tiles(tmp_path / "a.mp4", [["RG"]] * 6)
+    with grid_pipeline("cpu", 1, columns, cameras=[video], batch=1, crop_models=pointed_grid(3, None)) as pipeline:
+        children = [child for frame in pipeline for found in frame.objects for child in found.children or ()]
+    assert len(children) >= 2 * columns
+    for child in children:
+        assert child.keypoints == [[(child.box[0] + child.box[2]) / 2, (child.box[1] + child.box[3]) / 2]] * 3
+
+
+def test_a_head_whose_number_of_keypoints_changes_is_refused(tmp_path):
+    video = write_tiles(tmp_path / "a.mp4", [["RG"]] * 6)
+    with (
+        grid_pipeline("cpu", 1, 1, cameras=[video], batch=1, crop_models=pointed_grid(3, 2)) as pipeline,
+        pytest.raises(CamloomError, match=r'crop model "inner" gives [23] keypoints for an object, after [23]'),
+    ):
+        pipeline.run()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from camloom.errors import ArgumentError
 from camloom.ops.letterbox.batch import Crops
 from camloom.pipeline.crop_models.children import Families, Subjects
 from camloom.pipeline.crop_models.schedule import Choice, Memories, Schedule
@@ -57,6 +58,7 @@ class CropModels:
         self._votes = {step: Votes(step.options.votes) for step in steps if step.model.gives != "objects"}
         self._families = {step: Families(bool(step.then)) for step in steps if step not in self._votes}
         self._nothing: dict[CropStep, Any] = {}
+        self._point_counts: dict[CropStep, int] = {}
 
     def new_camera(self) -> Memories:
         return self._schedule.new_camera()
@@ -97,6 +99,7 @@ class CropModels:
             step.timer.stop(began, len(some))
         rows, parts = np.concatenate(answered), parts or [self._nothing[step]]
         if step not in self._votes:
+            self._check_keypoints(step, parts)
             return Answers(rows, pictures[rows], boxes[rows], concatenated(parts))
         lengths, tokens, scores = map(np.concatenate, zip(*parts, strict=True))
         is_kept = (lengths > 0) & (mean_scores(lengths, scores) >= model.classes.scores[-1])
@@ -104,6 +107,16 @@ class CropModels:
             is_kept &= model.classes.keeps(tokens[:, 0])
         rows = rows[is_kept]
         return Answers(rows, pictures[rows], None, (lengths[is_kept], tokens[is_kept], scores[is_kept]))
+
+    def _check_keypoints(self, step: CropStep, tables: list[Any]) -> None:
+        """Children are remembered in rows of one width. Only a user's head can change its own."""
+        for table in (table for table in tables if len(table.scores)):
+            count = table.columns["keypoints"].values.shape[1] if "keypoints" in table.columns else 0
+            if count != (before := self._point_counts.setdefault(step, count)):
+                raise ArgumentError(
+                    f'crop model "{step.options.name}" gives {count} keypoints for an object, after {before}; '
+                    "have its head return the same number for all"
+                )
 
     def finish(self, plan: CropPlan, table: Table, seen: Happenings) -> tuple[Table, Happenings]:
         """With the crop models' columns, and with the text that has been read on each event's object."""

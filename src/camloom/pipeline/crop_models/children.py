@@ -39,9 +39,12 @@ class Families:
         keypoints: Any = found.columns.get("keypoints")
         corners = parents.boxes[found.pictures].reshape(-1, 2, 2), found.boxes.reshape(-1, 2, 2)
         points = np.concatenate([*corners, keypoints.values] if keypoints else corners, 1)
+        if not self.slots.count:  # a head need not give keypoints until it finds something
+            self._points = points[:0]
+        points = points if len(points) else self._points[:0]
         slots = self.slots.take(len(points))
         self._firsts, self._children = grown(self._firsts, parent_count), grown(self._children, self.slots.count)
-        self._points = grown(points[:0] if self._points is None else self._points, self.slots.count)
+        self._points = grown(self._points, self.slots.count)
         memory = self._firsts, self._children, self._points, self._has_votes
         fresh = parents.pictures, parents.slots, found.ends, found.scores, found.class_ids, points, slots
         ends, numbers, ended = _adopt(*memory, *fresh, *shown, sizes)
@@ -49,7 +52,7 @@ class Families:
         rows = numbers.reshape(-1, 2 * points.shape[1] - 1)
         boxes, classes = rows[:, 3:7].copy(), rows[:, 2].astype(np.int32)
         table = Table(ends, sizes, boxes, rows[:, 1].copy(), classes, names=found.names)
-        if keypoints:
+        if points.shape[1] > 4:
             table = table.with_columns(keypoints=Numbers(rows[:, 7:].reshape(-1, points.shape[1] - 4, 2), BOX_PLACES))
         above = table.pictures
         return slots, table, Subjects(shown.pictures[above], rows[:, 0].astype(np.int64), boxes, shown.events[above])

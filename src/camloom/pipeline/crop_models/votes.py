@@ -33,7 +33,7 @@ class Votes:
         """For each of some objects, as of its picture: the winner's length or -1, tokens and score, and its voters."""
         if self._memory is None:
             most, width = self._most, fresh.tokens.shape[1]
-            past = [("lengths", "i4", most), ("tokens", "i4", (most, width)), ("scores", "f4", (most, width))]
+            past = [("lengths", "i4", (most,)), ("tokens", "i4", (most, width)), ("scores", "f4", (most, width))]
             won = [("score", "f8"), ("length", "i4"), ("winner", "i4", (width,))]
             self._memory = np.empty(0, np.dtype([("count", "i8"), *won, *past], align=True))
         memory = self._memory = grown(self._memory, slot_count)

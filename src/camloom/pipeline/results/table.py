@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,14 +74,15 @@ class Table(NamedTuple):
 
 def concatenated(tables: Sequence[Table]) -> Table:
     """Of one head, whose columns are named tuples that begin with an array."""
-    first: Any = tables[0]
+    first = tables[0]
     if len(tables) == 1:
         return first
     ends = np.concatenate([[0], *(np.diff(table.ends) for table in tables)]).cumsum()
     arrays = map(np.concatenate, zip(*(table[1:6] for table in tables), strict=True))
+    filled: Any = [table.columns for table in tables if len(table.scores)] or [{}]  # an empty one may lack some
     columns = {
-        key: column._make([np.concatenate([cast(Any, table.columns[key])[0] for table in tables]), *column[1:]])
-        for key, column in first.columns.items()
+        key: column._make([np.concatenate([each[key][0] for each in filled]), *column[1:]])
+        for key, column in filled[0].items()
     }
     return Table._make([ends, *arrays, first.names, columns])
 
