@@ -27,12 +27,12 @@ def reports_of(path, live=False):
 class Driven(DecodeThread):
     """`frames` has each camera's, with what `look` has made of each picture while it was there."""
 
-    def __init__(self, gpu=None, look=lambda frame: None):
+    def __init__(self, gpu=None, look=lambda frame: None, max_frames=None, takes=True):
         self.batcher, self.notices, self.faults, self.frames = Batcher(64, 0), [], [], defaultdict(list)
         self.decoders = gpu and Decoders(gpu, 4, self.faults.append)
-        self._look, self._count = look, 0
+        self._look, self._count, self._takes = look, 0, takes
         callbacks = lambda _, notice: self.notices.append(notice), self.batcher.leave, self.faults.append
-        super().__init__(0, Shared(self.batcher, gpu, self.decoders, None, *callbacks))
+        super().__init__(0, Shared(self.batcher, gpu, self.decoders, max_frames, *callbacks))
         self._set_up()
 
     def _connect(self):
@@ -72,7 +72,7 @@ class Driven(DecodeThread):
         outcome = rounds.one_round(self._address, float(now))
         has_work = bool(outcome == rounds.WORK or self._state.called_count or self._away)
         self._follow_up()
-        while self.batcher.state.count:
+        while self._takes and self.batcher.state.count:
             for frame in self.batcher.take()[1]:
                 self.frames[frame.camera].append(
                     SimpleNamespace(number=frame.number, pts_s=frame.pts_s, seen=self._look(frame))

@@ -6,6 +6,7 @@ import itertools
 import random
 import shutil
 import weakref
+from unittest import mock
 
 import av
 import numpy as np
@@ -13,15 +14,16 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks import stand_in
-from camloom.video import annexb
+from camloom.video import annexb, camera_set
 from camloom.video.camera_set import decoding_gpu
 from camloom.video.decode.nvdec import decoders
 from camloom.video.decode.nvdec.self_test import made_up_video
 from camloom.video.decode.state import NVDEC, SOFTWARE
+from camloom.video.decode.steps import STALE_S
 from camloom.video.ipc.messages import Down, Ended, Packet
 from tests import needs
 from tests.live import wait_for
-from tests.media import picture, write_video
+from tests.media import picture, spot_pipeline, write_video
 from tests.video.driving import Driven, reports_of
 
 SIDE = 192
@@ -331,3 +333,36 @@ def test_a_camera_that_has_gone_is_freed_without_the_garbage_collector(fake):
             wait_for(lambda: stream() is None, "the stream's end")
     finally:
         gc.enable()
+
+
+def test_a_full_gpu_ends_the_run_rather_than_skip_a_files_frames(fake):
+    fake.allocate = mock.Mock(side_effect=MemoryError)
+    with driving(fake) as driven, pytest.raises(MemoryError):
+        driven.receive(driven.new_camera(), *video(0))
+        driven.run()
+
+
+def test_a_frame_that_is_displaced_by_the_last_one_does_not_count_towards_max_frames(fake):
+    opened, *packets = video(0)
+    with Driven(fake, max_frames=5, takes=False) as driven:
+        driven.receive(camera := driven.new_camera(live=True), replace(opened, live=True), *packets)
+        driven.run(STALE_S)
+        counters = camera.counters  # it is still starting, so the two before the second keyframe are skipped
+        assert (camera.connection.state, counters.waiting, counters.skipped, counters.displaced) == ("running", 4, 2, 4)
+
+
+@pytest.mark.parametrize("kind", ["probe", "head"])
+def test_errors_that_the_users_code_keeps_do_not_keep_frames(kind, fake, monkeypatch, tmp_path):
+    """A traceback holds the variables of all callers, and a file waits while its pool's frames are lent."""
+    errors = []
+
+    def fail(_):
+        errors.append(error := ValueError())
+        raise error
+
+    monkeypatch.setattr(camera_set, "decoding_gpu", lambda _: fake)
+    clip = write_video(tmp_path / "clip.mp4", 60, (SIDE, SIDE), params="bframes=0:ref=1")
+    with spot_pipeline(cameras=[clip], batch=1, duration=20, **{kind: fail}) as pipeline:
+        pipeline.run()
+        assert [(x.state, x.skipped) for x in pipeline.stats().values()] == [("finished", 60)]
+    assert len(errors) >= 60

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from camloom.pipeline.results.pixels import to_rgb
 from camloom.video.camera_set import decoding_gpu
+from camloom.video.decode.state import MAX_READY
 from camloom.video.decode.steps import JITTER_S, LATE_S, STALE_S
-from camloom.video.ipc.messages import Gap
+from camloom.video.ipc.messages import Ended, Gap
 from tests.media import level, write_video
 from tests.needs import DEVICES
 from tests.video.driving import Driven, reports_of
@@ -79,3 +80,13 @@ def test_what_is_left_at_the_end_is_counted(tmp_path):
         reports = reports_of(write_video(tmp_path / "clip.mp4", 10), live=True)
         driven.receive(camera := driven.new_camera(live=True), *reports, Gap(0, 7))
     assert (camera.counters.received, camera.counters.skipped, camera.counters.shed) == (17, 10, 7)
+
+
+def test_files_that_all_end_at_once_lose_no_frame(tmp_path):
+    """Each gives up the two frames that it has held back, which are more than a thread has rows for."""
+    reports = reports_of(write_video(tmp_path / "clip.mp4", 5, (32, 32), params="bframes=3"))
+    with Driven() as driven:
+        for camera in (cameras := [driven.new_camera() for _ in range(MAX_READY // 2 + 8)]):
+            driven.receive(camera, *reports, Ended(0, None))
+        driven.run()
+    assert {len(driven.frames[camera]) for camera in cameras} == {5}

@@ -91,10 +91,7 @@ class Batcher:
         files = list(map(itemgetter(1), owners))
         if self._leaving:
             self._forget()
-        return Frames(rows, cameras, owners, files if any(files) else None, self._release)
-
-    def _release(self, rows: Any) -> None:
-        _release(self.address, rows)
+        return Frames(rows, cameras, _Loan(self, rows, owners), files if any(files) else None)
 
     def _forget(self) -> None:
         for camera in [camera for camera in self._leaving if not camera.counters.waiting]:
@@ -122,6 +119,16 @@ class Batcher:
             self._pop(self.state.count)
             ctypes.CDLL(None).free(ctypes.c_void_p(self.state.ring))
             self.state.ring = self.state.room = self.state.first = 0
+
+
+class _Loan:
+    """A batch's memory, which goes back when no picture refers to this any more."""
+
+    def __init__(self, batcher: Batcher, rows: Any, owners: list[Any]) -> None:
+        self._batcher, self._rows, self._owners = batcher, rows, owners
+
+    def __del__(self) -> None:
+        _release(self._batcher.address, self._rows)
 
 
 @inline

@@ -1,7 +1,7 @@
 """A batch of decoded frames, as the rows of one array."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -19,10 +19,7 @@ FRAME = np.dtype(
         ("number", "i8"),
         ("pts_s", "f8"),  # NaN for none
         ("time_s", "f8"),  # on its camera's timeline
-        (
-            "arrived_s",
-            "f8",
-        ),  # when the packet that made it due reached the reader, on the monotonic clock; 0 for a file
+        ("arrived_s", "f8"),  # when the packet that made it due reached the reader (monotonic); 0 for a file
         ("queued_s", "f8"),  # when its place in the batcher was taken
         ("pool", "i8"),  # the address of the pool that has lent `memory`; without one, that is a key to its owner
         ("memory", "i8"),
@@ -48,16 +45,8 @@ class DecodedFrame(msgspec.Struct, gc=False):
 class Frames(Sequence[DecodedFrame]):
     """It keeps its pictures' memory and its cameras alive. `files` has the names of pictures, if there are any."""
 
-    def __init__(
-        self,
-        rows: Any,
-        cameras: list[Camera],
-        owner: Any,
-        files: list[str | None] | None = None,
-        release: Callable[[Any], None] | None = None,
-    ) -> None:
-        self.rows, self.cameras, self.files = rows, cameras, files
-        self._owner, self._release = owner, release
+    def __init__(self, rows: Any, cameras: list[Camera], owner: Any, files: list[str | None] | None = None) -> None:
+        self.rows, self.cameras, self._owner, self.files = rows, cameras, owner, files
 
     @classmethod
     def of(cls, frames: Sequence[DecodedFrame]) -> "Frames":
@@ -72,9 +61,12 @@ class Frames(Sequence[DecodedFrame]):
         files = [frame.file for frame in frames]
         return cls(np.array(rows, FRAME), [x.camera for x in frames], frames, files if any(files) else None)
 
-    def __del__(self) -> None:
-        if self._release:
-            self._release(self.rows)
+    def let_go(self) -> None:
+        """From now on, only the pictures that were taken from it before keep their memory.
+
+        An error that the user's code keeps holds this batch through its traceback, and cameras wait for the memory.
+        """
+        self._owner = None
 
     def __len__(self) -> int:
         return len(self.cameras)
@@ -82,7 +74,7 @@ class Frames(Sequence[DecodedFrame]):
     def __getitem__(self, index: Any) -> Any:
         row, camera = self.rows[index], self.cameras[index]
         number, pts_s, time_s, arrived_s = row.item()[1:5]
-        picture, file = picture_of(row["picture"], self), self.files[index] if self.files else None
+        picture, file = picture_of(row["picture"], self._owner), self.files[index] if self.files else None
         return DecodedFrame(camera, number, None if math.isnan(pts_s) else pts_s, picture, file, arrived_s, time_s)
 
     def __iter__(self) -> Iterator[DecodedFrame]:

@@ -66,6 +66,7 @@ class Workers:
             self._stages.finish(batch)
             if not batch:  # the user's head raised
                 batch.decoded.count_as(UNREAD)
+                batch.decoded.let_go()
         return _newest(batches) if is_stale and self._may_thin else batch
 
     def _pop(self) -> tuple[float, Batch]:
@@ -132,4 +133,6 @@ def _newest(batches: list[Batch]) -> Batch:
             decoded.camera.counters.superseded += 1
             last[decoded.camera].events[:0] = frame.events
     kept = [(decoded, frame) for decoded, frame in results if not decoded.camera.live or frame is last[decoded.camera]]
+    for batch in batches:
+        batch.decoded.let_go()
     return Batch.of([frame for _, frame in kept], Frames.of([decoded for decoded, _ in kept]))

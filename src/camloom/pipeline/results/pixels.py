@@ -61,7 +61,9 @@ class Pixels:
         _LENDERS.add(self)
 
     def take_back(self) -> None:
-        self._batch = None
+        batch, self._batch = self._batch, None
+        if batch is not None:
+            batch.decoded.let_go()
 
     def request(self, camera: Camera, width: int) -> Future[Snapshot]:
         with self._lock:
@@ -104,7 +106,8 @@ def pixels_of(frame: Any, width: int | None, on_host: bool) -> Any:
         batch = lender._batch
         if batch and id(frame) in (ids := list(map(id, batch.made or ()))):
             decoded = batch.decoded[ids.index(id(frame))]
-            return to_rgb(decoded.picture, lender._gpu, *_fitted(decoded, width), on_host)[0]
+            if lender._batch is batch:  # else another thread has just let go of the memory
+                return to_rgb(decoded.picture, lender._gpu, *_fitted(decoded, width), on_host)[0]
     raise ArgumentError("the frame's pixels are gone; ask for them in the probe, or the turn of the loop, that gets it")
 
 

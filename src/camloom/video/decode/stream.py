@@ -13,6 +13,7 @@ from camloom.video.decode import state as codes
 from camloom.video.decode.base import caveats
 from camloom.video.decode.numbering import Numbering
 from camloom.video.decode.nvdec.decoders import Decoders, Request
+from camloom.video.decode.nvdec.parsing import NO_MEMORY
 from camloom.video.decode.nvdec.session import DecodeSession, picture_row, unfit_reason
 from camloom.video.decode.software import DamagedError, Decoded, Keep, SoftwareDecoder
 from camloom.video.decode.state import NODE_BYTES, QueueNode, StreamState
@@ -77,7 +78,8 @@ class Stream:
             camera.connection.state, camera.connection.problem = "running", None
             camera.counters.reconnects += 1
             log.info('camera "%s" is back', camera.name)
-        if calls & codes.HAS_ENOUGH:
+        # Its last frame may have displaced another since the call.
+        if calls & codes.HAS_ENOUGH and state.given - camera.counters.displaced >= state.most:
             self.ending = Ended(camera.id, None)
         elif calls & (codes.FAILED | codes.REFUSED):
             self._replace_decoder(is_refused=bool(calls & codes.REFUSED))
@@ -197,6 +199,8 @@ class Stream:
     def _replace_decoder(self, is_refused: bool) -> None:
         """Only a stream that a new decoder of its own refuses from the start is left to software."""
         session = self._sessions[0]
+        if session.state.error == NO_MEMORY:  # which is not the stream's fault, and which no other decoder would mend
+            raise MemoryError("the GPU is full")
         stream, problem = session.stream, session.problem
         start_over(self.address)
         self._drop_decoder()

@@ -18,6 +18,7 @@ from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
 from camloom.video.decode import rounds
 from camloom.video.decode.inbound import take_in
+from camloom.video.decode.numbering import MAX_HELD
 from camloom.video.decode.nvdec.decoders import Decoders
 from camloom.video.decode.software import Decoded, keep_on_host
 from camloom.video.decode.state import MAX_READY, ThreadState
@@ -34,6 +35,7 @@ _RESTART_PAUSE_S = 0.2
 _SLICE_S, _SENDING_SLICE_S = 0.25, 0.005  # of compiled rounds, after which Python looks at the clock
 # Beside a GPU's rounds, since a frame takes the CPU milliseconds, and every NVDEC camera would wait for each of them.
 _SOFTWARE_THREADS = 2
+_SOFTWARE_GROUP = MAX_READY // MAX_HELD  # streams whose frames fit, even if each gives up all that it has held back
 
 
 class Shared(NamedTuple):
@@ -198,16 +200,20 @@ class DecodeThread:
                 self._end(stream.camera, stream.ending.error)
 
     def _decode_in_software(self) -> None:
-        state, began_s = self._state, time.monotonic()
-        due, state.due_count = map(self._streams.__getitem__, state.due[: state.due_count]), 0
+        state = self._state
+        due, state.due_count = list(map(self._streams.__getitem__, state.due[: state.due_count])), 0
         if self._software:
             for stream in due:
                 self._away[stream] = False
                 self._software.submit(_timed, stream.decode).add_done_callback(partial(self._bring_back, stream))
             return
-        for stream in due:
-            self._settle(stream, *stream.decode())
-        rounds.hand_over(self._address, began_s)
+        for start in range(0, len(due), _SOFTWARE_GROUP):
+            began_s = time.monotonic()
+            for stream in due[start : start + _SOFTWARE_GROUP]:
+                self._settle(stream, *stream.decode())
+            rounds.hand_over(self._address, began_s)
+            if state.released_count:
+                self._release()
 
     def _bring_back(self, stream: Stream, done: Future[Any]) -> None:
         def settle() -> None:

@@ -28,9 +28,9 @@ FUNCTIONS = {
     "wait": "cuStreamSynchronize",
 }
 NO_KEYFRAME, SHOWING = -1, -2  # `opening`, before and after it holds the first keyframe's surface
-CHANGED, UNSHAREABLE, UNSOUND = -1, -2, -3  # errors beside the driver's own
+CHANGED, UNSHAREABLE, UNSOUND, NO_MEMORY = -1, -2, -3, -4  # errors beside the driver's own
 _MAX_FRAMES = 2 * MAX_SURFACES
-_OUT_OF_MEMORY, _ILLEGAL_STATE = driver.OUT_OF_MEMORY, 401
+_ILLEGAL_STATE = 401
 
 
 class SessionState(Structure):
@@ -90,7 +90,7 @@ def _copy_out(address: int, index: int) -> None:
     surface, copy = session.queue[index], session.copy_options
     session.copying |= 1 << surface
     session.queue_memory[index] = copy.target = lend(session.pool)
-    session.error = 0 if copy.target else _OUT_OF_MEMORY
+    session.error = 0 if copy.target else NO_MEMORY
     if not session.error:
         session.error = call(session.map, (session.decoder, surface, mapped, mapped + 8, address + _MAP_OPTIONS))
     if not session.error:
