@@ -7,7 +7,7 @@ import pytest
 from camloom.config import make_settings
 from camloom.errors import OutputError
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.execution.past import Past
+from camloom.pipeline.execution.stages import Past
 from camloom.pipeline.results import Detection, Frame
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.sinks import Sinks

@@ -12,10 +12,9 @@ from camloom.cluster import placement as balance
 from camloom.cluster.messages import Reply
 from camloom.cluster.remote_camera import RemoteCamera
 from camloom.cluster.worker_handle import WorkerHandle, shares
-from camloom.errors import ArgumentError, quoted
 from camloom.pipeline.results.decoding import frames_of
 from camloom.pipeline.results.pixels import Snapshot
-from camloom.video.limits import MAX_CAMERAS, check_name
+from camloom.video.limits import MAX_CAMERAS, camera_named, check_name
 from camloom.video.source import Source
 
 _DEATHS = 3  # in a row without a frame, after which a file is taken to be what kills its workers
@@ -28,29 +27,21 @@ _DOUBT_S = 2.0  # of silence, after which a worker gets no more cameras
 class Assignments:
     def __init__(self) -> None:
         self.cameras: dict[str, RemoteCamera] = {}
-        self.unfinished: dict[
-            str, RemoteCamera
-        ] = {}  # by name, the first whose events may still come; a removed one too
+        # By name, the first whose events may still come; a removed one too.
+        self.unfinished: dict[str, RemoteCamera] = {}
         self._homeless: dict[RemoteCamera, None] = {}
         self._snapshots: dict[RemoteCamera, Future[Snapshot]] = {}
         self._tokens = itertools.count()
         self._evened_s = 0.0
 
     def add(self, name: str, source: Source) -> None:
-        check_name(name)
-        if name in self.cameras:
-            raise ArgumentError(f'camera "{name}" already exists; remove it first, or use another name')
+        check_name(name, self.cameras)
         camera = self.cameras[name] = RemoteCamera(next(self._tokens), name, source, source.live or source.looped)
         self.unfinished.setdefault(name, camera)
         self._homeless[camera] = None
 
-    def named(self, name: str) -> RemoteCamera:
-        if name not in self.cameras:
-            raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
-        return self.cameras[name]
-
     def remove(self, name: str) -> None:
-        camera = self.named(name)
+        camera = camera_named(self.cameras, name)
         del self.cameras[name]
         camera.removed = True
         if camera.member:
@@ -59,7 +50,7 @@ class Assignments:
             self._end(camera)
 
     def snapshot(self, name: str, width: int) -> Future[Snapshot]:
-        camera = self.named(name)
+        camera = camera_named(self.cameras, name)
         if camera not in self._snapshots or self._snapshots[camera].cancelled():
             self._snapshots[camera] = Future()
             if not camera.member:

@@ -27,7 +27,7 @@ from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import CameraStats
 from camloom.pipeline.zones import Zones, check_regions
 from camloom.video.camera import Camera
-from camloom.video.limits import MAX_CAMERAS, check_count
+from camloom.video.limits import MAX_CAMERAS, camera_named, check_count
 from camloom.video.source import Source
 
 log = logging.getLogger("camloom")
@@ -101,7 +101,7 @@ class ClusterRunner(Runner):
 
     def remove_camera(self, name: str) -> None:
         with self._scheduler.changed:
-            self._totals.note([self._assignments.named(name)])
+            self._totals.note([camera_named(self._assignments.cameras, name)])
             self._assignments.remove(name)
             if next(self._removals) % _UNSETTLED == 0:
                 self._totals.read(self.cameras())
@@ -175,9 +175,8 @@ class ClusterRunner(Runner):
                 return False
             member, lines = scheduler.events.popleft()
             member.queued -= 1
-        frames = frames_of(lines) if keep else []
-        self._sinks.relay(lines, frames)
-        self._ready += frames
+        self._sinks.relay(lines)
+        self._ready += frames_of(lines) if keep else []
         return True
 
     def _dismiss(self) -> None:

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from camloom.config import Settings
-from camloom.errors import ArgumentError, quoted
 from camloom.pipeline.execution.stages import Stages
 from camloom.pipeline.execution.workers import Workers
 from camloom.pipeline.health import Health, Monitor
@@ -113,20 +112,15 @@ class LocalRunner(Runner):
         return self._camera_set.cameras
 
     def remove_camera(self, name: str) -> None:
-        self._totals.note([camera := self._named(name)])
+        self._totals.note([camera := self._camera_set.named(name)])
         self._camera_set.remove(name)
         self._pixels.forget(camera)
 
     def _snapshot(self, name: str, width: int) -> Future[Snapshot]:
-        future = self._pixels.request(camera := self._named(name), width)
+        future = self._pixels.request(camera := self._camera_set.named(name), width)
         if self._camera_set.get(name) is not camera:  # it was removed meanwhile
             self._pixels.forget(camera)
         return future
-
-    def _named(self, name: str) -> Camera:
-        if (camera := self._camera_set.get(name)) is None:
-            raise ArgumentError(f"camera {quoted(name)} does not exist; stats() lists those that do")
-        return camera
 
     def health(self) -> Health:
         return self._monitor.read()

@@ -14,7 +14,7 @@ from camloom.video.decode import rounds
 from camloom.video.decode.nvdec.decoders import Decoders
 from camloom.video.decode.thread import DecodeThread, Shared
 from camloom.video.descriptors import raise_limit
-from camloom.video.limits import check_count, check_name
+from camloom.video.limits import camera_named, check_count, check_name
 from camloom.video.source import Source
 
 log = logging.getLogger("camloom")
@@ -55,6 +55,9 @@ class CameraSet:
     def get(self, name: str) -> Camera | None:
         return self._cameras.get(name)
 
+    def named(self, name: str) -> Camera:
+        return camera_named(self._cameras, name)
+
     def __len__(self) -> int:
         return len(self._cameras)
 
@@ -67,9 +70,7 @@ class CameraSet:
         with self._lock:
             if self._closed:
                 raise ArgumentError(f'camera "{name}" cannot be added, because the pipeline is closed')
-            check_name(name)
-            if name in self._cameras:
-                raise ArgumentError(f'camera "{name}" already exists; remove it first, or use another name')
+            check_name(name, self._cameras)
             check_count(len(self._cameras) + 1)
             if self._gpu and len(self._cameras) == _MANY_CAMERAS:
                 raise_limit()  # the driver may take descriptors for each decoder; readers raise their own
@@ -115,9 +116,8 @@ class CameraSet:
                 cameras.discard(camera)
             self._count()
             if camera.connection.state == "failed" and any(other.live for other in self._cameras.values()):
-                log.warning(
-                    'camera "%s" failed: %s', camera.name, camera.connection.problem
-                )  # the run may not end for weeks
+                # The run may not end for weeks.
+                log.warning('camera "%s" failed: %s', camera.name, camera.connection.problem)
         self._batcher.leave(camera)
 
     def _fault(self, error: BaseException) -> None:

@@ -23,7 +23,7 @@ from camloom.pipeline.results.table import Table, concatenated
 from camloom.pipeline.results.text import Text
 from camloom.timing import Timer
 
-__all__ = ["CropModels", "Memories", "Plan"]
+__all__ = ["CropModels", "Memories"]
 _UNIT_BOX = np.array([[0.0, 0.0, 1.0, 1.0]])
 
 

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,15 +11,14 @@ import numpy as np
 
 from camloom.config import Settings
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.crop_models import CropModels
-from camloom.pipeline.execution.past import Past
-from camloom.pipeline.execution.turns import Turns
+from camloom.pipeline.crop_models import CropModels, Memories
 from camloom.pipeline.model.objects import reported
 from camloom.pipeline.model.runner import Detector, Model
 from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.batch import Batch
-from camloom.pipeline.tracking import Tracker
-from camloom.pipeline.zones import Zones, check_regions
+from camloom.pipeline.results.json import camera_ends
+from camloom.pipeline.tracking import Tracker, Tracks
+from camloom.pipeline.zones import CameraZones, Zones, check_regions
 from camloom.timing import Timer
 from camloom.video.camera import Camera
 from camloom.video.frames import DecodedFrame, Frames
@@ -34,6 +33,47 @@ class Detectors(NamedTuple):
 
     first: Detector
     crops: dict[CropStep, Detector]
+
+
+class Past:
+    """What a pipeline remembers of a camera. It goes when the camera does."""
+
+    __slots__ = ("_text", "event_ends", "memories", "tracks", "zones", "zones_address")
+
+    def __init__(
+        self, camera: Camera, tracks: Tracks | None, zones: CameraZones | None, memories: Memories | None
+    ) -> None:
+        self.tracks, self.zones, self.memories = tracks, zones, memories
+        self.zones_address = zones.address if zones else 0
+        self._text = camera_ends(camera.name, camera.run)
+        self.event_ends = self._text.spans.tobytes()
+
+
+class Abandoned(Exception):
+    """An earlier batch will never take its turn."""
+
+
+class Turns:
+    """Threads pass one place in the order of their batches' numbers."""
+
+    def __init__(self) -> None:
+        self._changed, self._next, self._is_abandoned = threading.Condition(), 0, False
+
+    @contextmanager
+    def taken(self, number: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._next == number or self._is_abandoned)
+            if self._next != number:
+                raise Abandoned
+        yield
+        with self._changed:
+            self._next += 1
+            self._changed.notify_all()
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._is_abandoned = True
+            self._changed.notify_all()
 
 
 class Stages:

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from camloom.devices import cpu_count
 from camloom.engine import Capability
-from camloom.pipeline.execution.stages import Detectors, Stages
-from camloom.pipeline.execution.turns import Abandoned
+from camloom.pipeline.execution.stages import Abandoned, Detectors, Stages
 from camloom.pipeline.results.batch import Batch
 from camloom.video.batcher import Batcher
 from camloom.video.frames import UNREAD, Frames

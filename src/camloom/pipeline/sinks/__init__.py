@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,8 @@ from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, OutputError, without_secrets
 from camloom.pipeline.annotate.fonts import check_font
 from camloom.pipeline.hooks.user_code import UserCode
-from camloom.pipeline.results import Frame
 from camloom.pipeline.results.batch import Batch
-from camloom.pipeline.sinks.delivery import Delivery
-from camloom.pipeline.sinks.direct import DirectOutput
+from camloom.pipeline.sinks.delivery import Delivery, DirectOutput
 from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mqtt import MqttSink
@@ -78,10 +76,8 @@ class Sinks:
         self._outer_error: BaseException | None = None
         if settings.video:
             kind = Recordings if CAMERA in settings.video else MosaicWriter
-            self._video, self._direct["video"] = (
-                kind(settings.video, settings.overwrite, font),
-                DirectOutput("the video"),
-            )
+            self._video = kind(settings.video, settings.overwrite, font)
+            self._direct["video"] = DirectOutput("the video")
         self._spooled |= {
             key: kind(settings, self._may_wait) for key, kind in SPOOLED.items() if getattr(settings, key)
         }
@@ -104,10 +100,8 @@ class Sinks:
 
     def start(self, cameras: Callable[[], list[Camera]], gpu: int | None) -> None:
         self._cameras, self._outer_error = cameras, sys.exc_info()[1]
-        if isinstance(self._video, MosaicWriter):
+        if self._video:
             self._video.attach(cameras, gpu)
-        elif self._video:
-            self._video.attach(gpu)
         for sink in self._spooled.values():
             sink.spool.open(state_folder(self._settings, sink.identity) / "spool" / sink.folder_name)
             sink.start()
@@ -133,9 +127,9 @@ class Sinks:
             self._write_timers["video"].stop(start, count)
         self._check_purpose()
 
-    def relay(self, lines: bytes, frames: Sequence[Frame] = ()) -> None:
-        """For events that were serialized elsewhere. `frames` only saves counting them."""
-        self._write_lines(lines, len(frames) or lines.count(b"\n"), Timer.start())
+    def relay(self, lines: bytes) -> None:
+        """For events that were serialized elsewhere."""
+        self._write_lines(lines, lines.count(b"\n"), Timer.start())
         self._check_purpose()
 
     def _write_lines(self, lines: bytes, count: int, start: Start) -> None:

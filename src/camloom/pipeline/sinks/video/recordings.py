@@ -58,7 +58,7 @@ class Recordings:
         if self._replaceable and os.path.isfile(path):  # noqa: PTH113
             self._replaceable.discard(_identity(path))
 
-    def attach(self, gpu: int | None) -> None:
+    def attach(self, _: object, gpu: int | None) -> None:
         self._gpu = gpu
 
     def write(self, frames: Sequence[Frame], decoded: Sequence[DecodedFrame]) -> None:

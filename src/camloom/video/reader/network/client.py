@@ -7,8 +7,7 @@ import http.client
 import http.cookiejar
 import re
 import urllib.request
-from contextlib import ExitStack, suppress
-from http import HTTPStatus
+from contextlib import ExitStack
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from camloom.errors import SourceError
@@ -49,9 +48,7 @@ class Response:
 
     def check(self) -> None:
         if self.status >= 300:
-            phrase = ""  # not the server's, which may quote the URL
-            with suppress(ValueError):
-                phrase = HTTPStatus(self.status).phrase
+            phrase = http.client.responses.get(self.status, "")  # not the server's, which may quote the URL
             raise SourceError(f"Server returned {self.status} {phrase}".strip())
 
     def close(self) -> None:
