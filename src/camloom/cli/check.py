@@ -1,5 +1,6 @@
 """`camloom check` and `camloom doctor`."""
 
+import re
 import runpy
 import sys
 from collections.abc import Iterator
@@ -10,19 +11,22 @@ from typing import Annotated, Any
 import typer
 
 from camloom.cli import options
+from camloom.cli.layers import check_inputs, find_layer, read_array, read_keywords
 from camloom.cli.options import option, with_settings
-from camloom.errors import ArgumentError, DeviceError, one_line, quoted, suggest
+from camloom.errors import ArgumentError, DeviceError
 from camloom.settings import CHECK, keys_for
 
-_LAYER, _MODEL = "For a layer", "For a model"
-_MOST_RANDOM_ELEMENTS = 1 << 26
+_LAYER, _PLUGIN, _MODEL = "For a layer or a plugin", "For a plugin", "For a model"
 
 
 @with_settings(*keys_for(CHECK), panel=_MODEL)
 def check(
-    subject: Annotated[str, typer.Argument(metavar="FILE.py:LAYER | MODEL", show_default=False)],
+    subject: Annotated[str, typer.Argument(metavar="FILE.py:LAYER | LIB.so | MODEL", show_default=False)],
     input: Annotated[list[str] | None, option(None, "SHAPE|FILE.npy", "An example, once for each input.")] = None,
     set: Annotated[list[str] | None, option(_LAYER, "NAME=VALUE", "An attribute, or a weight's shape or .npy.")] = None,
+    like: Annotated[str | None, option(_PLUGIN, "FILE.py:LAYER", "The layer that says what it should do.")] = None,
+    include: Annotated[list[str] | None, option(_PLUGIN, "DIR", "The headers that it was compiled with.")] = None,
+    creator: Annotated[str | None, option(_PLUGIN, "NAME[:VERSION]", "Which of the library's plugins.")] = None,
     batch: options.Batch = None,
     device: options.Device = None,
     tolerance: Annotated[float | None, option(None, "X", "The largest relative error.")] = None,
@@ -31,7 +35,7 @@ def check(
     frames: Annotated[int | None, option(_MODEL, "N", "How many frames to take (16).")] = None,
     **settings: Any,
 ) -> None:
-    """Check a layer against its reference, or a model against float32 ONNX Runtime.
+    """Check a layer or a compiled TensorRT plugin against its reference, or a model against float32 ONNX Runtime.
 
     The status is 0 if everything ran and is right, 1 for a fault, and 3 if a version could not be run here.
     """
@@ -41,14 +45,29 @@ def check(
     from camloom.cli.terminal import working
 
     with _status_3_without_a_device(), working(layers):
-        examples = [_array("--input", text, seed) for seed, text in enumerate(input or ())]
-        if subject.endswith(".py") or (":" in subject and subject.rpartition(":")[2].isidentifier()):
-            report = _check_layer(subject, examples, set or [], flags)
-        elif subject.endswith((".cu", ".cuh", ".so")):
+        examples = [read_array("--input", text, seed) for seed, text in enumerate(input or ())]
+        if subject.endswith((".cu", ".cuh", ".cpp")):
             raise ArgumentError(
-                f'"{subject}" has nothing to be compared with; write its NumPy reference under '
-                '@camloom.layer(cuda="KERNEL.cu"), and check that as FILE.py:LAYER'
+                f'"{subject}" is source code; compile a plugin and check its LIB.so with --like FILE.py:LAYER, or put '
+                'a kernel under @camloom.layer(cuda="KERNEL.cu") and check that as FILE.py:LAYER'
             )
+        if like:
+            from camloom.diagnose.plugin import check_plugin
+
+            layer, keywords = _call(like, examples, set or [], flags)
+            report = check_plugin(subject, layer, examples, keywords, include or (), creator, **flags)
+        elif re.search(r"\.so(\.\d+)*$", subject):
+            raise ArgumentError(
+                f'"{subject}" has nothing to be compared with; write its NumPy reference under @camloom.layer, '
+                "and name that with --like FILE.py:LAYER"
+            )
+        elif include or creator:
+            raise ArgumentError("--include and --creator are for a plugin, as in: check LIB.so --like FILE.py:LAYER")
+        elif subject.endswith(".py") or (":" in subject and subject.rpartition(":")[2].isidentifier()):
+            from camloom.diagnose.layer import check_layer
+
+            layer, keywords = _call(subject, examples, set or [], flags)
+            report = check_layer(layer, examples, keywords, **flags)
         elif set:
             raise ArgumentError("--set is for a layer, which is named as FILE.py:LAYER")
         else:
@@ -67,58 +86,20 @@ def _status_3_without_a_device() -> Iterator[None]:
         raise typer.Exit(3) from None
 
 
-def _check_layer(subject: str, examples: list[Any], pairs: list[str], flags: dict[str, Any]) -> Any:
-    from camloom.diagnose.layer import OPTIONS, check_layer
-    from camloom.importing import import_source
-    from camloom.layers import Layer
+def _call(subject: str, examples: list[Any], pairs: list[str], flags: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The layer, with its weights and attributes."""
+    from camloom.diagnose.layer import OPTIONS
 
-    source, name = (subject, "") if subject.endswith(".py") else subject.rsplit(":", 1)
-    found = {key: value for key, value in vars(import_source(source, "the layers")).items() if isinstance(value, Layer)}
-    by_name = {layer.name: layer for layer in found.values()} | found
-    layer = by_name.get(name) if name or len(found) != 1 else next(iter(found.values()))
-    if layer is None:
-        advice = suggest(name, found) if found else "define one with @camloom.layer"
-        raise ArgumentError(
-            f'"{source}" has no layer {quoted(name)}; {advice}' if name else f"name a layer after the colon: {advice}"
-        )
+    layer = find_layer(subject)
     for flag in sorted(flags.keys() - {*OPTIONS}):
         raise ArgumentError(
             f"--{flag.replace('_', '-')} is for a model; a layer is checked on every back end that it has"
         )
-    if len(examples) != len(layer.parameters.inputs):
-        names = ", ".join(layer.parameters.inputs)
-        raise ArgumentError(f"{layer} needs one --input for each of {names}: a shape such as 2,8,5,5, or a .npy file")
-    weights, attributes = {}, {}
-    for seed, pair in enumerate(pairs, len(examples)):
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise ArgumentError(f"--set is {quoted(pair)}; use NAME=VALUE")
-        if key in layer.parameters.weights:
-            weights[key] = _array(f"--set {key}", text, seed)
-        else:
-            attributes[key] = layer.parameters.from_text(key, text)
-    for name in (name for name in layer.parameters.weights if name not in weights):
+    check_inputs(layer, examples)
+    keywords = read_keywords(layer, pairs)
+    for name in (name for name in layer.parameters.weights if name not in keywords):
         raise ArgumentError(f'{layer} needs the weight "{name}"; give --set {name}=SHAPE, or --set {name}=FILE.npy')
-    return check_layer(layer, examples, weights | attributes, **flags)
-
-
-def _array(flag: str, text: str, seed: int) -> Any:
-    """A .npy file, or normally distributed numbers of a shape."""
-    import math
-
-    import numpy as np
-
-    if text.lower().endswith(".npy"):
-        try:
-            return np.array(np.load(text, mmap_mode="r", allow_pickle=False))
-        except (EOFError, OSError, ValueError) as error:
-            raise ArgumentError(f'{flag} "{text}" cannot be read: {one_line(error, 120)}') from None
-    shape = options.integers(flag, text, "a shape such as 2,8,5,5, or a .npy file")
-    if min(shape) < 1 or len(shape) > 8 or math.prod(shape) > _MOST_RANDOM_ELEMENTS:
-        raise ArgumentError(
-            f"{flag} is {quoted(text)}; use 1 to 8 sizes above 0, of up to {_MOST_RANDOM_ELEMENTS:,} elements"
-        )
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return layer, keywords
 
 
 def doctor() -> None:

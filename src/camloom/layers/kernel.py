@@ -14,6 +14,7 @@ from camloom.files import read_text
 from camloom.layers.declaration import Argument, read_declaration
 from camloom.layers.indexing import needed_axes
 from camloom.layers.parameters import Function, Parameters
+from camloom.layers.terms import Term
 
 Setting = int | Sequence[int] | Callable[..., Any]
 _Getter = Callable[[Sequence[Any], Mapping[str, Any]], Any]
@@ -123,22 +124,22 @@ class Launcher:
 
         results = _listed(keywords["out"])
         if any(result.size for result in results):
-            values, grid, block, shared = self._settle(tensors, keywords)
-            launch(self, tensors[0].dtype.name, values, results, grid, block, shared)
+            values, grid, block, shared = self.settings(tensors, keywords)
+            launch(self, tensors[0].dtype.name, values, results, grid, block, int(shared))
 
     def rehearse(self, tensors: Sequence[Any], out: Any, attributes: Mapping[str, Any]) -> None:
         """Raise what a launch would for its argument count and its grid. The arrays are NumPy's."""
         try:
             if any(result.size for result in _listed(out)):
-                self._settle(tensors, {**attributes, "out": out})
+                self.settings(tensors, {**attributes, "out": out})
         except LayerError as error:
             if error.__cause__ is None:  # otherwise the user's function raised, perhaps for want of CuPy's arrays
                 raise
 
-    def _settle(
+    def settings(
         self, tensors: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> tuple[Sequence[Any], tuple[int, ...], tuple[int, ...], int]:
-        """The arguments, the grid, the block and the shared bytes."""
+    ) -> tuple[Sequence[Any], tuple[Any, ...], tuple[Any, ...], Any]:
+        """The arguments, the grid, the block and the shared bytes. It only computes with sizes, so they may be symbols."""
         results, arguments = _listed(keywords["out"]), self.declaration.arguments
 
         def setting(name: str, default: Any = None) -> Any:
@@ -146,21 +147,22 @@ class Launcher:
             return value(tensors, keywords) if isinstance(value, Function) else value
 
         block = self._dimensions("block", setting("block"))
-        grid = self._dimensions("grid", setting("grid", -(-results[0].size // math.prod(block))))
+        threads = math.prod(block)
+        grid = self._dimensions("grid", setting("grid", (results[0].size + (threads - 1)) // threads))
         self._check_axes(grid, block)
         values = setting("args", [getter([*tensors, *results], keywords) for getter in self._getters])
         if not isinstance(values, list | tuple) or len(values) != len(arguments):
             count = len(values) if isinstance(values, list | tuple) else quoted(values)
             names = ", ".join(argument.name for argument in arguments)
             raise LayerError(f"{self.subject} takes {len(arguments)} arguments ({names}), but args= gives {count}")
-        return values, grid, block, int(setting("shared"))
+        return values, grid, block, setting("shared")
 
     def _check_axes(self, grid: tuple[int, ...], block: tuple[int, ...]) -> None:
         """On an axis that the launch lacks, every thread has the index 0, and most of the result is never written."""
         for axis in self._axes:
             # A function may give a size of 1 for a small input. A constant 1 is the same as no axis.
             in_grid, in_block = (
-                len(sizes) > axis.number and (sizes[axis.number] > 1 or isinstance(self._settings.get(name), Function))
+                len(sizes) > axis.number and (isinstance(self._settings.get(name), Function) or sizes[axis.number] > 1)
                 for name, sizes in (("grid", grid), ("block", block))
             )
             if not (in_grid or in_block) or (axis.by_block and "grid" not in self._settings):
@@ -169,13 +171,14 @@ class Launcher:
                     f"grid={grid} and block={block}; give Kernel(source, grid=..., block=...) a size for each axis"
                 )
 
-    def _dimensions(self, name: str, value: Any) -> tuple[int, ...]:
+    def _dimensions(self, name: str, value: Any) -> tuple[Any, ...]:
         sizes = tuple(value) if isinstance(value, list | tuple) else (value,)
-        if not 1 <= len(sizes) <= 3 or not all(hasattr(size, "__index__") and size >= 1 for size in sizes):
+        known = [size for size in sizes if not (isinstance(size, Term) and size.whole)]
+        if not 1 <= len(sizes) <= 3 or not all(hasattr(size, "__index__") and size >= 1 for size in known):
             raise LayerError(
                 f"{name}= of {self.subject} is {quoted(value)}; it must be 1 to 3 integers, each 1 or more"
             )
-        return tuple(map(int, sizes))
+        return tuple(size if isinstance(size, Term) else int(size) for size in sizes)
 
 
 def _listed(out: Any) -> list[Any]:

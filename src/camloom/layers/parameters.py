@@ -64,14 +64,19 @@ class Parameters:
             raise LayerError(f'{self._subject} needs the array "{missing[0]}"')
         return [given.pop(name) for name in self.tensors], given
 
-    def settle(self, given: Mapping[str, Any], *, strict: bool = True) -> dict[str, Any]:
-        """Every attribute, in its declared type. Without `strict`, text and ONNX's integers are converted too."""
+    def settle(self, given: Mapping[str, Any], *, strict: bool = True, partly: bool = False) -> dict[str, Any]:
+        """Every attribute, in its declared type. Without `strict`, text and ONNX's integers are converted too.
+
+        With `partly`, one that has no value is left out.
+        """
         for name in given.keys() - self.attributes.keys():
             known = suggest(name, self.attributes) if self.attributes else "it has none"
             raise LayerError(f"{self._subject} has no attribute {quoted(name)}; {known}")
         settled = {}
         for name, kind in self.attributes.items():
             value, wanted = given.get(name, self._defaults.get(name, _EMPTY)), inspect.formatannotation(kind)
+            if value is _EMPTY and partly:
+                continue
             if value is _EMPTY:
                 raise LayerError(f'{self._subject} needs the attribute "{name}", which is {wanted}')
             try:
