@@ -19,6 +19,7 @@ from camloom.pipeline.hooks.user_code import UserCode
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")
 JOBS = PAGE.split("\n## ")[1:]
+KERNEL_BUG = ROOT / "examples" / "layers" / "prelu_bug.py"
 CAMERAS = ROOT / "examples" / "probe" / "cameras.py"
 
 
@@ -43,10 +44,10 @@ def test_the_bug_is_found(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(registry, "_DEFINED", registry.known())  # other tests have a sound layer of this name
     monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", re.search("^camloom check .*", PAGE, re.MULTILINE)[0].split())
+    monkeypatch.setattr(sys, "argv", re.search("(?m)^camloom check .*", KERNEL_BUG.read_text())[0].split())
     with pytest.raises(SystemExit, match="1"):
         main()
-    assert re.search('It answers "(.*?)"', PAGE)[1] in capsys.readouterr().out
+    assert "it takes slope by the wrong axis: by index % 8, as if the channels were last" in capsys.readouterr().out
 
 
 def test_a_fixed_export_with_a_plugin_runs_at_any_batch(monkeypatch, capsys):

@@ -65,6 +65,8 @@ def with_gcc(name, source, *more):
 
 
 def with_nvcc(source, version, *more, architecture="sm_75"):
+    if architecture == "native":
+        architecture = f"sm_{needs.module('cupy').cuda.Device().compute_capability}"
     flags = [
         "-std=c++17",
         "-w",

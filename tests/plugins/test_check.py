@@ -123,7 +123,7 @@ def test_what_cannot_be_checked_is_refused(tmp_path, monkeypatch):
         with pytest.raises(ArgumentError, match=words):
             check(*arguments, "None", device="cpu")
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(DeviceError, match="needs a C.. compiler"):
+    with pytest.raises(DeviceError, match=r"needs a C\+\+ compiler"):
         check(library, "8.6", "V2", "None")
 
 

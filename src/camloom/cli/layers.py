@@ -29,7 +29,7 @@ def plugin(
         if examples:
             check_inputs(layer, examples)
         names = write_plugin(layer, out, examples, read_keywords(layer, set or []), subject, overwrite)
-    print(f'Wrote {", ".join(names)} to "{out}". The README says how to build and check it.')
+    print(f"wrote {out}: {', '.join(names)}; its README says how to build and check it")
 
 
 def find_layer(subject: str) -> Any:

@@ -139,7 +139,7 @@ class Launcher:
     def settings(
         self, tensors: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[Sequence[Any], tuple[Any, ...], tuple[Any, ...], Any]:
-        """The arguments, the grid, the block and the shared bytes. It only computes with sizes, so they may be symbols."""
+        """The arguments, the grid, the block and the shared bytes. Sizes may be integers or `Term`s."""
         results, arguments = _listed(keywords["out"]), self.declaration.arguments
 
         def setting(name: str, default: Any = None) -> Any:

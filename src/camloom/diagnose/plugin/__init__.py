@@ -126,8 +126,8 @@ class _PluginCheck:
         creators = [f"{name}:{version}" for name, version in self._loader.creators]
         if not creators:
             text = (
-                "it registers no creator, so no engine with it can be loaded; add REGISTER_TENSORRT_PLUGIN(YourCreator), "
-                "or, if it has that, give --include the very headers that it was compiled with"
+                "it registers no creator, so no engine with it can be loaded; add "
+                "REGISTER_TENSORRT_PLUGIN(YourCreator), or if it has that, --include the headers it was compiled with"
             )
             raise PluginFault("name", "the library", text)
         name = wanted or self._layer.name

@@ -109,7 +109,7 @@ def check_clones(harness: Harness, node: PluginNode, built: BuiltPlugin) -> None
             original.destroy()
         with _blamed_on(kind, "clone", text):
             if any(clone.shapes(case) != [x.shape for x in case.answers[0]] for case in node.cases):
-                raise PluginFault(kind, "clone", "its output has another shape")
+                raise PluginFault("shape", "clone", "its output has another shape")
             clone.build()
             _compare(built, clone)
             second = clone.copy()
@@ -151,9 +151,8 @@ def _blamed_on(kind: str, method: str, text: str) -> Iterator[None]:
     try:
         yield
     except PluginFault as fault:
-        if fault.kind not in ("crash", "error", "serialize", "shape", "clone"):
-            if fault.kind != kind or fault.method != method:
-                raise
+        if fault.kind not in ("crash", "error", "serialize", "shape"):
+            raise
         seen = fault.text.partition("; ")[0]
         raise PluginFault(
             kind, method, text.format(f"in {fault.method}, {seen}" if fault.method != method else seen)

@@ -49,7 +49,8 @@ def translate(layer: Layer, shapes: Mapping[str, tuple[int, ...]], attributes: M
     scalars = {name: FIELD_TYPES[kind] for name, kind in kinds.items() if kind in FIELD_TYPES}
     floats = {name: kind for name, kind in scalars.items() if kind == "double"}
     has_examples = layer.parameters.inputs[0] in shapes
-    failure, lacking = None, []
+    failure = None
+    lacking: list[str] = []
     for fix_sizes in (False, True)[: 1 + has_examples]:
         for fields in (scalars, floats, {}):
             if unknown := [name for name in kinds if name not in fields and name not in attributes]:
@@ -128,7 +129,7 @@ def _branch(layer: Layer, sizes: list[Sizes], attributes: Mapping[str, Any], fix
         f"dim3 grid({_listed(grid)}), block({_listed(block)});",
         f"size_t sharedBytes = {Term.of(shared)};",
         f"auto kernel = ::{symbol};",
-        "if (sharedBytes > 48 * 1024) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedBytes);",
+        "cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedBytes);",
         "kernel<<<grid, block, sharedBytes, stream>>>(",
         *[f"{text}{');' if i + 1 == len(passed) else ','}  // {pairs[i][0].name}" for i, text in enumerate(passed)],
     ]

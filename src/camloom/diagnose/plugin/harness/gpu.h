@@ -106,7 +106,7 @@ struct Gate {
 static bool isPageable(Address address) {
   constexpr int kMemoryType = 2;
   uint64_t type = 0;
-  if (address >> 32 == 0 || !tryCuda("cuPointerGetAttribute", &type, kMemoryType, address)) return false;
+  if (address >> 32 == 0 || (!tryCuda("cuPointerGetAttribute", &type, kMemoryType, address) && type)) return false;
   FILE* maps = fopen("/proc/self/maps", "r");
   if (!maps) return false;
   bool found = false;

@@ -151,9 +151,8 @@ struct Run {
     void* graph = nullptr;
     int ended = tryCuda("cuStreamEndCapture", stream(), &graph);
     constexpr int kIllegalAddress = 700;
-    if (ended == kIllegalAddress) return putNumber(true), putNumber(0);
-    if (ended) throw Fault{"unrun", errorName(ended)};
-    bool failed = tryCuda("cuCtxSynchronize");
+    int failed = tryCuda("cuCtxSynchronize");
+    if (ended && failed != kIllegalAddress) throw Fault{"unrun", errorName(ended)};
     if (!failed) succeeds(status);
     putNumber(failed || memory.read(0, block.size()) != block);
     if (failed) putNumber(0);

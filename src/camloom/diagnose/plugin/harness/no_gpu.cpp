@@ -22,11 +22,14 @@ int cudaHostAlloc(void** pointer, size_t size, unsigned) { return cudaMalloc(poi
 int cudaMallocManaged(void** pointer, size_t size, unsigned) { return cudaMalloc(pointer, size); }
 int cudaFree(void* pointer) { return free(pointer), 0; }
 int cudaFreeHost(void* pointer) { return cudaFree(pointer); }
-int cudaMemcpy(void* to, void const* from, size_t size, int) { return to && from ? (memmove(to, from, size), 0) : !!size; }
+int cudaMemcpy(void* to, void const* from, size_t size, int) {
+  return to && from ? (memmove(to, from, size), 0) : !!size;
+}
 int cudaMemcpyAsync(void* to, void const* from, size_t size, int, void*) { return cudaMemcpy(to, from, size, 0); }
 int cudaMemset(void* to, int value, size_t size) { return to ? (memset(to, value, size), 0) : !!size; }
 int cudaMemsetAsync(void* to, int value, size_t size, void*) { return cudaMemset(to, value, size); }
 int cudaDeviceSynchronize() { return 0; }
+int cudaDeviceReset() { return 0; }  // NVIDIA's assertions call it before they abort
 int cudaStreamSynchronize(void*) { return 0; }
 int cudaGetLastError() { return 0; }
 int cudaPeekAtLastError() { return 0; }
