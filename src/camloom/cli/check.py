@@ -48,8 +48,8 @@ def check(
         examples = [read_array("--input", text, seed) for seed, text in enumerate(input or ())]
         if subject.endswith((".cu", ".cuh", ".cpp")):
             raise ArgumentError(
-                f'"{subject}" is source code; compile a plugin and check its LIB.so with --like FILE.py:LAYER, or put '
-                'a kernel under @camloom.layer(cuda="KERNEL.cu") and check that as FILE.py:LAYER'
+                f'"{subject}" is source code; write its NumPy reference under @camloom.layer(cuda="KERNEL.cu") and '
+                "check that as FILE.py:LAYER, or compile a plugin and check LIB.so --like FILE.py:LAYER"
             )
         if like:
             from camloom.diagnose.plugin import check_plugin

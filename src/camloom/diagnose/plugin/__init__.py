@@ -18,7 +18,7 @@ from camloom.diagnose.plugin import lifecycle
 from camloom.diagnose.plugin.fields import FieldPlan, PluginField
 from camloom.diagnose.plugin.instance import DATA_TYPES, V3, PluginNode, PluginObject
 from camloom.diagnose.plugin.library import open_library
-from camloom.diagnose.plugin.process import UNRUN, Harness, Loader, PluginFault
+from camloom.diagnose.plugin.process import UNRUN, Harness, PluginFault, PluginLoader
 from camloom.diagnose.plugin.running import check_enqueue
 from camloom.diagnose.report import Finding, Report
 from camloom.engine import BatchProfile
@@ -55,7 +55,7 @@ def check_plugin(
     except LayerError as error:
         return Report(report.subject, [Finding("error", "reference", str(error))])
     with tempfile.TemporaryDirectory() as links:
-        trial = _PluginCheck(Loader(opened, Path(links), device), cases, report)
+        trial = _PluginCheck(PluginLoader(opened, Path(links), device), cases, report)
         for node in trial.stage(lambda harness: trial.introduce(harness, creator, extra)) or ():
             if not report.findings:
                 trial.check(node)
@@ -64,7 +64,7 @@ def check_plugin(
 
 
 class _PluginCheck:
-    def __init__(self, loader: Loader, cases: Cases, report: Report) -> None:
+    def __init__(self, loader: PluginLoader, cases: Cases, report: Report) -> None:
         self._loader, self._cases, self._report = loader, cases, report
         self._layer = cases.call.layer
         self._faults = 0

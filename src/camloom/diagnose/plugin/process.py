@@ -128,7 +128,7 @@ class Harness:
         return _NEEDS_GPU in self._printed(0)
 
 
-class Loader:
+class PluginLoader:
     """Starts processes that have the library loaded. `links` is an empty folder for the libraries that it lacks."""
 
     def __init__(self, library: PluginLibrary, links: Path, device: str) -> None:

@@ -9,7 +9,7 @@ from camloom.diagnose.layer import guards
 from camloom.diagnose.layer.cases import Case
 from camloom.diagnose.plugin.instance import V3, PluginNode, PluginObject
 from camloom.diagnose.plugin.lifecycle import BuiltPlugin
-from camloom.diagnose.plugin.process import UNRUN, Harness, Loader, PluginFault
+from camloom.diagnose.plugin.process import UNRUN, Harness, PluginFault, PluginLoader
 from camloom.layers.call import Call
 
 _IDLE, _BUSY, _CAPTURED = range(3)  # the state of the stream
@@ -87,7 +87,7 @@ def _attached(plugin: PluginObject) -> PluginObject:
 
 
 def check_enqueue(
-    loader: Loader, call: Call, node: PluginNode, built: BuiltPlugin, notes: list[str]
+    loader: PluginLoader, call: Call, node: PluginNode, built: BuiltPlugin, notes: list[str]
 ) -> Iterator[PluginFault]:
     """As in deployment: loaded in a new process, and copied for a context."""
     recorded, kernels_read = _record(loader, node, built, notes)
@@ -114,7 +114,9 @@ def check_enqueue(
         yield PluginFault(fault.kind, fault.method, f"{fault.text}. Seen at {case}")
 
 
-def _record(loader: Loader, node: PluginNode, built: BuiltPlugin, notes: list[str]) -> tuple[list[PluginFault], bool]:
+def _record(
+    loader: PluginLoader, node: PluginNode, built: BuiltPlugin, notes: list[str]
+) -> tuple[list[PluginFault], bool]:
     """What a capture of the stream shows, and whether that included the kernels' arguments.
 
     It has a process of its own, since a sound plugin that waits for the GPU may abort when that is refused.
@@ -143,7 +145,7 @@ def _bad_address(fault: PluginFault, kernels_read: bool) -> PluginFault:
 
 
 def _lost_on_the_way(
-    loader: Loader, call: Call, node: PluginNode, built: BuiltPlugin, case: Case, fault: PluginFault
+    loader: PluginLoader, call: Call, node: PluginNode, built: BuiltPlugin, case: Case, fault: PluginFault
 ) -> PluginFault | None:
     """If the plugin is right at an earlier point of its life, the fault is in the step that follows that."""
 
