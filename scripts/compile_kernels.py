@@ -1,18 +1,24 @@
-"""Compile every GPU kernel for the oldest and the benchmarked architecture. Needs CuPy and Triton, but no GPU."""
+"""Compile every GPU kernel for every supported card, or for the architectures that are named, such as 75.
 
+Needs CuPy and Triton, but no GPU.
+"""
+
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 import triton
+from cupy.cuda import nvrtc
 from triton.backends.compiler import GPUTarget
 
 import camloom
 from camloom.engine.backends.torch.fusion import operators, tiles
 from camloom.runtime.cuda import compile_source, read_source
 
-ARCHITECTURES = ("75", "90")
-FUSING = (80, 90)
+ARCHITECTURES = ("75", "80", "86", "89", "90", "100", "120")  # as in docs/installing.md
+FUSING = 80  # older cards run no fused convolutions
+C_INTERFACE = "camloom_ops.cu"  # it includes kernels that are compiled by themselves too
 
 
 def compile_fusion(architecture: int) -> None:
@@ -39,13 +45,15 @@ def compile_fusion(architecture: int) -> None:
 
 
 def main() -> None:
-    for capability in FUSING:
+    architectures = sys.argv[1:] or ARCHITECTURES
+    for capability in (int(x) for x in architectures if int(x) >= FUSING):
         compile_fusion(capability)
     sources = sorted(Path(camloom.__file__).resolve().parent.rglob("*.cu"))
     if not sources:
         raise SystemExit("no .cu file was found in the package")
-    for source in sources:
-        for architecture in ARCHITECTURES:
+    print("NVRTC {}.{}".format(*nvrtc.getVersion()))
+    for source in (x for x in sources if x.name != C_INTERFACE):
+        for architecture in architectures:
             code = compile_source(read_source(source), source.name, architecture)
             print(f"{source.name} sm_{architecture}: {len(code)} bytes")
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from camloom.errors import ArgumentError, DeviceError, one_line
-from camloom.installing import extra_advice
+from camloom.installing import extra_advice, for_this_driver
 
 _cpu_limit: int | None = None
 
@@ -32,6 +32,10 @@ def cuda_problem(gpu: int) -> str | None:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
+        if for_this_driver("cuda") != "cuda" and cupy.cuda.driver.get_build_version() >= 13000:
+            return (
+                f"CuPy is built for CUDA 13, which the driver lacks; uninstall cupy-cuda13x and {extra_advice('cuda')}"
+            )
         return f"CUDA does not start ({one_line(error).partition(':')[0]}); check nvidia-smi"
     return None if gpu < count else f"this machine has {count} GPU(s), numbered from 0"
 

@@ -1,5 +1,7 @@
 """The project's exceptions. Each message is one line: the thing, its value, what is allowed, the next step."""
 
+from __future__ import annotations
+
 import difflib
 import re
 from collections.abc import Iterable

@@ -78,7 +78,7 @@ class NvOSD_TextParams(Struct):
 
 
 class NvOSD_RectParams(Struct):
-    writable = _BOX | {"border_width": unsigned, "has_bg_color": unsigned, "border_color": NvOSD_ColorParams}
+    writable: ClassVar = {**_BOX, "border_width": unsigned, "has_bg_color": unsigned, "border_color": NvOSD_ColorParams}
 
 
 class NvBbox_Coords(Struct):
@@ -208,7 +208,7 @@ def _user_metas(buffer, entries):
 def _frame_meta(buffer, frame):
     objects = [
         NvDsObjectMeta(
-            rect_params=NvOSD_RectParams(**dict(zip(_BOX, item.box, strict=True))),
+            rect_params=NvOSD_RectParams(**dict(zip(_BOX, item.box))),
             obj_user_meta_list=_user_metas(buffer, item.user_meta),
             _object=item,
         )
@@ -233,7 +233,7 @@ def _label(meta):
 
 def push(probe, frames, muxed=(1080, 1920), pool_size=1 << 30):
     """Call a pad probe for one buffer, and note on the frames what it did to them."""
-    buffer, sizes = Buffer(frames, pool_size), dict(zip(("height", "width"), muxed or (), strict=False))
+    buffer, sizes = Buffer(frames, pool_size), dict(zip(("height", "width"), muxed or ()))
     metas = [buffer.lend(_frame_meta(buffer, frame)) for frame in frames]
     _buffers[hash(buffer)] = buffer.lend(NvDsBatchMeta(frame_meta_list=_list(metas), _buffer=buffer))
     caps = SimpleNamespace(get_structure=lambda index: SimpleNamespace(get_value=sizes.get)) if muxed else None

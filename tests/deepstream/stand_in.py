@@ -3,6 +3,8 @@
 A breach is noted as well as raised, so that `push` fails even though the probe catches every exception.
 """
 
+from __future__ import annotations
+
 import weakref
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -28,7 +30,7 @@ def signed(value):
 
 
 def real(value):
-    return isinstance(value, int | float)
+    return isinstance(value, (int, float))
 
 
 class Struct:

@@ -367,3 +367,15 @@ for dtype in ("float32", "float16"):
 assert probe.stats().objects == 6, probe.stats()
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+@pyds_only
+def test_pyds_under_numpy_2(start, monkeypatch, caplog):
+    """It is unsupported, so that is said at the start, and a shape that it garbles is never read by."""
+    real = fake_pyds.NvDsInferDims
+    monkeypatch.setattr(fake_pyds, "NvDsInferDims", lambda d, **rest: real(d=d[[0] * 8], **rest))
+    monkeypatch.setattr(fake_pyds, "__version__", "1.2.0", raising=False)
+    monkeypatch.setattr(np, "__version__", "2.1.0")
+    probe, push = start()
+    assert lefts(push(frames_of(tensorrtx(marked(1))))) == [[]]
+    assert "pyds 1.2.0 does not support NumPy 2.1.0" in caplog.text and "'numpy<2'" in probe.stats().last_error

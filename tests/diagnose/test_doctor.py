@@ -122,9 +122,36 @@ def test_a_driver_and_its_cards(machine):
 
 
 def test_an_old_driver_and_an_old_card(machine):
-    machine(level=12040, cards=[(b"Tesla V100", 7, 0)], lacking=["libnvidia-ml.so.1"])
-    assert doctor.driver() == Row(PROBLEM, "unknown release, for CUDA 12.4", "install a driver for CUDA 13")
+    machine(level=11080, cards=[(b"Tesla V100", 7, 0)], lacking=["libnvidia-ml.so.1"])
+    assert doctor.driver()[:2] == (PROBLEM, "unknown release, for CUDA 11.8")
+    assert doctor.driver().advice.startswith("install a driver for CUDA 12 or later")
     assert doctor.cards().state == PROBLEM and "Turing" in doctor.cards().advice
+
+
+def test_a_driver_for_cuda_12_gets_its_own_extras(machine):
+    version = SimpleNamespace(cuda=None)
+    machine(level=12040, cupy=None, torch={"__version__": "2.13.0", "version": version})
+    assert doctor.driver() == Row(OK, "580.1, for CUDA 12.4")
+    assert "cuda12 extra" in doctor.nvrtc().advice and "cupy-cuda12x" in doctor.nvrtc().advice
+    assert doctor.pytorch().advice.endswith("'torch>=2.10.0,<2.11'")
+    assert list(doctor.checks()["Extras"])[:2] == ["cuda12", "tensorrt-cuda12"]
+
+
+def test_cupy_for_cuda_13_on_a_driver_for_12(machine):
+    def count():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    runtime, driver = SimpleNamespace(getDeviceCount=count), SimpleNamespace(get_build_version=lambda: 13000)
+    machine(level=12040, cupy={"cuda": SimpleNamespace(runtime=runtime, driver=driver)})
+    assert "uninstall cupy-cuda13x and install camloom's cuda12 extra" in doctor.cuda_problem(0)
+
+
+def test_pyds_needs_numpy_1(machine, monkeypatch):
+    machine(pyds={"__version__": "1.2.0"})
+    monkeypatch.setattr("numpy.__version__", "2.1.0")
+    assert doctor.pyds().state == PROBLEM and doctor.pyds().advice.endswith("'numpy<2'")
+    monkeypatch.setattr("numpy.__version__", "1.26.4")
+    assert doctor.pyds() == Row(OK, "1.2.0")
 
 
 def test_a_card_without_the_extra_is_told_of_it(machine):

@@ -11,7 +11,9 @@ import pytest
 from camloom import Engine, Network
 from camloom.devices import Device
 from camloom.engine import Capability, choice
+from camloom.engine.backends import onnxruntime as ort_backend
 from camloom.errors import ArgumentError, ModelError
+from tests.graph.models import parse
 from tests.layers.samples import leaky
 from tests.media import assert_shows, spot_pipeline, write_video
 
@@ -80,3 +82,23 @@ def test_importing_the_engine_imports_no_runtime():
     code = "import sys, camloom.engine; print(*{x.partition('.')[0] for x in sys.modules})"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "triton", "tensorrt", "tensorrt_rtx", "onnxruntime", "cupy"}.intersection(imported)
+
+
+def test_the_cuda_provider_gets_its_libraries_and_no_tf32(monkeypatch, capsys):
+    import onnxruntime
+
+    calls = []
+
+    def session(model, options, providers, **_):
+        calls.append(providers[0])
+        raise RuntimeError("this is as far as a machine without the provider gets")
+
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("noise") or calls.append("preload"), raising=False)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr("camloom.devices.cuda_problem", lambda gpu: None)
+    monkeypatch.setattr(ort_backend, "_preload_libraries", ort_backend._preload_libraries.__wrapped__)
+    with pytest.raises(ModelError, match="as far as"):
+        Engine.build(parse("(float[1,2] x) => (float[1,2] y) { y = Relu(x) }"), (1, 1, 1), "onnxruntime", "cuda")
+    assert calls == ["preload", ("CUDAExecutionProvider", {"device_id": 0, "use_tf32": 0})]
+    assert not capsys.readouterr().out

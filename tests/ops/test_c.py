@@ -1,6 +1,8 @@
-"""The C interface: built with nvcc anywhere, and held against the references on a GPU."""
+"""The C interface and the C++ element: built with nvcc anywhere, and held against the references on a GPU."""
 
 import ctypes
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,6 +21,7 @@ from tests.arrays import assert_same, get, put
 from tests.ops.test_decode_yolo import EXP_ROUNDING, counted, raw_output, records
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c" / "postprocess.c"
+ELEMENT = Path(__file__).parents[2] / "examples" / "gstreamer" / "cpp"
 KINDS = {"p": ctypes.c_void_p, "i": ctypes.c_int, "f": ctypes.c_float}
 INVALID_VALUE = 1
 dtypes = pytest.mark.parametrize("dtype", ["f4", "f2"])
@@ -36,7 +39,7 @@ def built(tmp_path_factory):
     library = ctypes.CDLL(folder / "ops.so")
     library.camloom_last_error.restype = ctypes.c_char_p
     library.camloom_find_peaks_workspace.restype = library.camloom_decode_yolo_workspace.restype = ctypes.c_size_t
-    return SimpleNamespace(example=folder / "example", library=library)
+    return SimpleNamespace(example=folder / "example", library=library, folder=folder, command=command)
 
 
 def struct(kinds, *values):
@@ -125,3 +128,81 @@ def test_yolo(built, dtype, layout):
     given = struct("p" + "i" * 8, address(placed), dtype == "f2", LAYOUTS.index(layout), 2, *sizes, 64, 96)
     result = run(built, "decode_yolo", given, struct("ffii", 0.25, 0.45, 300), expected)
     assert_same(result, expected, boxes=EXP_ROUNDING)
+
+
+@pytest.fixture(scope="module")
+def make(built):
+    """The element's own Makefile, in the folder that has camloom_ops.o already."""
+    shutil.copytree(ELEMENT, built.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.o", "*.so"))
+    command = [needs.program("make"), "-s", f"OPS={ops.get_include()}", f"LDFLAGS={built.command[-1]}"]
+    return lambda *targets: subprocess.run([*command, *targets], cwd=built.folder, check=True)
+
+
+@pytest.fixture(scope="module")
+def plugins(built, make):
+    """The real element, and one whose stage runs on the host."""
+    asked = subprocess.run(
+        [needs.program("pkg-config"), "--libs", "gstreamer-base-1.0"], capture_output=True, text=True
+    )
+    if asked.returncode:
+        needs.lacking("GStreamer's headers (libgstreamer1.0-dev)")
+    make()
+    (on_host := built.folder / "host" / "libgstheatmappeaks.so").parent.mkdir()
+    sources = Path(__file__).with_name("host_stage.cpp"), "gstheatmappeaks.o", *asked.stdout.split()
+    subprocess.run(
+        ["g++", "-std=c++17", "-shared", "-fPIC", "-I.", *sources, "-o", on_host], cwd=built.folder, check=True
+    )
+    return {"real": built.folder / on_host.name, "host": on_host}
+
+
+@pytest.fixture
+def heatmaps(tmp_path):
+    """Five images, which make two batches of two and a shorter one. No two cells are close enough to tie."""
+    maps = np.random.default_rng(0).permutation(np.linspace(-4, 2, 5 * 3 * 20 * 24, dtype="f4")).reshape(5, 3, 20, 24)
+    maps.tofile(tmp_path / "in")
+    return maps
+
+
+def launch(plugin, folder, options="window=5 gain=0.5 threshold=0.7 batch-size=2", **environment):
+    pipeline = "filesrc location=in blocksize=11520 ! application/x-heatmap,channels=3,height=20,width=24"
+    # gst-launch can miss an error that comes before its main loop has started, and then waits for ever.
+    pipeline = pipeline.replace(" ! ", " ! identity sleep-time=200000 ! ")
+    pipeline += f" ! heatmappeaks {options} ! filesink location=out"
+    command = [needs.program("gst-launch-1.0"), "-m", f"--gst-plugin-load={plugin}", *pipeline.split()]
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=20)
+
+
+def assert_staged(heatmaps, folder, printed):
+    scores = 1 / (1 + np.exp(-0.5 * heatmaps))
+    pooled, _ = pool_reference.max_pool2d(scores, (5, 5), (1, 1), (2, 2), (1, 1), False)
+    np.testing.assert_allclose(np.fromfile(folder / "out", "f4").reshape(pooled.shape), pooled, atol=1e-6)
+    peaks = peak_reference.find_peaks(scores, threshold=0.7, window=5, max_peaks=100)
+    columns = [peaks[name] for name in ("channels", "x", "y", "scores")]
+    wanted = [[i % 2, *(x[i, j] for x in columns)] for i, count in enumerate(peaks["counts"]) for j in range(count)]
+    found = re.findall(r"\b(?:image|channel|x|y|score)=(?:\(\w+\))?([\d.]+)", printed.replace("\\", ""))
+    assert len(wanted) > 100
+    np.testing.assert_allclose(np.array(found, float).reshape(-1, 5), wanted, atol=1e-6)
+
+
+def test_the_elements_gstreamer_half(plugins, heatmaps, tmp_path):
+    done = launch(plugins["host"], tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert_staged(heatmaps, tmp_path, done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "options", "message"),
+    [("host", "batch-size=1", "must hold 1 to 1"), ("real", "window=4", "window must be odd"), ("real", "", "CUDA: ")],
+)
+def test_the_element_names_what_is_wrong(plugins, heatmaps, tmp_path, plugin, options, message):
+    done = launch(plugins[plugin], tmp_path, options, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode > 0 and message in done.stderr
+
+
+@pytest.mark.gpu
+def test_the_elements_cuda_half(built, heatmaps, tmp_path):
+    sources = Path(__file__).with_name("run_stage.cpp"), ELEMENT / "heatmap_stage.cu", built.folder / "camloom_ops.o"
+    subprocess.run([*built.command, f"-I{ELEMENT}", *sources, "-o", "run"], cwd=tmp_path, check=True)
+    for place in ("host", "device"):
+        printed = subprocess.check_output(["./run", "in", "out", place], cwd=tmp_path, text=True)
+        assert_staged(heatmaps, tmp_path, printed)

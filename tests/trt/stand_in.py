@@ -12,7 +12,7 @@ import onnx
 
 from tests.trt import arithmetic
 from tests.trt.arithmetic import Interpreter, is_plugin
-from tests.trt.stand_in_runtime import MARK, Runtime, Strict, declared_dtype, declared_shape
+from tests.trt.stand_in_runtime import MARKS, Runtime, Strict, declared_dtype, declared_shape
 
 
 class Package:
@@ -159,4 +159,4 @@ class Builder(Strict):
         trt.built.append(model)
         graph = base64.b64encode(model.SerializeToString()).decode()
         contents = {"version": trt.__version__, "graph": graph, "shapes": shapes, "plugins": records}
-        return memoryview(MARK + json.dumps(contents).encode())
+        return memoryview(MARKS[trt.is_rtx] + json.dumps(contents).encode())

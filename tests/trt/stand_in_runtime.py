@@ -12,7 +12,7 @@ from camloom.graph.walk import needed_for
 from tests.trt import arithmetic
 from tests.trt.arithmetic import Interpreter
 
-MARK = b"ftrt"
+MARKS = {False: b"ftrt", True: b"vtrt"}  # by whether it is TensorRT-RTX
 
 
 class Strict:
@@ -28,7 +28,7 @@ class Runtime(Strict):
     def deserialize_cuda_engine(self, data):
         trt = self._trt
         trt.refuse_loads -= 1
-        if trt.refuse_loads >= 0 or data[:4] != MARK or json.loads(data[4:])["version"] != trt.__version__:
+        if trt.refuse_loads >= 0 or data[:4] != MARKS[trt.is_rtx] or json.loads(data[4:])["version"] != trt.__version__:
             return trt.complain("Serialization assertion failed. Version tag does not match")
         engine = ICudaEngine(trt, json.loads(data[4:]))
         return trt.complain("Cannot create a plugin") if None in engine._plugins.values() else engine

@@ -8,6 +8,7 @@ import typer
 from camloom import CamloomError, __version__
 from camloom.cli.check import check, doctor
 from camloom.cli.deepstream import import_deepstream
+from camloom.cli.export_probe import export_probe
 from camloom.cli.layers import plugin
 from camloom.cli.models import build, dynamic, inspect
 from camloom.cli.run import demo, run
@@ -20,7 +21,20 @@ app = typer.Typer(
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, soak, bench, inspect, dynamic, build, check, plugin, import_deepstream, doctor):
+for command in (
+    demo,
+    run,
+    soak,
+    bench,
+    inspect,
+    dynamic,
+    build,
+    check,
+    plugin,
+    import_deepstream,
+    export_probe,
+    doctor,
+):
     app.command()(command)
 
 

@@ -108,6 +108,8 @@ class Packer:
             values["probe"] = [self._function(each, "the probe") for each in values["probe"]]
         if values.get("layers"):
             values["layers"] = [Named(self._code.add_named(each, "the layers")) for each in values["layers"]]
+        if values.get("plugins"):
+            values["plugins"] = [_file(each, "the plugin library") for each in values["plugins"]]
         if values.get("video"):
             values["video"] = str(Path(values["video"]).absolute())
         if values.get("mqtt"):

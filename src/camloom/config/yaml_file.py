@@ -209,6 +209,8 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         return replace(value, ca_file=_path(value.ca_file, folder))
     if kind.path == "code":
         return [_function(item, folder) for item in value] if kind.repeats else _function(value, folder)
+    if kind is kinds.LIBRARIES:
+        return [_path(item, folder) for item in value]
     if kind.path and isinstance(value, str) and value not in ("-", *KNOWN):
         return _path(value, folder)
     return value

@@ -1,22 +1,46 @@
-"""What passes between the probe and either of DeepStream's Python bindings, and the rules that they share."""
+"""What passes between the probe and either of DeepStream's Python bindings, and the rules that they share.
 
+The exported probe has a copy, so this must run on Python 3.8.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from camloom.deepstream.tensors import Output
+import numpy as np
+
 from camloom.errors import ArgumentError
 
+log = logging.getLogger("camloom")
+USUAL_ID = 15  # nvinfer's own default
+PATIENCE = 300  # buffers without the model's tensors, before that is said
+PASS = 1  # Gst.PadProbeReturn.OK, which spares importing it
+LABEL_BYTES = 127  # DeepStream's field holds 128, and neither binding keeps a longer text out of what follows it
 UNTRACKED = 2**64 - 1
 # How nvinfer draws its own objects.
 RED, WHITE, BLACK = (1.0, 0.0, 0.0, 1.0), (1.0, 1.0, 1.0, 1.0), (0.0, 0.0, 0.0, 1.0)
 BORDER, FONT_SIZE, TEXT_RISE = 3, 11, 10
 _MAX_IDS = 16
 
-Area = tuple[int, int, int, int]  # the width, height, left and top of the pixels that the model saw
-Row = tuple[float, float, float, float, float, int, str]  # left, top, width, height, score, class id, label
+if TYPE_CHECKING:
+    Area = tuple[int, int, int, int]  # the width, height, left and top of the pixels that the model saw
+    Row = tuple[float, float, float, float, float, int, str]  # left, top, width, height, score, class id, label
+
+
+class Output(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # of one picture
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class TensorLayout(NamedTuple):
@@ -57,6 +81,13 @@ class Binding(ABC):
     @abstractmethod
     def attach(self, buffer: Any, targets: list[Any], objects: list[list[Row]]) -> None: ...
 
+    def say_idle(self) -> None:
+        where, others = "objects" if self.wanted.on_crops else "frames", sorted(self.other_ids)
+        log.warning(
+            "in %d buffers, no %s had tensors with gie-unique-id %d%s; check that the probe is behind that nvinfer",
+            *(PATIENCE, where, self.wanted.unique_id, f", only with {others}" if others else ""),
+        )
+
     def _ours(self, tensor_metas: Iterable[Any]) -> Any:
         found = None
         for meta in tensor_metas:
@@ -84,6 +115,10 @@ def crop_area(rect: Any) -> Area:
     """nvinfer cuts on even pixels."""
     left, top = max(int(rect.left), 0), max(int(rect.top), 0)
     return _even(int(rect.width)), _even(int(rect.height)), left + left % 2, top + top % 2
+
+
+def fitted_label(label: str) -> str:
+    return label.partition("\0")[0].encode(errors="replace")[:LABEL_BYTES].decode(errors="ignore")
 
 
 def _even(side: int) -> int:

@@ -1,16 +1,18 @@
 """From a batch's tensors to its objects in the muxer's pixels. Nothing here knows of a binding."""
 
+from __future__ import annotations
+
 import logging
 import re
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from camloom import ops
 from camloom.config import Settings
-from camloom.deepstream.binding import Area, Inferred, Row, TensorLayout
+from camloom.deepstream.binding import Inferred, TensorLayout, fitted_label
 from camloom.deepstream.tensors import GpuTensors, HostTensors
 from camloom.errors import ArgumentError, ModelError
 from camloom.heads import Head, Sample, choose_head, head_named
@@ -24,8 +26,10 @@ from camloom.pipeline.model.autodetect import limits_of
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.results.table import Table
 
+if TYPE_CHECKING:
+    from camloom.deepstream.binding import Area, Row
+
 log = logging.getLogger("camloom")
-LABEL_BYTES = 127  # DeepStream's field holds 128, and neither binding keeps a longer text out of what follows it
 _FIELDS = Head.fields  # DeepStream's objects have no place for keypoints
 
 
@@ -82,7 +86,7 @@ class TensorDecoder:
         if self._refusal:
             raise ArgumentError(self._refusal)
         log.info("the probe reads the tensors on %s with head %s", self._memory.device, head.name)
-        self._labels = {class_id: _fitted(label) for class_id, label in classes.labels.items()}
+        self._labels = {class_id: fitted_label(label) for class_id, label in classes.labels.items()}
         self._reading = head, classes
         return self._reading
 
@@ -104,10 +108,6 @@ def _for_probe(error: ModelError) -> str:
     """With the probe's keywords in place of flags. It takes no function as its head."""
     text = str(error).replace(OWN_HEAD, "decode it in a pad probe of your own, with camloom.ops")
     return re.sub(r"--task (\w+)", r'task="\1"', text).replace("--head", "head=")
-
-
-def _fitted(label: str) -> str:
-    return label.partition("\0")[0].encode(errors="replace")[:LABEL_BYTES].decode(errors="ignore")
 
 
 def compile_kernels(head: str | None) -> None:

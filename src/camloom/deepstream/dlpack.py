@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from camloom.deepstream.tensors import Output
+from camloom.deepstream.binding import Output
 from camloom.errors import ModelError
 
 _CUDA = 2

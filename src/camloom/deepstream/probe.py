@@ -1,6 +1,5 @@
 """A probe for nvinfer's source pad that turns a detector's raw tensors into DeepStream's objects."""
 
-import logging
 import os
 import threading
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from camloom.config.deepstream import ProbeConfig, read_for_probe
-from camloom.deepstream.binding import Binding, Wanted
+from camloom.deepstream.binding import PASS, PATIENCE, USUAL_ID, Binding, Wanted
 from camloom.deepstream.decoding import TensorDecoder, compile_kernels
 from camloom.deepstream.pyds_binding import Pyds
 from camloom.deepstream.service_maker import ServiceMaker
@@ -19,11 +18,7 @@ from camloom.heads.labels import names_of, read_lines
 from camloom.runtime import checks
 from camloom.settings import PROBE, keys_for
 
-log = logging.getLogger("camloom")
 _SETTINGS = keys_for(PROBE)
-_USUAL_ID = 15  # nvinfer's own default
-_PATIENCE = 300  # buffers without the model's tensors, before that is said
-_PASS = 1  # Gst.PadProbeReturn.OK, which spares importing it
 
 
 class Probe:
@@ -56,7 +51,7 @@ class Probe:
         if isinstance(labels := found.settings.labels, str):  # now, so that a wrong path stops the start
             self._settings = replace(found.settings, labels=names_of(read_lines(Path(labels))))
         self._wanted = Wanted(
-            (found.unique_id or _USUAL_ID) if unique_id is None else checks.integer("unique_id", unique_id, 1),
+            (found.unique_id or USUAL_ID) if unique_id is None else checks.integer("unique_id", unique_id, 1),
             found.on_crops,
             found.host_copy,
             found.settings.input_size,
@@ -71,7 +66,7 @@ class Probe:
     def __call__(self, pad: Any, info: Any, *user_data: Any) -> Any:
         """The pad probe, for pyds. The buffer always goes on."""
         self._handle(None, (pad, info))
-        return _PASS
+        return PASS
 
     def for_service_maker(self, name: str = "camloom") -> Any:
         """A `pyservicemaker.Probe`, to attach to the nvinfer element."""
@@ -95,8 +90,8 @@ class Probe:
         watch, timers = self._watch, self._watch.timers
         start = timers["read"].start()
         if (inferred := binding.read(buffer)) is None:
-            if watch.buffers == _PATIENCE and not timers["read"].read().calls:
-                self._say_idle(binding)
+            if watch.buffers == PATIENCE and not timers["read"].read().calls:
+                binding.say_idle()
             return
         count = len(inferred.areas)
         start = timers["read"].stop(start, count)
@@ -108,13 +103,6 @@ class Probe:
         binding.attach(buffer, inferred.targets, objects)
         timers["attach"].stop(start, count)
         watch.done(count, sum(map(len, objects)))
-
-    def _say_idle(self, binding: Binding) -> None:
-        where, others = "objects" if self._wanted.on_crops else "frames", sorted(binding.other_ids)
-        log.warning(
-            "in %d buffers, no %s had tensors with gie-unique-id %d%s; check that the probe is behind that nvinfer",
-            *(_PATIENCE, where, self._wanted.unique_id, f", only with {others}" if others else ""),
-        )
 
 
 def _check(path: object, config: ProbeConfig) -> None:

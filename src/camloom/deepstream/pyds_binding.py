@@ -1,20 +1,36 @@
-"""Reading tensors and attaching objects through pyds, whose objects are bare references to memory that C owns."""
+"""Reading tensors and attaching objects through pyds, whose objects are bare references to memory that C owns.
+
+The exported probe has a copy, so this must run on Python 3.8.
+"""
+
+from __future__ import annotations
 
 import ctypes
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from camloom.deepstream import binding
-from camloom.deepstream.binding import Binding, Inferred, Row, TensorLayout, Wanted, crop_area
-from camloom.deepstream.tensors import Output
+from camloom.deepstream.binding import Binding, Inferred, Output, TensorLayout, Wanted, crop_area
 from camloom.errors import CamloomError, DeviceError, ModelError, one_line
+
+if TYPE_CHECKING:
+    from camloom.deepstream.binding import Row
 
 # By the values of NvDsInferDataType. pyds has no names for the last two.
 _DTYPES = dict(enumerate(map(np.dtype, ("float32", "float16", "int8", "int32", "int64", "uint8"))))
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
+_OLDER_NUMPY = "install 'numpy<2' beside it"
+
+
+def numpy_problem(pyds: Any) -> str | None:
+    """NVIDIA's wheels, of which 1.2 is the last, are built for NumPy 1."""
+    version = str(getattr(pyds, "__version__", ""))
+    if version.startswith(("1.0.", "1.1.", "1.2.")) and not np.__version__.startswith("1."):
+        return f"pyds {version} does not support NumPy {np.__version__}; {_OLDER_NUMPY}"
+    return None
 
 
 class Pyds(Binding):
@@ -26,8 +42,10 @@ class Pyds(Binding):
             import pyds
         except ImportError as error:
             raise DeviceError(
-                f"pyds cannot be imported ({one_line(error)}); install NVIDIA's wheel, or use for_service_maker()"
+                f"pyds cannot be imported ({one_line(error)}); install NVIDIA's wheel for your DeepStream"
             ) from None
+        if problem := numpy_problem(pyds):
+            binding.log.warning("%s", problem)
         self._pyds, self._tensor_type = pyds, pyds.NvDsMetaType.NVDSINFER_TENSOR_OUTPUT_META
         # Assigning one of these copies it, which takes one call and allocates no font name.
         self._red, self._black, self._font = pyds.NvOSD_ColorParams(), pyds.NvOSD_ColorParams(), pyds.NvOSD_FontParams()
@@ -83,7 +101,13 @@ class Pyds(Binding):
                     f'the output "{layer.layerName}" has data type {code}; export it as float32 or float16'
                 )
             dims = layer.inferDims
-            outputs.append(Output(layer.layerName, tuple(dims.d[: dims.numDims].tolist()), dtype))
+            shape = tuple(dims.d[: dims.numDims].tolist())
+            if math.prod(shape) != dims.numElements:  # reading by that shape would leave the tensor
+                raise DeviceError(
+                    f'pyds gives the shape {list(shape)} for the {dims.numElements} values of "{layer.layerName}", '
+                    f"with NumPy {np.__version__}; {_OLDER_NUMPY}"
+                )
+            outputs.append(Output(layer.layerName, shape, dtype))
         return TensorLayout(
             tuple(outputs), None if self.wanted.host_copy else meta.gpu_id, (network.height, network.width)
         )
@@ -97,7 +121,7 @@ class Pyds(Binding):
 
     def attach(self, buffer: Any, targets: list[Any], objects: list[list[Row]]) -> None:
         pyds, batch = self._pyds, self._batch(buffer[1])
-        for (frame, parent), rows in zip(targets, objects, strict=True):
+        for (frame, parent), rows in zip(targets, objects):
             pyds.nvds_acquire_meta_lock(batch)
             try:
                 frame.bInferDone = True  # without objects too: it tells the tracker that they are gone

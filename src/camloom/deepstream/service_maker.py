@@ -4,12 +4,17 @@ Its iterators hand out one object again and again, which they move along. So no 
 turn, and the frames are walked a second time to attach.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from camloom.deepstream import binding, dlpack
-from camloom.deepstream.binding import Binding, Inferred, Row, TensorLayout, Wanted, crop_area
+from camloom.deepstream.binding import Binding, Inferred, TensorLayout, Wanted, crop_area
 from camloom.errors import ArgumentError, DeviceError, one_line
+
+if TYPE_CHECKING:
+    from camloom.deepstream.binding import Row
 
 
 class ServiceMaker(Binding):

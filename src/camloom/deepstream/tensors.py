@@ -6,27 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from camloom import ops
+from camloom.deepstream.binding import Output
 from camloom.devices import cuda_problem
 from camloom.errors import DeviceError
 
 GATHER_BYTES = 4 << 20  # copying more than this takes longer than decoding the batch in parts
 _ALIGNMENT = 256
 _MAX_STEP = 1 << 30  # tensors that lie further apart are not in one buffer
-
-
-class Output(NamedTuple):
-    name: str
-    shape: tuple[int, ...]  # of one picture
-    dtype: np.dtype[Any]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class HostTensors:

@@ -23,7 +23,7 @@ from typing import NamedTuple
 from camloom.devices import choose_device, cpu_count, cuda_problem
 from camloom.errors import CamloomError, DeviceError
 from camloom.files import cache_dir
-from camloom.installing import REQUIREMENTS, extra_advice, install_command
+from camloom.installing import FOR_CUDA_12, REQUIREMENTS, driver_level, extra_advice, for_this_driver, install_command
 from camloom.isolation import Failure, isolated
 from camloom.version import __version__
 from camloom.video import descriptors
@@ -49,8 +49,15 @@ EXTRAS = {
     extra: dict(line.split(">=") for line in lines if not line.startswith("nvidia-"))
     for extra, lines in REQUIREMENTS.items()
 }
-_MODULES = {"cupy-cuda13x": "cupy", "paho-mqtt": "paho.mqtt", "pillow": "PIL.Image", "pyyaml": "yaml"}
-_CUDA, _TURING = 13, 75
+_MODULES = {
+    "cupy-cuda12x": "cupy",
+    "cupy-cuda13x": "cupy",
+    "tensorrt-cu12": "tensorrt",
+    "paho-mqtt": "paho.mqtt",
+    "pillow": "PIL.Image",
+    "pyyaml": "yaml",
+}
+_OLDEST_CUDA, _TURING = 12, 75
 _MAJOR, _MINOR = 75, 76  # the driver's attributes for the compute capability
 _TIMEOUT_S = 60
 OK, MISSING, PROBLEM = "ok", "missing", "PROBLEM"
@@ -102,17 +109,21 @@ def _libcuda() -> ctypes.CDLL | None:
 
 def driver() -> Row:
     """From the driver's own libraries, which answer without CuPy and without nvidia-smi."""
-    if not (cuda := _libcuda()):
-        advice = f"for an NVIDIA card, install a driver for CUDA {_CUDA}; start a container with --gpus all"
+    if not _libcuda():
+        advice = (
+            f"for an NVIDIA card, install a driver for CUDA {_OLDEST_CUDA} or later; start a container with --gpus all"
+        )
         return Row(MISSING, "libcuda.so.1 does not load", advice)
-    level, release = ctypes.c_int(), ctypes.create_string_buffer(b"unknown release", 96)
-    cuda.cuDriverGetVersion(ctypes.pointer(level))
+    level, release = driver_level(), ctypes.create_string_buffer(b"unknown release", 96)
     with suppress(OSError):
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
         if nvml.nvmlInit_v2() == 0:
             nvml.nvmlSystemGetDriverVersion(release, len(release))
-    text = f"{release.value.decode()}, for CUDA {level.value // 1000}.{level.value % 1000 // 10}"
-    return Row(OK, text) if level.value // 1000 >= _CUDA else Row(PROBLEM, text, f"install a driver for CUDA {_CUDA}")
+    text = f"{release.value.decode()}, for CUDA {level // 1000}.{level % 1000 // 10}"
+    if level // 1000 < _OLDEST_CUDA:
+        advice = f"install a driver for CUDA {_OLDEST_CUDA} or later; the probe of camloom export-probe needs none"
+        return Row(PROBLEM, text, advice)
+    return Row(OK, text)
 
 
 def cards() -> Row | None:
@@ -141,7 +152,9 @@ def nvrtc() -> Row | None:
 
     from camloom.runtime.cuda import compile_source
 
-    command = install_command(*(f"nvidia-cuda-{part}=={_CUDA}.*" for part in ("nvrtc", "runtime")))
+    built_for = cupy.cuda.driver.get_build_version() // 1000
+    ending = "-cu12" if built_for == 12 else f"=={built_for}.*"
+    command = install_command(*(f"nvidia-cuda-{part}{ending}" for part in ("nvrtc", "runtime")))
     try:
         text = "CuPy {}, NVRTC {}.{}".format(cupy.__version__, *cupy.cuda.nvrtc.getVersion())
     except (OSError, RuntimeError):
@@ -159,7 +172,8 @@ def pytorch() -> Row | None:
         return Row(MISSING, "not installed", extra_advice("cuda")) if _libcuda() else None
     import torch
 
-    command = install_command("--upgrade", "--force-reinstall", "torch")  # the extra would keep the build that is there
+    wanted = "torch" if for_this_driver("cuda") == "cuda" else REQUIREMENTS["cuda12"][-1]
+    command = install_command("--upgrade", "--force-reinstall", wanted)  # the extra would keep the build that is there
     if not torch.version.cuda:
         return Row(MISSING, f"{torch.__version__} is built without CUDA", command)
     text = f"{torch.__version__}, built for CUDA {torch.version.cuda}"
@@ -238,6 +252,17 @@ def gstreamer() -> Row:
             os.environ.update(kept)
 
 
+def pyds() -> Row | None:
+    if not _is_present("pyds"):
+        return None
+    from camloom.deepstream.pyds_binding import numpy_problem
+
+    module = import_module("pyds")
+    if problem := numpy_problem(module):
+        return Row(PROBLEM, problem.partition("; ")[0], install_command("numpy<2"))
+    return Row(OK, str(getattr(module, "__version__", "installed")))
+
+
 def cache() -> Row:
     folder = cache_dir().absolute()
     nearest = next(x for x in (folder, *folder.parents) if os.path.lexists(x))
@@ -270,11 +295,13 @@ def auto() -> Row:
 
 def checks() -> dict[str, dict[str, Check]]:
     machine = f"{platform.python_version()} at {sys.executable}, on {platform.machine()} with {cpu_count()} cores"
+    extras = [for_this_driver(name) for name in EXTRAS if name not in FOR_CUDA_12.values()]
+    runtimes = {"ONNX Runtime": providers, "TensorRT": tensorrt, "GStreamer": gstreamer, "pyds": pyds}
     return {
         "Base": {"Python": lambda: Row(OK, machine), **{name: partial(package, name, BASE[name]) for name in BASE}},
-        "Extras": {name: partial(extra, name) for name in EXTRAS},
+        "Extras": {name: partial(extra, name) for name in extras},
         "GPU": {"driver": driver, "cards": cards, "NVRTC": nvrtc, "PyTorch": pytorch, "Triton": triton, "NVDEC": nvdec},
-        "Runtimes": {"ONNX Runtime": providers, "TensorRT": tensorrt, "GStreamer": gstreamer},
+        "Runtimes": runtimes,
         "Machine": {"cache": cache, "open files": open_files, "auto": auto},
     }
 
@@ -296,7 +323,7 @@ def main() -> int:
         if section == "Base" and row.state != OK:
             broken.append(name)
         lines = [*row.text.splitlines(), *([f"-> {row.advice}"] if row.advice else [])]
-        print(f"  {row.state:8} {name:13}", ("\n" + " " * 25).join(lines), flush=True)
+        print(f"  {row.state:8} {name + ' ':13}", ("\n" + " " * 25).join(lines), flush=True)
     print(f"\nThe base is broken: {', '.join(broken)}." if broken else "\nThe base is whole.")
     return 1 if broken else 0
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import onnx
 from msgspec import structs
 
 from camloom.engine import plugins as libraries
-from camloom.engine.backends.base import Backend, Capability, Stage, plugins_in
+from camloom.engine.backends.base import Backend, Capability, PlanSize, Stage, plugins_in
 from camloom.engine.choice import Choices, candidates, names_with, problem
 from camloom.engine.file import FORMAT, Contents, Manifest, read_file, write_file
 from camloom.engine.opening import OpenedBackend, open_first, plan_for, prepared, require_layers
@@ -101,6 +101,7 @@ class Engine:
         precision: str | None = None,
         *,
         trust: bool = False,
+        input_size: int | tuple[int, int] | Literal["auto"] | None = None,
         plugins: Iterable[PathLike] = (),
         threads: int | None = None,
         compile: bool | None = None,
@@ -109,12 +110,16 @@ class Engine:
 
         Where a stored choice cannot be had on this machine, `auto` takes over, with a warning. Compiled code in the
         file is used only with `trust=True`; otherwise the engine is rebuilt from the graph. A TensorRT plan, which
-        is nothing but code, opens too if it is trusted.
+        is nothing but code, opens too if it is trusted. `input_size` fixes a plan's free height and width; "auto"
+        takes those of its metadata, or else of its profile's opt shape.
         """
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f"path is {quoted(path)}; give the path of a .loom file")
         if libraries.is_plan(Path(path)):
-            return cls(libraries.open_plan(Path(path), backend, device, plugins, trust is True), None)
+            size = _plan_size(input_size)
+            return cls(libraries.open_plan(Path(path), backend, device, plugins, trust is True, size), None)
+        if input_size not in (None, "auto"):
+            raise ArgumentError(f'input_size is for a TensorRT plan, and "{path}" is none; give it to Engine.build')
         contents = read_file(Path(path), trust is True)
         asked = {"backend": backend, "device": device, "precision": precision, "compile": compile}
         given = {name: value for name, value in asked.items() if value is not None}
@@ -216,11 +221,18 @@ class Engine:
         return f"<Engine: {self}>"
 
 
-def engine_for(graph: onnx.ModelProto, choices: Choices, threads: int | None = None) -> Engine:
+def engine_for(
+    graph: onnx.ModelProto, choices: Choices, threads: int | None = None, plugins: Iterable[PathLike] = ()
+) -> Engine:
     """An engine for a graph as it is, with no rewrite and no notice."""
+    code = libraries.read(plugins, choices.backend)
     require_layers(graph, choices)
     options = list(candidates(choices.backend, choices.device))
-    return Engine(open_first(plan_for(graph, choices, threads, {}), options, False), choices)
+    return Engine(open_first(plan_for(graph, choices, threads, code), options, False), choices)
+
+
+def _plan_size(size: Any) -> PlanSize:
+    return size if size in (None, "auto") else checks.pair("input_size", size, 1, 1 << 15)
 
 
 def _threads(threads: int | None) -> int | None:

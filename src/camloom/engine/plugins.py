@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from camloom.devices import choose_device
-from camloom.engine.backends.base import PLUGINS, Capability, plugins_in
+from camloom.engine.backends.base import PLUGINS, Capability, PlanSize, plugins_in
 from camloom.engine.choice import BACKENDS, names_with, problem
 from camloom.engine.file import Contents
 from camloom.engine.opening import OpenedBackend
@@ -42,7 +42,9 @@ def is_plan(path: Path) -> bool:
     return any(backend.is_plan(path) for backend in BACKENDS.values())
 
 
-def open_plan(path: Path, backend: str | None, device: str | None, plugins: Paths, trust: bool) -> OpenedBackend:
+def open_plan(
+    path: Path, backend: str | None, device: str | None, plugins: Paths, trust: bool, size: PlanSize
+) -> OpenedBackend:
     owner = next(each for each in BACKENDS.values() if each.is_plan(path))
     subject = f'"{path}" is a {owner.title} plan'
     if not trust:
@@ -52,7 +54,7 @@ def open_plan(path: Path, backend: str | None, device: str | None, plugins: Path
     place = choose_device(device or "auto")
     if trouble := problem(owner.name, place):
         raise DeviceError(f"{subject}, but {trouble}")
-    plan, opened = owner.open_plan(_bytes(path, "the plan"), str(path), place, read(plugins, owner.name))
+    plan, opened = owner.open_plan(_bytes(path, "the plan"), str(path), place, read(plugins, owner.name), size)
     return OpenedBackend(plan, opened, f"the file is a {owner.title} plan")
 
 

@@ -102,6 +102,9 @@ class Settings:
         MODEL, kinds.BLANK, "An [OCR model's](heads.md#classes-and-text) blank class", CROP, ELEMENT, unset=_HEADS)
     layers: list[str] | None = setting(
         MODEL, kinds.MODULES, "The files or modules that define the model's [custom layers](layers.md)", ELEMENT)
+    plugins: list[str] | None = setting(
+        MODEL, kinds.LIBRARIES,
+        "The model's [TensorRT plugin libraries](tensorrt.md#your-own-plans-and-plugin-libraries)", CROP, ELEMENT)
     trust: bool = setting(
         MODEL, SWITCH, "Use the compiled code in an engine file", INHERITED, ELEMENT, CHECK, default=False)
 

@@ -181,6 +181,9 @@ FUNCTIONS = Kind(
 MODULES = Kind(
     "FILE.py", "a .py file or a module's name, or a list of them", lambda x: list(map(_text, _listed(x))), True, "code"
 )
+LIBRARIES = Kind(
+    "FILE.so", "a library's path, or a list of them", lambda x: list(map(_text, _listed(x))), True, "input"
+)
 HEAD = Kind("NAME", "a head's name, a function, or FILE.py:FUNCTION", _head, path="code")
 LABELS = Kind("FILE", "a file's path, or a list of names", _labels, path="input")
 REMAP = Kind("OLD=NEW", "OLD=NEW pairs, or a mapping from old labels to new", _remap, repeats=True)

@@ -88,7 +88,7 @@ class _Portable:
         if isinstance(value, Mapping):  # only a camera's keys are settings; others may be labels
             return self.settings(value) if key == "source" else {x: self._value("", item) for x, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._value(key if role == "code" else "", item) for item in value]
+            return [self._value(key if role == "code" or key == "plugins" else "", item) for item in value]
         if isinstance(value, float) and value.is_integer():
             return int(value)
         if not isinstance(value, str):

@@ -11,9 +11,14 @@ from typing import Any
 import onnx
 
 from camloom.config.deepstream.group import Group
+from camloom.engine import Capability
+from camloom.engine.choice import names_with
+from camloom.engine.plugins import is_plan
 from camloom.errors import CamloomError
 from camloom.graph import load_model, outputs_of
 from camloom.graph.precision import is_stored_in_half
+from camloom.layers import registry
+from camloom.layers.nodes import custom_nodes
 from camloom.ops.decode_yolo.layouts import usual_record_size
 
 _INSTEAD = "name it as onnx-file, or pass it as --model beside the config"
@@ -64,6 +69,22 @@ def engine_settings(keys: Group, graph: onnx.ModelProto | None) -> dict[str, Any
         keys.warn("network-mode", "asks for INT8, which camloom lacks; a GPU runs the model in fp16")
     # The other modes are what "auto" gives: fp16 on a GPU, and on the CPU what the model has.
     return {"precision": "fp32"} if mode == 0 and not (graph and is_stored_in_half(graph)) else {}
+
+
+def plugin_settings(keys: Group, model: Any, graph: onnx.ModelProto | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The custom library holds a parser, which is never called, and perhaps plugins, without which nothing runs."""
+    is_ready = isinstance(model, str | os.PathLike) and is_plan(Path(model))
+    unknown = graph is not None and any(node.op_type not in registry.known() for node in custom_nodes(graph))
+    if "plugins" in given or not (is_ready or unknown) or not (library := keys.path("custom-lib-path")):
+        return {}
+    if not is_ready and given.get("backend") not in (able := names_with(Capability.PLUGINS)):
+        if not given.get("layers"):
+            keys.warn("custom-lib-path", f"may hold the model's plugins; it is loaded with --backend {able[0]}")
+        return {}
+    if not os.path.isfile(library):  # noqa: PTH113
+        keys.warn("custom-lib-path", "names no file; if the model has plugins, give their library with --plugins")
+        return {}
+    return {"plugins": [str(library)]}
 
 
 def graph_of(model: Any) -> onnx.ModelProto | None:

@@ -37,7 +37,7 @@ _IRRELEVANT = {
     "they steer TensorRT's builder": "int8-calib-file workspace-size strongly-typed output-io-formats enable-dla "
     "use-dla-core layer-device-precision engine-create-func-name tlt-model-key uff-input-blob-name max-gpu-mem-per "
     "warmup-engine",
-    "no C++ library is loaded": "custom-lib-path parse-segmentation-func-name",
+    "no C++ parser is called": "custom-lib-path parse-segmentation-func-name",
     "the head finds its outputs": "output-blob-names",
     "they manage DeepStream's buffers": "output-tensor-meta disable-output-host-copy tensor-meta-pool-size "
     "auto-inc-mem scaling-compute-hw classifier-async-mode stabilize-buffer-count dynamic-properties classifier-type",
@@ -124,7 +124,7 @@ class Nvinfer:
             self._type = _CLASSIFIER
         decodings = self._decoding(given, most)
         inputs = preprocessing.geometry(keys) | preprocessing.pixels(keys, given)
-        engine = model_file.engine_settings(keys, graph)
+        engine = model_file.engine_settings(keys, graph) | model_file.plugin_settings(keys, model, graph, given)
         return [{"model": model, **decoding, **inputs, **engine} for decoding in decodings]
 
     def _decoding(self, given: Mapping[str, Any], most: int) -> list[dict[str, Any]]:

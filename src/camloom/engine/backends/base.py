@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import onnx
@@ -21,6 +21,8 @@ from camloom.installing import install_command
 from camloom.runtime.arrays import Tensor, borrow
 
 Postprocess = Callable[[list[Any], int], Any]
+# The height and width at which a plan is opened. "auto" is its usual one, and None leaves them as they are.
+PlanSize = tuple[int, int] | Literal["auto"] | None
 PLUGINS = "plugins/"  # the owner of plugin libraries in an engine's code
 
 
@@ -138,7 +140,9 @@ class Backend(ABC):
         return False
 
     @classmethod
-    def open_plan(cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, "Backend"]:
+    def open_plan(
+        cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes], size: PlanSize
+    ) -> tuple[Plan, "Backend"]:
         """A trusted plan that was built elsewhere. `code` holds the plugin libraries that it needs."""
         raise NotImplementedError
 

@@ -1,6 +1,9 @@
 """The ONNX Runtime back end: the CPU anywhere, and the CUDA provider where it is installed."""
 
-from functools import partial
+import io
+import logging
+from contextlib import redirect_stdout
+from functools import cache, partial
 from typing import Any
 
 import onnx
@@ -13,6 +16,7 @@ from camloom.layers.nodes import custom_nodes
 from camloom.runtime.arrays import Library, Tensor, borrow
 from camloom.runtime.transport import deliver
 
+log = logging.getLogger("camloom")
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -51,7 +55,11 @@ class OnnxRuntime(Backend):
         options.intra_op_num_threads = self._threads
         if not self._is_whole:  # each piece has its own threads, which must not spin while another piece works
             options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [] if self._gpu is None else [(_CUDA, {"device_id": self._gpu})]
+        providers = []
+        if self._gpu is not None:
+            _preload_libraries()
+            # Its default is TF32, which keeps 10 bits. fp32 is float32 on every back end.
+            providers.append((_CUDA, {"device_id": self._gpu, "use_tf32": 0}))
         try:
             session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, [*providers, "CPUExecutionProvider"], enable_fallback=False
@@ -80,6 +88,18 @@ class OnnxRuntime(Backend):
 
     def close(self) -> None:
         self._chain = self._stage = None
+
+
+@cache
+def _preload_libraries() -> None:
+    """The CUDA provider does not look for CUDA and cuDNN among Python's packages unless it is told to."""
+    import onnxruntime
+
+    if hasattr(onnxruntime, "preload_dlls"):  # from 1.21 on
+        with redirect_stdout(io.StringIO()) as said:  # standard output may carry the events
+            onnxruntime.preload_dlls()
+        if said.getvalue():
+            log.info("ONNX Runtime: %s", " ".join(said.getvalue().split()))
 
 
 def _run_on_gpu(session: Any, names: list[str], gpu: int, arrays: list[Any]) -> list[Any]:

@@ -101,7 +101,7 @@ def reading(
         return Interpretation(custom, preprocessing_for(custom.preprocessing, image, settings))
     layout, classes = _appended_decoder(graph)
     batch = engine.batch.min if engine else exported_batch(graph) or 1
-    runner = engine or engine_for(graph, Choices(BatchProfile(batch, batch, batch), device="cpu"))
+    runner = engine or _sampler(graph, BatchProfile(batch, batch, batch), settings)
     grey = _outputs(runner, np.array(114 if image.is_uint8 else 0.5))
     task = settings.task or ("classify" if head_name == "classifier" else None)
     sample = Sample(grey, image.size, metadata_of(graph), classes, batch, _squashed(graph), settings.task)
@@ -115,6 +115,14 @@ def reading(
         advice = "" if ";" in fault else f"; check the preprocessing, or {OWN_HEAD}"
         raise ModelError(f"head {kind.name} does not fit the model, which gives {sample}: {fault}{advice}")
     return Interpretation(head, preprocessing)
+
+
+def _sampler(graph: onnx.ModelProto, batch: BatchProfile, settings: Settings) -> Engine:
+    """On the CPU, unless the model has plugins, which only their own back end can run."""
+    if not settings.plugins:
+        return engine_for(graph, Choices(batch, device="cpu"))
+    choices = Choices(batch, settings.backend, settings.device, settings.precision)
+    return engine_for(graph, choices, plugins=settings.plugins)
 
 
 def limits_of(settings: Settings) -> Limits:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -168,7 +169,9 @@ def load_engine(path: str | Path, settings: Settings, threads: int | None = None
     chosen = settings.backend, settings.device, settings.precision
     backend, device, precision = (None if value == "auto" else value for value in chosen)
     compile = None if settings.compile else False
-    return Engine.load(path, backend, device, precision, trust=settings.trust, threads=threads, compile=compile)
+    size = settings.input_size if is_plan(Path(path)) else None
+    given: dict[str, Any] = {"trust": settings.trust, "plugins": settings.plugins or (), "input_size": size or "auto"}
+    return Engine.load(path, backend, device, precision, threads=threads, compile=compile, **given)
 
 
 def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
@@ -185,12 +188,12 @@ def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
 
 
 def _build_for(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
-    chosen = settings.backend, settings.device, settings.precision
+    chosen, plugins = (settings.backend, settings.device, settings.precision), settings.plugins or ()
     try:
         # On the CPU, one-thread runs side by side beat one run on all the cores.
-        return Engine.build(graph, (1, largest, largest), *chosen, threads=1, compile=settings.compile)
+        return Engine.build(graph, (1, largest, largest), *chosen, plugins=plugins, threads=1, compile=settings.compile)
     except BatchError as error:
         fixed = exported_batch(graph) or 1
         log.warning("the model runs at its fixed batch of %d, which may be slower: %s", fixed, error)
         choices = Choices(BatchProfile(fixed, fixed, fixed), *chosen, settings.compile)
-        return engine_for(inline_layers(graph), choices, threads=1)
+        return engine_for(inline_layers(graph), choices, threads=1, plugins=plugins)

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from camloom.devices import Device
-from camloom.engine.backends.base import Backend, Capability, GpuMemoryError, Plan
+from camloom.engine.backends.base import Backend, Capability, GpuMemoryError, Plan, PlanSize
 from camloom.engine.backends.tensorrt import cache, existing, gpu, library
 from camloom.engine.backends.tensorrt.building import build
 from camloom.engine.backends.tensorrt.comparison import compare
@@ -135,9 +135,11 @@ class TensorRT(Backend):
         return existing.is_plan(path)
 
     @classmethod
-    def open_plan(cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes]) -> tuple[Plan, Backend]:
+    def open_plan(
+        cls, data: bytes, name: str, device: Device, code: Mapping[str, bytes], size: PlanSize
+    ) -> tuple[Plan, Backend]:
         place = gpu.Gpu(_gpu_of(device))
-        plan, runner = existing.load(data, name, device, place, code)
+        plan, runner = existing.load(data, name, device, place, code, size)
         return plan, cls(plan, (place, runner))
 
     @classmethod
