@@ -35,6 +35,7 @@ def measure(pipeline: Pipeline, seconds: float) -> None:
     each = np.array([camera.processed - stats[name].processed for name, camera in pipeline.stats().items()]) / seconds
     counts = {name: after.totals[name] - before.totals[name] for name in after.totals}
     p50, p99, most = (1000 * after.latency.quantile(share, before.latency) for share in (0.5, 0.99, 1))
+    host = [each.resources.get("host_bytes", 0) / 2**20 for each in (before, after)]
     batches = after.stages["inference"].calls - before.stages["inference"].calls
     print(
         f"  {seconds:.0f} s: {counts['received'] / seconds:,.0f} frames/s offered, "
@@ -42,7 +43,8 @@ def measure(pipeline: Pipeline, seconds: float) -> None:
         f"{counts['reconnects']} reconnects; "
         f"each camera {each.min():.1f} to {each.max():.1f} frames/s; within {p50:.3g} ms at p50, {p99:.3g} at p99 and "
         f"{most:.3g} at most; batches of {counts['processed'] / batches:.0f}; "
-        f"GIL {1e6 * gil() * seconds / counts['processed']:.1f} µs a frame; GPU memory {(total - free) >> 20:,} MiB",
+        f"GIL {1e6 * gil() * seconds / counts['processed']:.1f} µs a frame; GPU memory {(total - free) >> 20:,} MiB; "
+        f"host memory from {host[0]:,.0f} to {host[1]:,.0f} MiB",
         flush=True,
     )
 
