@@ -1,4 +1,7 @@
-"""What a frame costs the host, without a GPU: the decoders are stood in for, and the network's results are recorded."""
+"""What a frame costs the host, without a GPU: the decoders are stood in for, and the network's results are recorded.
+
+The figure for the GIL is too high unless there are spare cores for its sampler.
+"""
 
 import argparse
 import os
@@ -85,10 +88,11 @@ def counted_lines() -> Iterator[Counter[str]]:
 
 
 def lines_a_frame(pipeline: Pipeline, clip: Path, cameras: int) -> Counter[str]:
-    """For a pipeline that has not yet run."""
+    """For a pipeline that has not yet run. Adding the cameras and starting their readers is left out."""
     with counted_lines() as lines:
         for number in range(cameras):
             pipeline.add_camera(str(number), clip)
+        lines.clear()
         pipeline.run()
     frames = pipeline.health().totals["processed"]
     return Counter({name: count / frames for name, count in lines.copy().items()})
@@ -99,7 +103,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5)
     seconds, settings = parser.parse_args().seconds, {"device": "cpu", "out": os.devnull, **REGIONS}
     print(hardware(gpu=False))
-    with Pipeline(_DETECTOR.path, _DETECTOR.head, batch=32, max_frames=200, **settings) as pipeline:
+    with Pipeline(_DETECTOR.path, _DETECTOR.head, batch=32, max_frames=300, **settings) as pipeline:
         lines = lines_a_frame(pipeline, CLIP, 4)
     print(f"the CPU path at batch 32: {lines.total():.0f} lines of Python a frame, of which", end=" ")
     print(", ".join(f"{count:.0f} in {name}" for name, count in lines.most_common(5)))

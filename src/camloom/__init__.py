@@ -1,4 +1,4 @@
-"""Vision models on hundreds of cameras from one GPU."""
+"""Vision models on a thousand cameras from one GPU."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

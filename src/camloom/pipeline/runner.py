@@ -24,7 +24,7 @@ from camloom.timing import Timer
 from camloom.video.camera import Camera
 from camloom.video.source import Source
 
-POLL_S = 0.05  # how soon a stop, the end of the duration or the end of the files is noticed
+POLL_S = 0.1  # how soon a stop, the end of the duration or the end of the files is noticed
 
 
 class Runner(ABC):

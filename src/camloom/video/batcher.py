@@ -60,6 +60,7 @@ class Batcher:
         library.pthread_cond_init(self.state.changed, options)
         compile_for(_change, 0, 0, False)
         compile_for(_wait, 0)
+        compile_for(_forget_bell, 0, 0)
         self._pop(0).count_as(PROCESSED)
 
     def join(self, camera: Camera) -> None:

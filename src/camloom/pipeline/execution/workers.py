@@ -24,7 +24,8 @@ class Workers:
         self._stages, self._may_thin = stages, may_thin
         self._batcher, self._gpu = batcher, stages.model.engine.gpu
         count = _count_for(stages)
-        self._room = threading.Semaphore(count + 1)
+        self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # a token for each batch that may be under way
+        self._make_room(count + 1)
         self._taking = threading.Lock()
         self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()  # wakes the consumer
         self._batches: dict[int, tuple[float, Batch]] = {}
@@ -34,6 +35,10 @@ class Workers:
             threading.Thread(target=self._work, args=(detectors,), name="camloom-infer", daemon=True)
             for detectors in stages.prepare(count)
         ]
+
+    def _make_room(self, batches: int) -> None:
+        for _ in range(batches):
+            self._room.put(None)
 
     def start(self) -> None:
         for thread in self._threads:
@@ -70,7 +75,7 @@ class Workers:
 
     def _pop(self) -> tuple[float, Batch]:
         self._delivered += 1
-        self._room.release()
+        self._room.put(None)
         return self._batches.pop(self._delivered - 1)
 
     def fail(self, error: BaseException) -> None:
@@ -93,7 +98,7 @@ class Workers:
             self.fail(error)
 
     def _run_one(self, detectors: Detectors) -> bool:
-        self._room.acquire()
+        self._room.get()
         with self._taking:
             taken = self._batcher.take()
         if taken is None:
@@ -107,7 +112,7 @@ class Workers:
     def close(self) -> None:
         self._batcher.close()
         self._stages.abandon()
-        self._room.release(len(self._threads) or 1)
+        self._make_room(len(self._threads))
         for thread in self._threads:
             while thread.is_alive() and not any(code.hang() for code in self._stages.user_code):
                 thread.join(0.1)

@@ -194,12 +194,13 @@ def settle_software(address: int, stream_address: int, is_sound: bool, pictures:
 
 
 @brief
-def hand_over(address: int, began_s: float) -> None:
-    """The frames of a round in software, which took the time since then."""
+def hand_over(address: int, began_s: float) -> int:
+    """The frames of a round in software, which took the time since then. Gives how many they have displaced."""
     thread = at(address, THREAD)
     thread.rounds, thread.frames = thread.rounds + 1, thread.frames + thread.ready_count
     thread.busy_s += monotonic() - began_s
     _hand_over(thread)
+    return thread.released_count
 
 
 def compile_now() -> None:

@@ -32,10 +32,10 @@ SILENCE_S = 10.0  # a healthy reader speaks every second
 _START_S = 60.0
 _RESTARTS = 3  # in a row without progress, after which a file is taken to be what kills the reader
 _RESTART_PAUSE_S = 0.2
-_SLICE_S, _SENDING_SLICE_S = 0.25, 0.005  # of compiled rounds, after which Python looks at the clock
+_SLICE_S, _SENDING_SLICE_S = 0.5, 0.005  # of compiled rounds, after which Python looks at the clock
 # Beside a GPU's rounds, since a frame takes the CPU milliseconds, and every NVDEC camera would wait for each of them.
 _SOFTWARE_THREADS = 2
-_SOFTWARE_GROUP = MAX_READY // MAX_HELD  # streams whose frames fit, even if each gives up all that it has held back
+_MOST_READY = MAX_READY - MAX_HELD  # so that the next stream may give up all the frames that it has held back
 
 
 class Shared(NamedTuple):
@@ -200,28 +200,30 @@ class DecodeThread:
                 self._end(stream.camera, stream.ending.error)
 
     def _decode_in_software(self) -> None:
-        state = self._state
-        due, state.due_count = list(map(self._streams.__getitem__, state.due[: state.due_count])), 0
+        state, began_s = self._state, time.monotonic()
+        due, state.due_count = map(self._streams.__getitem__, state.due[: state.due_count]), 0
         if self._software:
             for stream in due:
                 self._away[stream] = False
                 self._software.submit(_timed, stream.decode).add_done_callback(partial(self._bring_back, stream))
             return
-        for start in range(0, len(due), _SOFTWARE_GROUP):
-            began_s = time.monotonic()
-            for stream in due[start : start + _SOFTWARE_GROUP]:
-                self._settle(stream, *stream.decode())
-            rounds.hand_over(self._address, began_s)
-            if state.released_count:
-                self._release()
+        for stream in due:
+            self._settle(stream, *stream.decode())
+            if state.ready_count > _MOST_READY:
+                began_s = self._hand_over(began_s)
+        self._hand_over(began_s)
+
+    def _hand_over(self, began_s: float) -> float:
+        if rounds.hand_over(self._address, began_s):
+            self._release()
+        return time.monotonic()
 
     def _bring_back(self, stream: Stream, done: Future[Any]) -> None:
         def settle() -> None:
             result, seconds, cpu_s = done.result()
             self._settle(stream, *result)
             self._away_cpu_s += cpu_s
-            rounds.hand_over(self._address, time.monotonic() - seconds)
-            self._release()
+            self._hand_over(time.monotonic() - seconds)
             if self._away.pop(stream):
                 self._end(stream.camera, None)
 
