@@ -5,18 +5,23 @@ University of Reading, labelled by Anton Milan.
 """
 
 import argparse
+import tempfile
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import av
 import numpy as np
+from PIL import Image
 
 from benchmarks.common import DATA, DETECTORS, hardware
 from camloom import Frame, Pipeline
 
 Boxes = list[tuple[int, Any]]  # class id and corners
 STREET_STEP = {"yolox-nano": 1, "yolov5n": 20, "yolov8n": 20}  # the frames that are scored
+_MOSAIC_STEP = 50
 
 
 def precision_recall(images: Iterable[tuple[Boxes, Boxes]]) -> tuple[float, float]:
@@ -29,7 +34,7 @@ def precision_recall(images: Iterable[tuple[Boxes, Boxes]]) -> tuple[float, floa
             if max(overlaps, default=0) >= 0.5:
                 hits += 1
                 del left[int(np.argmax(overlaps))]
-    return hits / found, hits / wanted
+    return hits / max(found, 1), hits / wanted
 
 
 def iou(a: Any, b: Any) -> float:
@@ -70,14 +75,36 @@ def measure(name: str, device: str, **settings: Any) -> dict[str, tuple[float, f
     return {"coco": precision_recall(pictures), "street": precision_recall(street)}
 
 
+def measure_tiles(name: str, device: str, tile: int, **settings: Any) -> tuple[float, float]:
+    """For the persons in a 3072x2304 picture of 16 street frames, 50 apart."""
+    with av.open(str(DATA / "video" / "street.avi")) as video:
+        parts = [x.to_ndarray(format="rgb24") for x in islice(video.decode(video=0), 0, None, _MOSAIC_STEP)]
+    (height, width), boxes = parts[0].shape[:2], _street_truth()
+    truth = [
+        (0, box + (index % 4 * width, index // 4 * height) * 2)
+        for index in range(16)
+        for _, box in boxes[index * _MOSAIC_STEP]
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "mosaic.bmp"
+        Image.fromarray(np.vstack([np.hstack(parts[row : row + 4]) for row in range(0, 16, 4)])).save(path)
+        with Pipeline(
+            DETECTORS[name].path, cameras=[path], device=device, score=0.3, tile=tile, **settings
+        ) as pipeline:
+            (frame,) = pipeline
+    return precision_recall([([(0, x.box) for x in frame.objects if x.class_id == 0], truth)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", nargs="+", default=list(DETECTORS), choices=DETECTORS)
+    parser.add_argument("--tiles", nargs="+", type=int, help="score a large picture instead, with each of these tiles")
     arguments = parser.parse_args()
     print(hardware(arguments.device != "cpu"))
     for name in arguments.models:
-        results = measure(name, arguments.device)
+        tiled = {f"tile {tile}": measure_tiles(name, arguments.device, tile) for tile in arguments.tiles or ()}
+        results = tiled or measure(name, arguments.device)
         print(name, *(f"  {data} {precision:.3f} / {recall:.3f}" for data, (precision, recall) in results.items()))
 
 

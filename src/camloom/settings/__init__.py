@@ -178,6 +178,10 @@ class Settings:
     interval: int = setting(
         CAMERAS, whole(0, 1 << 31), "Skip this many frames after each one that is inferred",
         CAMERA, API, ELEMENT, PROPERTY, default=0)
+    tile: int = setting(
+        CAMERAS, kinds.TILE,
+        "Also run the model on [overlapping tiles](cameras.md#tiles) of this side, to find small objects",
+        CAMERA, API, default=0)
     loop: bool = setting(CAMERAS, SWITCH, "Play a video file at its own pace, for ever", CAMERA, default=False)
     transport: Literal["auto", "tcp", "udp"] = setting(
         CAMERAS, choice("auto", "tcp", "udp"), "RTSP's transport", CAMERA, API, default="auto")

@@ -11,6 +11,7 @@ from camloom.importing import split_named
 
 NO_LIMIT = 1e9
 _MAX_FUNCTIONS = 64
+_MIN_TILE, _MAX_TILE = 64, 16384
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -168,6 +169,12 @@ def _blank(value: Any) -> int:
     return whole(-1).parse({"first": 0, "last": -1}.get(str(value).strip().lower(), value))
 
 
+def _tile(value: Any) -> int:
+    if 0 < (side := whole(0, _MAX_TILE).parse(value)) < _MIN_TILE:
+        raise ValueError
+    return side
+
+
 SWITCH = Kind(None, "true or false", lambda value: _SWITCHES[str(value).strip().lower()])
 FRACTION = number(0, 1)
 PIXELS = several(2, number(0), "H,W", "pixels, as one number or [height, width]")
@@ -188,6 +195,7 @@ HEAD = Kind("NAME", "a head's name, a function, or FILE.py:FUNCTION", _head, pat
 LABELS = Kind("FILE", "a file's path, or a list of names", _labels, path="input")
 REMAP = Kind("OLD=NEW", "OLD=NEW pairs, or a mapping from old labels to new", _remap, repeats=True)
 BLANK = Kind("ID", "first, last or a class id", _blank)
+TILE = Kind("SIZE", f"pixels from {_MIN_TILE} to {_MAX_TILE}, or 0 for no tiles", _tile)
 FILTERS = structure("CLASS.LIMIT=VALUE", "classes, each with its limits")
 CROP_MODELS = structure("NAME[.SETTING]=VALUE", "names, each with a model or its settings")
 REGIONS = structure("NAME=X,Y,...", "names, each with its points")

@@ -59,8 +59,9 @@ class Source(msgspec.Struct, frozen=True):
     zones: tuple[Region, ...] = ()
     lines: tuple[Region, ...] = ()
     interval: int = 0  # frames that are skipped after each one that is not
+    tile: int = 0  # the side of a tile in pixels, or 0 for none
     tls: Tls = Tls()
-    own: frozenset[str] = frozenset()  # which of those eight the camera set itself, whatever the pipeline's are
+    own: frozenset[str] = frozenset()  # which of those nine the camera set itself, whatever the pipeline's are
     resume: Resume = Resume()
 
     @property

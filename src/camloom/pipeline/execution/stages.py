@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom.config import Settings
+from camloom.errors import ArgumentError
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.pipeline.crop_models import CropModels, Memories
 from camloom.pipeline.model.objects import reported
 from camloom.pipeline.model.runner import Detector, Model
 from camloom.pipeline.model.steps import CropStep
+from camloom.pipeline.model.tiling import Tiler
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.results.json import camera_ends
 from camloom.pipeline.tracking import Tracker, Tracks
@@ -26,6 +28,7 @@ from camloom.video.source import Source
 
 _PAST, _TRACKS = attrgetter("past"), attrgetter("past.tracks")
 _ZONES, _MEMORIES = attrgetter("past.zones_address"), attrgetter("past.memories")
+_TILE = attrgetter("source.tile")
 
 
 class Detectors(NamedTuple):
@@ -94,9 +97,16 @@ class Stages:
         self.labels = [each.labels for each in (model, *detectors)]
         self.user_code = [each.code for each in (model, *(step.model for step in steps)) if each.code]
         self.timers: dict[str, Timer] = {}
+        self._settings = settings
+        self._tiler: Tiler | None = None  # until a camera has tiles
 
     def check(self, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
+        """Refuse cameras that the model cannot serve, and get ready for the tiles of the others."""
         check_regions(self._zones, sources, defaults)
+        if not self._tiler and (self._settings.tile or any(map(attrgetter("tile"), sources.values()))):
+            if self.model.gives != "objects":
+                raise ArgumentError("tile is set, but the model finds no objects to merge; leave tile out")
+            self._tiler = Tiler(self._settings.iou, self._settings.max_detections)
 
     def prepare(self, threads: int) -> list[Detectors]:
         """What each thread needs, warmed up."""
@@ -111,7 +121,7 @@ class Stages:
             for code in self.user_code:
                 watching.enter_context(code.warming_up())
             for first, crops in made[:1] if self.model.engine.gpu is None else made:
-                placed, arrays = first.warm_up(crops=False)
+                placed, arrays = first.warm_up(crops=bool(self._tiler))
                 for step, detector in crops.items():
                     assert self._crops
                     self._crops.warm_up(step, *detector.warm_up(crops=True))
@@ -135,10 +145,13 @@ class Stages:
 
     def run(self, number: int, decoded: Frames, detectors: Detectors) -> Batch:
         pictures, batch = decoded.rows["picture"], Batch(decoded, None)
-        placed, arrays = detectors.first.detect(pictures)
-        if arrays is not None:
-            start, batch.table = Timer.start(), self.model.classes.table(placed, arrays)
-            self.timers["objects"].stop(start, len(decoded))
+        if self._tiler and (tiles := np.fromiter(map(_TILE, decoded.cameras), np.int64)).any():
+            batch.table = self._tiler.detect(detectors.first, pictures, tiles, self.timers["objects"])
+        else:
+            placed, arrays = detectors.first.detect(pictures)
+            if arrays is not None:
+                start, batch.table = Timer.start(), self.model.classes.table(placed, arrays)
+                self.timers["objects"].stop(start, len(decoded))
         if not all(map(_PAST, decoded.cameras)):
             self._meet(decoded.cameras)
         if self._tracker or self._crops:

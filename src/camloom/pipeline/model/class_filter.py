@@ -88,9 +88,16 @@ class ClassFilter:
 
     def locate(self, placed: Any, arrays: list[Any] | None) -> Table:
         """The wanted objects in their pictures' pixels. With a tracker, also those that only it is to see."""
+        return self.wanted(placed, self.candidates(placed, arrays))
+
+    def candidates(self, placed: Any, arrays: list[Any] | None) -> Table:
+        """With their final classes, but before the filters, which must not judge a tile's piece of an object."""
         table = locate(placed, arrays or _nothing(len(placed)), self._lowest, self._dropped)._replace(names=self.names)
         if len(self._merged):
             table = table.take(*_merge(self._merged, self._iou, table.ends, table.boxes, table.class_ids))
+        return table
+
+    def wanted(self, placed: Any, table: Table) -> Table:
         if self._rules is None:
             return table
         most = self._class_count or 1 << 31
