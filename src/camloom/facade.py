@@ -12,6 +12,7 @@ from camloom.cluster import ClusterRunner
 from camloom.config import read_config
 from camloom.config.state import default_state
 from camloom.errors import ArgumentError
+from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.local import LocalRunner
 from camloom.pipeline.results import Frame
@@ -55,6 +56,13 @@ class Pipeline:
     def engine(self) -> Any:
         """The `Engine`. On Ray, only its description and its `reason`."""
         return self._runner.engine
+
+    @property
+    def labels(self) -> Labels:
+        """The model's class names by id, after `remap`."""
+        if self._runner.labels is None:
+            raise ArgumentError("on Ray, only the workers know the labels; read each object's label instead")
+        return self._runner.labels
 
     def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
         """Start reading a source. A folder or glob of several videos gives cameras named NAME/VIDEO.

@@ -85,17 +85,17 @@ def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.stem[:48]}.{secrets.token_hex(4)}.part{path.suffix}")
 
 
-def read_text(path: Path, what: str) -> str:
-    """A small text file with any line ends. It is UTF-8, unless a byte order mark says that it is UTF-16."""
+def read_text(path: Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """A text file with any line ends. It is UTF-8, unless a byte order mark says that it is UTF-16."""
     import webencodings  # not at the top, since `camloom doctor` must start without it
 
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except (OSError, ValueError) as error:
         raise ArgumentError(f'{what} "{path}" cannot be read: {one_line(error)}; check the path') from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise ArgumentError(f'{what} "{path}" is over the limit of {MAX_TEXT_BYTES >> 20} MiB; is it the right file?')
+    if len(data) > max_bytes:
+        raise ArgumentError(f'{what} "{path}" is over the limit of {max_bytes >> 20} MiB; is it the right file?')
     refusal = f'{what} "{path}" is not UTF-8 text; save it as UTF-8'
     try:
         text: str = webencodings.decode(data, "utf-8", errors="strict")[0]

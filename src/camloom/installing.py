@@ -21,6 +21,7 @@ REQUIREMENTS = {
         "tensorrt-cu12>=10.3",
     ],
     "torch": ["torch>=2.10"],
+    "eval": ["pycocotools>=2.0.10", "trackeval>=1.3"],
     "mqtt": ["paho-mqtt>=2.1"],
     "ray": ["ray>=2.61"],
     "serve": ["aiohttp>=3.10"],

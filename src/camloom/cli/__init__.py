@@ -8,6 +8,7 @@ import typer
 from camloom import CamloomError, __version__
 from camloom.cli.check import check, doctor
 from camloom.cli.deepstream import import_deepstream
+from camloom.cli.evaluate import evaluate
 from camloom.cli.export_probe import export_probe
 from camloom.cli.layers import plugin
 from camloom.cli.models import build, dynamic, inspect
@@ -24,6 +25,7 @@ app = typer.Typer(
 for command in (
     demo,
     run,
+    evaluate,
     soak,
     bench,
     inspect,
@@ -35,7 +37,7 @@ for command in (
     export_probe,
     doctor,
 ):
-    app.command()(command)
+    app.command("eval" if command is evaluate else None)(command)
 
 
 @app.callback()

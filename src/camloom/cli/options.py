@@ -40,7 +40,7 @@ def with_settings(*keys: str, panel: str | None = None) -> Callable[[_Command], 
 
     def extend(command: _Command) -> _Command:
         own = list(signature(command).parameters.values())[:-1]
-        types: dict[str, Any] = {} if keys else {"model": _Models}
+        types: dict[str, Any] = {} if keys else {"model": ModelFiles}
         for key in keys or SETTINGS:
             kind = SETTINGS[key].kind
             given = bool if kind is kinds.SWITCH else list[str] if kind.repeats else str
@@ -58,7 +58,7 @@ def with_settings(*keys: str, panel: str | None = None) -> Callable[[_Command], 
     return extend
 
 
-_Models = Annotated[list[str] | None, option(MODEL, "FILE", "ONNX, .loom, an nvinfer config or yolox-nano.")]
+ModelFiles = Annotated[list[str] | None, option(MODEL, "FILE", "ONNX, .loom, an nvinfer config or yolox-nano.")]
 Layers = Annotated[list[str] | None, flag("layers")]
 Device = Annotated[str | None, flag("device")]
 InputSize = Annotated[str | None, flag("input_size")]

@@ -39,7 +39,7 @@ class LocalRunner(Runner):
             models = Models(model, settings, resources)
             self._stages = Stages(models.first, models.steps, settings)
             self._stages.check(sources, settings)
-            self.engine = models.build()
+            self.engine, self.labels = models.build(), models.first.labels
             resources.callback(self._probes.close)
             resources.callback(self._sinks.close)
             gpu = self.engine.gpu

@@ -13,6 +13,7 @@ from typing import Any
 
 from camloom.config import Settings, model_and_settings, named_sources
 from camloom.errors import ArgumentError, SourceError
+from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import History
 from camloom.pipeline.results import Frame
@@ -31,6 +32,7 @@ class Runner(ABC):
     """`Pipeline` says what its methods do."""
 
     engine: Any
+    labels: Labels | None = None
 
     def __init__(self, settings: Settings, sinks: Sinks) -> None:
         self.settings, self.user_code, self.stopping = settings, sinks.user_code, False
