@@ -280,3 +280,9 @@ def test_simulated_cameras_take_the_real_ones_caps(folder):
     cameras = {"a": {"source": folder / "clip.mp4", "max_fps": 1}, "b": "tcp://127.0.0.1:1"}
     made = Trial(None, {"cameras": cameras, "max_fps": 7}, None).cameras("url")
     assert [next(made)[1]["max_fps"] for _ in range(3)] == [1, 7, 1]
+
+
+def test_simulated_cameras_take_the_real_ones_tiles(folder):
+    cameras = {"a": {"source": folder / "clip.mp4", "tile": 320}, "b": "tcp://127.0.0.1:1"}
+    made = Trial(None, {"cameras": cameras}, None).cameras("url")
+    assert [next(made)[1].get("tile") for _ in range(3)] == [320, None, 320]

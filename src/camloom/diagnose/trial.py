@@ -52,9 +52,10 @@ class Trial:
         return min(filter(None, (self.settings.duration, by_frames)), default=default)
 
     def cameras(self, source: str | Path) -> Iterator[tuple[str, dict[str, Any]]]:
-        """New names, with the arguments of `add_camera`. They take the `max_fps` of the user's cameras in turn."""
-        for number, cap in zip(self._numbers, itertools.cycle(self.caps)):
-            yield f"camera{number}", {"source": source, **({"max_fps": cap} if cap else {})}
+        """New names, with the arguments of `add_camera`. They take the `max_fps` and `tile` of the user's in turn."""
+        tiles = [{"tile": each.tile} if "tile" in each.own else {} for each in self.sources.values()] or [{}]
+        for number, cap, tile in zip(self._numbers, itertools.cycle(self.caps), itertools.cycle(tiles)):
+            yield f"camera{number}", {"source": source, **({"max_fps": cap} if cap else {}), **tile}
 
     def open(self) -> Pipeline:
         """It has a state folder of its own: a deployment's holds real cameras, and events that are still to be sent."""
