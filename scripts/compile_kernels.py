@@ -14,10 +14,11 @@ from triton.backends.compiler import GPUTarget
 
 import camloom
 from camloom.engine.backends.torch.fusion import operators, tiles
-from camloom.runtime.cuda import compile_source, read_source
+from camloom.runtime.cuda import compiled, read_source
 
 ARCHITECTURES = ("75", "80", "86", "89", "90", "100", "120")  # as in docs/installing.md
-FUSING = 80  # older cards run no fused convolutions
+FUSING = ("80", "90", "100", "120")  # one for each kind of tensor core; older cards run no fused convolutions
+OPTIMISED = "75"  # the others are compiled without optimising, which takes a tenth of the time
 C_INTERFACE = "camloom_ops.cu"  # it includes kernels that are compiled by themselves too
 
 
@@ -46,7 +47,7 @@ def compile_fusion(architecture: int) -> None:
 
 def main() -> None:
     architectures = sys.argv[1:] or ARCHITECTURES
-    for capability in (int(x) for x in architectures if int(x) >= FUSING):
+    for capability in (int(x) for x in architectures if x in FUSING):
         compile_fusion(capability)
     sources = sorted(Path(camloom.__file__).resolve().parent.rglob("*.cu"))
     if not sources:
@@ -54,8 +55,9 @@ def main() -> None:
     print("NVRTC {}.{}".format(*nvrtc.getVersion()))
     for source in (x for x in sources if x.name != C_INTERFACE):
         for architecture in architectures:
-            code = compile_source(read_source(source), source.name, architecture)
-            print(f"{source.name} sm_{architecture}: {len(code)} bytes")
+            options = [] if architecture == OPTIMISED else ["-Ofc=max"]
+            with compiled(read_source(source), source.name, architecture, options) as (code, _):
+                print(f"{source.name} sm_{architecture}: {len(code)} bytes")
 
 
 if __name__ == "__main__":

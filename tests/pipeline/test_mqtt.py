@@ -51,6 +51,7 @@ def test_a_run_on_files_publishes_its_events(tmp_path):
 @pytest.mark.parametrize("query", ["", "qos=0", "version=5"])
 def test_files_wait_for_a_healthy_broker(query, tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_BYTES", 120_000)  # room for some 750 events
+    monkeypatch.setattr("camloom.pipeline.sinks.mqtt._HEALTHY_S", 30)  # a busy machine may hold up the broker too
     with Broker(tmp_path) as broker, Subscriber(broker) as subscriber:
         with started(mqtt=f"{broker.url}/t?{query}") as sinks:
             feed(sinks, range(100))

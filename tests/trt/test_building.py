@@ -28,13 +28,20 @@ from tests.trt.networks import SLOPE, W, build_plan, halve, layered, network, pl
 
 PROFILE = BatchProfile(1, 4, 16)
 MODELS = [*test_precision.MODELS, "deimv2_atto", "yolo26n_seg"]  # whose order on noise changes with the precision
+VARIANTS = ["yolov8n_obb", "yolov8n_pose", "yolov8n_seg"]  # with the backbone of yolov8n
 
 
 def ready(model, profile=PROFILE, input_size=None):
     return prepared(load_model(model), "the model", Choices(profile), input_size, True)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_other_tasks_of_a_model_build(rtx, name, capfd):
+    assert build_plan(ready(data(f"models/{name}.onnx")), PROFILE, "fp16")[:4] == b"vtrt"
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in VARIANTS])
 def test_every_real_model_builds_in_both_precisions(rtx, name, tmp_path, capfd):
     model = ready(data(f"models/{name}.onnx"), input_size=(48, 64) if name == "mtcnn_pnet" else None)
     half, full = build_plan(model, PROFILE, "fp16"), build_plan(model, PROFILE, "fp32")

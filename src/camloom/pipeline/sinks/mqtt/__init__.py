@@ -19,7 +19,7 @@ from camloom.pipeline.sinks.spool import Spool
 
 log = logging.getLogger("camloom")
 _FIRST_PAUSE_S, _LAST_PAUSE_S = 0.1, 10.0
-_HEALTHY_PER_S = 50  # files wait for a broker that takes this many messages a second, and for no slower one
+_HEALTHY_COUNT, _HEALTHY_S = 50, 1.0  # files wait for a broker that takes as many in this time, and for no slower one
 _BACKLOG = 512  # messages by which they may run ahead of it
 _LOG_EVERY_S = 60.0
 
@@ -42,7 +42,7 @@ class MqttSink:
         self.folder_name = f"mqtt-{hashlib.sha256(self.identity.encode()).hexdigest()[:12]}"
         self._thread = threading.Thread(target=self._run, name="camloom-mqtt", daemon=True)
         self._hurry = threading.Event()
-        self._taken_s = deque([-math.inf], _HEALTHY_PER_S)  # when it took the last messages
+        self._taken_s = deque([-math.inf], _HEALTHY_COUNT)  # when it took the last messages
         self._pause_s, self._logged_s, self._reported = _FIRST_PAUSE_S, -math.inf, False
 
     def start(self) -> None:
@@ -54,7 +54,7 @@ class MqttSink:
             self.spool.put(lines)
 
     def _is_worth_waiting(self) -> bool:
-        return time.monotonic() - self._taken_s[0] < 1 and self._may_wait()
+        return time.monotonic() - self._taken_s[0] < _HEALTHY_S and self._may_wait()
 
     def _run(self) -> None:
         while not self.spool.closed.is_set():
