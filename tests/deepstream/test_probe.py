@@ -158,7 +158,7 @@ def test_one_call_decodes_in_place_or_from_one_buffer(start, monkeypatch, device
         calls.extend((address_of(array), len(array)) for array in outputs if len(array))  # heads try empty ones
         return ops.decode_yolo(outputs, *arguments, **options)
 
-    monkeypatch.setattr("camloom.heads.records.decode_yolo", spy)
+    monkeypatch.setattr("camloom.heads.yolo.records.decode_yolo", spy)
     even, split = infer(tensorrtx(marked(8)), **facts), infer(tensorrtx(marked(8)), 3, **facts)
     for pictures in (even, even[::2], split, split[::-1]):
         push([Frame([picture]) for picture in pictures])

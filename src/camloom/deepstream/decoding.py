@@ -18,7 +18,7 @@ from camloom.errors import ArgumentError, ModelError
 from camloom.heads import Head, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
 from camloom.heads.head import OWN_HEAD
-from camloom.heads.records import Tensorrtx
+from camloom.heads.yolo.records import Tensorrtx
 from camloom.ops.decode_centers import decode_centers
 from camloom.ops.decode_yolo.layouts import RAW
 from camloom.ops.letterbox.geometry import place

@@ -6,7 +6,7 @@ from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.head import HEADS, OWN_HEAD, Head, Limits, Sample
 
 # Importing a module registers its heads. Messages list them in this order, and the first one with advice gives it.
-from camloom.heads import yolo, records, centers, detectnet, classifier, ocr  # noqa: F401  # isort: skip
+from camloom.heads import yolo, centers, detectnet, classifier, ocr  # noqa: F401  # isort: skip
 
 _SAME_AS = {
     "yolov10": "end2end",

@@ -7,7 +7,7 @@ import numpy as np
 from camloom.errors import ArgumentError
 from camloom.heads.head import Head, Limits, Sample, not_scores
 from camloom.heads.labels import names_in
-from camloom.heads.records import TENSORRTX_LENGTHS
+from camloom.heads.yolo.records import TENSORRTX_LENGTHS
 from camloom.ops import Sequences, ctc_decode
 from camloom.ops.letterbox.batch import Preprocessing
 
