@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from camloom.ops.addresses import from_address
+from camloom.ops.crop_masks import Patches, crop_masks
 from camloom.ops.ctc_decode import Sequences, ctc_decode
 from camloom.ops.decode_yolo import Detections, decode_yolo
 from camloom.ops.find_peaks import Peaks, find_peaks
@@ -14,10 +15,12 @@ from camloom.ops.prelu import prelu
 __all__ = [
     "Detections",
     "Kept",
+    "Patches",
     "Peaks",
     "Resized",
     "Sequences",
     "crop_and_resize",
+    "crop_masks",
     "ctc_decode",
     "decode_yolo",
     "find_peaks",
