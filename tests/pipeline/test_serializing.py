@@ -19,7 +19,8 @@ NAME = 'the "east" gate \\ 门'
 def table_of(counts, boxes, scores, class_ids, *keypoints, side=16384):
     arrays = [np.array(counts, "i4"), np.array(boxes, "f4"), np.array(scores, "f4"), np.array(class_ids, "i4")]
     placed = np.array([(*place(side, side, 64, 64, "corner"), 0, 0)] * len(counts), np.int32)
-    return locate(placed, [*arrays, *keypoints], -np.inf, np.empty(0, np.int64))._replace(names=names_for(LABELS))
+    table = locate(placed, [*arrays, *keypoints], -np.inf, np.empty(0, np.int64), ["keypoints"])
+    return table._replace(names=names_for(LABELS))
 
 
 def frames_from(table, times_s, run):

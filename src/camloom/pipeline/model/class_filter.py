@@ -32,7 +32,7 @@ class ClassFilter:
 
     def __init__(self, head: Head | CustomHead, settings: Settings, metadata: Mapping[str, str] | None = None) -> None:
         self.labels = _labels(head, settings, metadata or {}).remapped(settings.remap or {}, head.class_count)
-        self.names = names_for(self.labels)
+        self.names, self._head = names_for(self.labels), head
         self._gives, self._dropped = head.gives, np.fromiter(self.labels.dropped, np.int64)
         self.monitor = ResultMonitor(head.name, head.gives, head.has_shown_boxes, head.has_raw_scores)
         self._merged, self._iou = np.array(list(self.labels.merged.items()), np.int64), settings.iou
@@ -92,7 +92,8 @@ class ClassFilter:
 
     def candidates(self, placed: Any, arrays: list[Any] | None) -> Table:
         """With their final classes, but before the filters, which must not judge a tile's piece of an object."""
-        table = locate(placed, arrays or _nothing(len(placed)), self._lowest, self._dropped)._replace(names=self.names)
+        table = locate(placed, arrays or _nothing(len(placed)), self._lowest, self._dropped, self._head.fields[4:])
+        table = table._replace(names=self.names)
         if len(self._merged):
             table = table.take(*_merge(self._merged, self._iou, table.ends, table.boxes, table.class_ids))
         return table

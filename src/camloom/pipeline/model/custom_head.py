@@ -20,7 +20,7 @@ class CustomHead:
 
     preprocessing = Preprocessing("rgb", "center", scale=1 / 255)
     name = class_count = image_bytes = doubt = None
-    gives, names = "objects", ()
+    gives, names, fields = "objects", (), (*_FIELDS, "keypoints")
     has_shown_boxes = has_raw_scores = False
 
     def __init__(self, given: Any, outputs: list[str], limits: Limits) -> None:

@@ -1,23 +1,57 @@
 """From a head's arrays to a table of objects, in their pictures' pixels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from camloom.ops.letterbox.geometry import back
-from camloom.pipeline.results.columns import Numbers
-from camloom.pipeline.results.table import BOX_PLACES, SCORE_PLACES, Table, of_class
+from camloom.pipeline.results.columns import Data, Numbers
+from camloom.pipeline.results.table import BOX_PLACES, SCORE_PLACES, Column, Table, of_class
 from camloom.runtime.cpu import brief, inline, kernel
 
 _back = inline(back)
-_NO_KEYPOINTS = np.empty((0, 0, 0, 2), np.float32)
+_FAR = 1e6  # pixels; an infinite corner ends here
 
 
-def locate(placed: Any, arrays: list[Any], lowest: float, dropped: Any) -> Table:
-    """`placed` is from `write_pictures` or `write_crops`. `arrays` are counts, boxes, scores, class ids, keypoints."""
-    *core, keypoints = _visible(placed, lowest, dropped, *[*arrays, _NO_KEYPOINTS][:5])
+def locate(placed: Any, arrays: list[Any], lowest: float, dropped: Any, fields: Sequence[str] = ()) -> Table:
+    """`placed` is from `write_pictures` or `write_crops`.
+
+    `arrays` are counts, boxes, scores and class ids, and then those that `fields` names, with a slot for each object.
+    """
+    *core, slots = _visible(placed, lowest, dropped, *arrays[:4])
     table = Table(*core)
-    return table.with_columns(keypoints=Numbers(keypoints, BOX_PLACES)) if keypoints.shape[1] else table
+    if not fields:
+        return table
+    pictures = table.pictures
+    # A flat array stands for a field that a user's head has left out this time.
+    further = {name: x[pictures, slots] for name, x in zip(fields, arrays[4:], strict=False) if x.ndim > 1}
+    return table.with_columns(**_columns(further, placed, pictures))
+
+
+def _columns(further: dict[str, Any], placed: Any, pictures: Any) -> dict[str, Column]:
+    """`further` has a row for each object. What has no meaning of its own becomes the objects' data."""
+    columns: dict[str, Column] = {}
+    data = {}
+    for name, values in further.items():
+        if name in ("keypoints", "corners"):  # a clipped corner would bend its rectangle
+            points = np.ascontiguousarray(values, np.float32)
+            columns[name] = Numbers(_points(placed, pictures, points, name == "keypoints"), BOX_PLACES)
+        elif name == "keypoint_scores":
+            columns[name] = Numbers(np.fmin(np.fmax(values, 0, dtype=np.float64), 1), SCORE_PLACES)
+        elif name == "embedding":
+            with np.errstate(all="ignore"):  # one that has no direction becomes NaN, and so is left out
+                unit = values / np.linalg.norm(values.astype(np.float64), axis=1, keepdims=True)
+            unit[~np.isfinite(unit).all(1)] = np.nan
+            columns[name] = Numbers(unit, SCORE_PLACES)
+        else:
+            data[name] = values
+    if data:
+        records = np.empty(len(pictures), [(name, x.dtype, x.shape[1:]) for name, x in sorted(data.items())])
+        for name, values in data.items():
+            records[name] = values
+        columns["data"] = Data(records)
+    return columns
 
 
 def reported(table: Table, lowest: Any) -> Table:
@@ -33,31 +67,42 @@ def mean_scores(lengths: Any, scores: Any) -> Any:
 
 @kernel
 def _visible(
-    placed: Any, lowest: float, dropped: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any, keypoints: Any
+    placed: Any, lowest: float, dropped: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any
 ) -> tuple[Any, Any, Any, Any, Any, Any]:
-    """The objects that are not wholly in the padding, rounded."""
+    """The objects that are not wholly in the padding, rounded, and the slot of each."""
     counts = np.minimum(np.maximum(counts[: len(placed)], 0), scores.shape[1])  # a user's head may give any
     most = counts.sum()
     corners, rounded, ids = np.empty((most, 4)), np.empty(most), np.empty(most, np.int32)
-    points = np.empty((most, keypoints.shape[2], 2))
-    ends, count = np.zeros(len(placed) + 1, np.int64), 0
+    ends, slots, count = np.zeros(len(placed) + 1, np.int64), np.empty(most, np.int64), 0
     for image, place in enumerate(placed):
         for slot in range(counts[image]):
             for side in range(4):
                 corners[count, side] = _in_picture(boxes[image, slot, side], place, side % 2)
-            for point in range(keypoints.shape[2]):
-                for axis in range(2):
-                    value = keypoints[image, slot, point, axis]
-                    points[count, point, axis] = _in_picture(value if value == value else 0, place, axis)
             rounded[count], ids[count] = (
                 rounded_to(np.float64(scores[image, slot]), SCORE_PLACES),
                 class_ids[image, slot],
             )
             is_visible = corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]
             if is_visible and scores[image, slot] >= np.float32(lowest) and ids[count] not in dropped:
-                count += 1
+                slots[count], count = slot, count + 1
         ends[image + 1] = count
-    return ends, placed[:, 4:6].astype(np.int64), corners[:count], rounded[:count], ids[:count], points[:count]
+    return ends, placed[:, 4:6].astype(np.int64), corners[:count], rounded[:count], ids[:count], slots[:count]
+
+
+@kernel
+def _points(placed: Any, pictures: Any, points: Any, is_clipped: bool) -> Any:
+    mapped = np.empty(points.shape)
+    for row in range(len(points)):
+        place = placed[pictures[row]]
+        for axis in range(2):
+            origin, size, source_size = place[axis], max(place[2 + axis], 1), place[4 + axis]
+            low, high = (0.0, float(source_size)) if is_clipped else (-_FAR, _FAR)
+            offset = place[6 + axis] if len(place) > 6 else 0
+            for point in range(points.shape[1]):
+                value = np.float64(points[row, point, axis])
+                position = min(max((value - origin) * source_size / size, low), high) if value == value else 0.0
+                mapped[row, point, axis] = rounded_to(position + offset, BOX_PLACES)
+    return mapped
 
 
 @inline

@@ -26,7 +26,7 @@ def _opening(key: str, bracket: bytes) -> bytes:
 
 
 class Numbers(NamedTuple):
-    """A list for each object, or a list of lists."""
+    """A list for each object, or a list of lists. An object whose first number is NaN has none."""
 
     values: Any  # float64 [N,K] or [N,P,K]
     places: int
@@ -38,6 +38,32 @@ class Numbers(NamedTuple):
         values, is_nested = self.values, self.values.ndim == 3
         lists = _lists(np.ascontiguousarray(values if is_nested else values[:, None]), self.places, is_nested)
         return joined([Text.cut(*lists)], _opening(key, b"["), b"]")
+
+
+class Data(NamedTuple):
+    """A custom head's further columns."""
+
+    records: Any  # [N], with a field for each, which may be an array
+
+    def take(self, rows: Any) -> "Data":
+        return Data(self.records[rows])
+
+    def serialize(self, key: str) -> Text:
+        members = [joined([_items(self.records[name])], _opening(name, b"")) for name in self.records.dtype.names]
+        return joined(members, _opening(key, b"{"), b"}")
+
+
+def _items(values: Any) -> Text:
+    """Each row as JSON, with null for NaN and infinity. A float keeps the 7 digits that a float32 really has."""
+    if values.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            values = values.astype(np.float64)
+            scale = 10 ** np.clip(6 - np.floor(np.log10(np.abs(values))), 0, 60)
+            values = np.rint(values * scale) / scale
+    data = np.frombuffer(b"\n" + msgspec.json.Encoder().encode_lines(values.tolist()), np.uint8).copy()
+    cuts = np.flatnonzero(data == ord("\n"))
+    data[cuts] = ord(",")
+    return Text.cut(data, data.ctypes.data + cuts)
 
 
 class Readings(NamedTuple):
@@ -98,7 +124,7 @@ def _lists(values: Any, places: int, is_nested: bool) -> tuple[Any, Any]:
     data, cuts = room(len(values), values.size * (NUMBER_BYTES + 3))
     for row in range(len(values)):
         at = cuts[row]
-        for outer in range(values.shape[1]):
+        for outer in range(values.shape[1] if values[row, 0, 0] == values[row, 0, 0] else 0):
             for inner in range(values.shape[2]):
                 at = literal(at, ",[") if is_nested and not inner else literal(at, ",")
                 at = decimal(at, values[row, outer, inner], places)

@@ -30,6 +30,12 @@ class Detection(msgspec.Struct, gc=False, omit_defaults=True):
     text_score: float | None = None
     attributes: dict[str, Attribute] | None = None  # by the crop model's name
     children: "list[Detection] | None" = None  # what a crop model found inside it
+    keypoint_scores: list[float] | None = None  # one for each keypoint; a hidden one has a low score
+    corners: list[list[float]] | None = None  # a rotated box's four points, in order; they may lie outside the frame
+    mask: dict[str, Any] | None = None  # "size" and "counts", in COCO's compressed run-length form
+    embedding: list[float] | None = None  # of length 1
+    model: str | None = None  # the name of the model that found it, unless that is the pipeline's own
+    data: dict[str, Any] = {}  # a custom head's further columns, and whatever a probe puts here
 
 
 class ZoneEvent(msgspec.Struct, gc=False, omit_defaults=True):
@@ -55,6 +61,7 @@ class Frame(msgspec.Struct, omit_defaults=True):
     events: list[ZoneEvent] = []
     counts: dict[str, dict[str, int]] | None = None  # by the zone's or line's name
     run: str = ""  # it changes whenever the camera's frame numbers and track ids start again
+    data: dict[str, Any] = {}  # whatever a probe puts here
 
     def pixels(self, width: int | None = None, *, on_host: bool = True) -> Any:
         """The picture as a new uint8 RGB [height, width, 3] array, scaled down if `width` is given.
