@@ -45,6 +45,7 @@ DETECTORS = {
     "yolov5n": Detector(DATA / "models" / "yolov5n_fp16.onnx", "yolov5", 640),
     "yolov8n": Detector(DATA / "models" / "yolov8n.onnx", "yolov8", 640),
 }
+TASKS = {name: Detector(DATA / "models" / f"yolov8n_{name}.onnx", "yolov8", 640) for name in ("seg", "pose")}
 
 
 def hardware(gpu: bool) -> str:

@@ -3,6 +3,7 @@
 import argparse
 from collections import Counter
 from contextlib import nullcontext
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -11,6 +12,8 @@ from benchmarks.common import DETECTORS, hardware
 from benchmarks.gpu_pipeline import network_rate
 from camloom import Engine
 from camloom.engine.backends.torch import cuda_graphs as replay
+from camloom.graph import load_model
+from camloom.graph.exports.second_inputs import with_second_inputs
 
 
 def kernel_times(engine: Engine) -> Counter[str]:
@@ -27,18 +30,21 @@ def kernel_times(engine: Engine) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=list(DETECTORS), choices=DETECTORS)
+    parser.add_argument("--file", type=Path, help="another model, in place of those")
+    parser.add_argument("--kinds", nargs="+", default=["fused", "cuDNN"], choices=["fused", "cuDNN"])
     parser.add_argument("--profile", action="store_true", help="add the longest kernels")
     arguments = parser.parse_args()
     print(hardware(gpu=True))
     unfused = mock.patch.object(replay, "_fused", lambda module, _: (module, None))
-    for name in arguments.models:
-        for kind, setting in (("fused", nullcontext()), ("cuDNN", unfused)):
-            with setting, Engine.build(DETECTORS[name].path, (64, 64, 64), "torch", "cuda") as engine:
+    for path in [arguments.file] if arguments.file else [DETECTORS[name].path for name in arguments.models]:
+        for kind in arguments.kinds:
+            setting, name = unfused if kind == "cuDNN" else nullcontext(), path.stem
+            with setting, Engine.build(with_second_inputs(load_model(path)), (64, 64, 64), "torch", "cuda") as engine:
                 (spec,) = engine.inputs
                 noise = torch.rand(64, *spec.shape[1:], device="cuda", dtype=getattr(torch, spec.dtype.name))
                 engine.run({spec.name: noise})  # it stays in the input; zeros would draw less power, and run faster
                 print(f"{name}, {kind}: {network_rate(engine):,.0f} frames/s", flush=True)
-                for kernel, time_us in kernel_times(engine).most_common(8) if arguments.profile else ():
+                for kernel, time_us in kernel_times(engine).most_common(12) if arguments.profile else ():
                     print(f"  {time_us:7.0f} µs  {kernel}")
 
 

@@ -20,6 +20,7 @@ import numpy as np
 from benchmarks.common import (
     DETECTORS,
     REGIONS,
+    TASKS,
     VIDEOS,
     encoded,
     gil_share,
@@ -160,14 +161,14 @@ def show(name: str, value: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
+    parser.add_argument("--model", default="yolox-nano", choices=DETECTORS | TASKS)
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--videos", nargs="+", default=["720p-h264", "720p-hevc", "360p-h264"], choices=VIDEOS)
     parser.add_argument("--decode-threads", type=int)
     parser.add_argument("--alone", action=argparse.BooleanOptionalAction, default=True, help="measure the limits too")
     parser.add_argument("--clips", type=Path, help="a folder that keeps the encoded clips")
     arguments = parser.parse_args()
-    detector = DETECTORS[arguments.model]
+    detector = (DETECTORS | TASKS)[arguments.model]
     print(f"{arguments.model} on {hardware(gpu=True)}, whose loop takes {host_loop_ms():.1f} ms")
     with tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.perf_counter()

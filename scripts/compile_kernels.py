@@ -42,6 +42,8 @@ def compile_fusion(architecture: int) -> None:
         operators.convolution(sources, weight, bias, shortcut, zooms, window, *ending)
     operators.convolution([picture(16)], by_channel, bias, None, [1], wide, 16, "relu6", 0.0, False)
     operators.max_pool(picture(16), wide)
+    grid = torch.empty(2, 5, 4, 3, 2, device="meta")
+    operators.sample(picture(32).permute(0, 2, 3, 1).reshape(2, 16, 4, 32), grid, grid[..., 0], [4, 4])
     print(f"the fused convolutions, sm_{architecture}")
 
 

@@ -266,9 +266,7 @@ GRAPHS |= {
         rest=[-1],
         **INDEX,
     ),
-    "constant condition": model_of(
-        f"y = If(no) {branches('t = NonZero(x) p = Cast<to=1>(t)', 'q = Neg(x)')}", no=False
-    ),
+    "constant condition": model_of(f"y = If(no) {branches('t = Unique(x) p = Cast<to=1>(t)', 'q = Neg(x)')}", no=False),
     "own functions": with_function(
         with_function(
             model_of("a = own.Twice<slope=0.5>(x) b = own.Twice(a) y = own.Leak<by=3.0>(b)"),

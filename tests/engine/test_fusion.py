@@ -209,3 +209,49 @@ def test_a_compiled_engine_uses_them_at_every_batch():
                 for name, got in engine.run({"x": x[:count]}).items():
                     np.testing.assert_allclose(got, wanted[name][:count], atol=3e-3 * np.abs(wanted[name]).max())
         assert not engine._backend.notices and sum(event.name == "dense" for event in profile.events()) == 4 * 8
+
+
+def test_a_frozen_normalisation_and_a_projecting_shortcut_join_their_convolutions(device):
+    net = Net(16, 6, 5)
+    factors, offsets = (net.random.uniform(0.5, 2, (1, 24, 1, 1)).astype("f4") for _ in range(2))
+    inner = op("Relu", net.conv(net.x, 16, 24, 3, bias=False) * factors - offsets)
+    joined = op("Relu", net.conv(inner, 24, 24) / factors + (offsets + net.conv(net.x, 16, 24) * 0.5))
+    names = check(net, [net.conv(joined, 24, 8)], device)
+    assert names.count("convolution") == 3 and not {"mul", "div", "sub", "add", "cat"} & set(names)
+
+
+def test_a_factor_that_varies_by_place_or_overflows_stays(device):
+    net = Net(8, 8, 8)
+    by_place = net.conv(net.x, 8, 8) * net.random.normal(size=(8, 1)).astype("f4")
+    tiny = net.conv(net.x, 8, 8, bias=False) * 1e-7
+    assert check(net, [net.conv(by_place + tiny, 8, 8)], device).count("mul") == 2
+
+
+@pytest.mark.parametrize("has_level_axis", [False, True])
+def test_deformable_attention(device, has_level_axis):
+    net, heads, queries, counts = Net(32, 6, 8), 2, 12, (2, 2) if has_level_axis else (3, 1)
+    levels = [net.conv(net.x, 32, 32), net.conv(net.x, 32, 32, strides=[2, 2])]
+    small = op("Reshape", net.conv(net.x, 32, heads * 12, strides=[2, 2]), np.array([-1, queries, 4, 3]))
+    grid, weights = op("Split", small, np.array([2, 1]), axis=3, outputs=2)
+    grids = op("Split", op("Tanh", grid * 0.1) * 5.0, np.array(counts), axis=2, outputs=2)
+    samples = [
+        op("GridSample", op("Reshape", level, np.array([-1, 16, 6 >> index, 8 >> index])), grids[index])
+        for index, level in enumerate(levels)
+    ]
+    joined = op("Concat", *(op("Unsqueeze", x, np.array([3])) if has_level_axis else x for x in samples), axis=3)
+    joined = op("Reshape", joined, np.array([0, 0, 0, -1])) if has_level_axis else joined
+    summed = op("ReduceSum", joined * op("Reshape", weights, np.array([-1, 1, queries, 4])), np.array([3]), keepdims=0)
+    names = check(net, [op("Reshape", summed, np.array([-1, 32, queries]))], device)
+    assert names.count("sample") == 2 and "grid_sample" not in names
+
+
+def test_attention_and_the_choice_of_queries(device):
+    net = Net(16, 8, 8)
+    cells = op("Transpose", op("Reshape", net.x, np.array([0, 16, 64])), perm=[0, 2, 1])
+    weight, bias = (net.random.normal(0, 0.2, shape).astype("f4") for shape in ((16, 16), 16))
+    mixed = op("Relu", op("MatMul", cells, weight) + bias) + net.random.normal(size=(1, 64, 16)).astype("f4")
+    best = op("TopK", op("ReduceMax", cells, np.array([2]), keepdims=0), np.array([5]), outputs=2)[1]
+    chosen = op("GatherElements", mixed, op("Tile", op("Unsqueeze", best, np.array([2])), np.array([1, 1, 16])), axis=1)
+    weights = op("Softmax", op("MatMul", chosen * 0.25, op("Transpose", cells, perm=[0, 2, 1])), axis=2)
+    names = check(net, [op("MatMul", weights, cells)], device)
+    assert {"_attend", "_rows_of", "linear"} <= set(names) and not {"softmax", "gather"} & set(names)

@@ -138,19 +138,19 @@ def test_a_custom_operator_comes_before_folding_and_before_the_function_of_its_n
 
 
 def test_unsupported_names_the_operators_in_use():
-    model = model_of("a = NonZero(x) unused = Det(x) b = custom.Relu(a) c = NonZero(b) y = Relu(c)")
-    assert lowering.unsupported(model) == ["NonZero", "custom.Relu"]
+    model = model_of("a = Unique(x) unused = Det(x) b = custom.Relu(a) c = Unique(b) y = Relu(c)")
+    assert lowering.unsupported(model) == ["Unique", "custom.Relu"]
     assert lowering.unsupported(GRAPHS["gates"]) == lowering.unsupported(GRAPHS["own functions"]) == []
-    assert lowering.unsupported(GRAPHS["constant condition"]) == ["NonZero"]
+    assert lowering.unsupported(GRAPHS["constant condition"]) == ["Unique"]
 
 
 @pytest.mark.parametrize(
     ("body", "opset", "words"),
     [
-        ("y = NonZero(x)", 13, 'NonZero node with output "y".*this operator'),
+        ("y = Det(x)", 13, 'Det node with output "y".*this operator'),
         ("y = custom.Relu(x)", 13, 'custom.Relu node with output "y"'),
         ('y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, , by)', 18, "Resize node .*tf_crop"),
-        ("y = NonMaxSuppression(x, x)", 13, "NonMaxSuppression node .*depends on the data; export the model without"),
+        ("y = Unique(x)", 13, "Unique node .*depends on the data; export the model without"),
         ("y = RoiAlign(x, x, x)", 16, "RoiAlign node .*sampling_ratio=0.*export it with 1 or more"),
         (f"c = IsNaN(x) y = If(c) {EITHER}", 13, 'If node with output "y".*tensor data'),
         (f"s = Size(x) k = Constant<value_int=360>() c = Equal(s, k) y = If(c) {EITHER}", 13, "If node .*the batch"),

@@ -77,33 +77,21 @@ def wide(tmp_path):
     return tmp_path / "wide.png"
 
 
-def test_a_pose_model_without_metadata_is_refused_and_its_advice_works(skier):
-    for head in (None, "yolov8"):
-        with pytest.raises(CamloomError, match=r"scores would run from .* 51 columns .* pass --task pose$"):
-            Pipeline(real("yolov8n_pose", bare=True), head, device="cpu")
-    (person,) = objects(real("yolov8n_pose", bare=True), skier, task="pose")
-    assert person.class_id == 0 and 0.8 < person.score < 1
-    np.testing.assert_allclose(person.box, [281, 45, 499, 391], atol=15)
-
-
-def test_keypoints_in_fractions_are_no_classes_either():
+def pose_in_fractions():
     sides = np.float32([640] * 4 + [1] + [700, 700, 1] * 17)[:, None]
-    model = followed_by(followed_by(real("yolov8n_pose", bare=True), "Div", sides), "Clip", *np.float32([0, 1]))
+    return followed_by(followed_by(real("yolov8n_pose", bare=True), "Div", sides), "Clip", *np.float32([0, 1]))
+
+
+def test_keypoints_in_fractions_are_no_classes():
     with pytest.raises(CamloomError, match=r"class 1 would be found all over the picture.*--task pose"):
-        Pipeline(model, device="cpu")
+        Pipeline(pose_in_fractions(), device="cpu")
 
 
 def test_a_crop_model_is_checked_and_its_advice_works():
-    pose = real("yolov8n_pose", bare=True)
+    pose = pose_in_fractions()
     with pytest.raises(CamloomError, match=r'^crop model "body": .* pass --crop-models body.task=pose$'):
         spot_pipeline(crop_models={"body": pose})
     spot_pipeline(crop_models={"body": {"model": pose, "task": "pose"}}).close()
-
-
-def test_rotated_boxes_are_refused_with_or_without_metadata():
-    for bare in (False, True):
-        with pytest.raises(CamloomError, match=r"rotated.*--head FILE.py:FUNCTION"):
-            Pipeline(real("yolov8n_obb", bare), device="cpu")
 
 
 @on_devices
@@ -132,17 +120,20 @@ def test_an_end_to_end_segmenter_gives_its_boxes_and_is_no_yolov5(skier):
         Pipeline(real("yolo26n_seg"), "yolov5", device="cpu")
 
 
-def test_an_end_to_end_pose_model_needs_its_task(wide):
-    model = constant([[8, 24, 40, 40, 0.9, 0, *[20, 30, 0.5] * 17]] * 300)
+def test_an_end_to_end_pose_model_needs_its_task_if_it_shows_only_padding(wide):
     with pytest.raises(CamloomError, match=r"51 columns look like keypoints, so pass --task pose"):
-        Pipeline(model, device="cpu")
-    assert objects(model, wide, task="pose", fit="stretch")[0].box == [24, 24, 120, 40]
+        Pipeline(constant([[0] * 57] * 300), device="cpu")
+    found = objects(constant([[8, 24, 40, 40, 0.9, 0, *[20, 30, 0.5] * 17]] * 300), wide, fit="stretch")[0]
+    assert (found.box, found.keypoints, found.keypoint_scores) == ([24, 24, 120, 40], [[60, 30]] * 17, [0.5] * 17)
 
 
-@pytest.mark.parametrize("head", [None, "end2end", "deepstream-yolo", "deepstream-yolo-centers", "yolov5", "yolov8"])
-def test_a_detrs_rows_are_no_specks_in_the_corner(head):
-    with pytest.raises(CamloomError, match=r"are fractions of the picture; decode it with a function"):
-        Pipeline(constant([[0.5, 0.5, 0.2, 0.4, 0.9, 0]] + [[0] * 6] * 299, 640), head, device="cpu")
+def test_a_detrs_rows_are_no_specks_in_the_corner(tmp_path):
+    model = constant([[0.5, 0.5, 0.2, 0.4, 0.9, 0]] + [[0] * 6] * 299, 640)
+    Image.new("RGB", (1000, 500)).save(tmp_path / "black.png")
+    assert [x.box for x in objects(model, tmp_path / "black.png")] == [[400, 150, 600, 350]]
+    for head in ("end2end", "deepstream-yolo", "deepstream-yolo-centers", "yolov5", "yolov8"):
+        with pytest.raises(CamloomError, match=r"does not fit.*; use head rt-detr-ultralytics"):
+            Pipeline(model, head, device="cpu")
 
 
 @pytest.mark.parametrize("settings", [{}, {"head": "classifier"}, {"task": "classify"}, {"labels": ["a", "b"]}])

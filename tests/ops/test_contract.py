@@ -34,6 +34,7 @@ CALLS = {
     "prelu": (ops.prelu, lambda s: [noise(s, 2, 3, 8) - 0.5, noise(s, 3)]),
     "find_peaks": (partial(ops.find_peaks, threshold=0.5), lambda s: [noise(s, 2, 3, 32, 32)]),
     "nms": (partial(ops.nms, iou_threshold=0.5), lambda s: [boxes(s), noise(s, 2, 50)]),
+    "rotated_nms": (partial(ops.rotated_nms, iou_threshold=0.3), lambda s: [noise(s, 2, 50, 5) * 9, noise(s, 2, 50)]),
     "decode_yolo": (partial(ops.decode_yolo, layout="yolov8", classes=[0, 2]), lambda s: [noise(s, 2, 7, 50)]),
     "ctc_decode": (partial(ops.ctc_decode, blank=0), lambda s: [noise(s, 2, 9, 4)]),
     "letterbox": (partial(ops.letterbox, size=16), lambda s: [pixels(s)]),

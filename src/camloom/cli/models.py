@@ -1,5 +1,6 @@
 """`camloom inspect`, `dynamic` and `build`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -73,6 +74,8 @@ def build(
     from camloom.config.settings import convert
     from camloom.engine import Capability
     from camloom.engine.choice import BACKENDS, names_with
+    from camloom.graph.exports.second_inputs import with_second_inputs
+    from camloom.graph.exports.unbatched import with_batch_axes
     from camloom.graph.loading import Loaded
     from camloom.pipeline.model.autodetect import working_size
 
@@ -92,6 +95,7 @@ def build(
                 f"--plan is {BACKENDS[planners[0]].title}'s, but --backend is {backend}; leave that out"
             )
         loaded = Loaded.of(model)
+        loaded = replace(loaded, model=with_batch_axes(with_second_inputs(loaded.model)))
         if not input_size and (size := working_size(loaded.model, Settings(), if_free=False)):
             chosen["input_size"] = size
         if plan and choose_device(device or "auto").gpu is None:

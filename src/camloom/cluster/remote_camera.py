@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from camloom.cluster.messages import Progress
+from camloom.pipeline.model.tiling import view_count
 from camloom.pipeline.stats import CameraStats
 from camloom.video.camera import Camera
 from camloom.video.source import Resume, Source
@@ -15,7 +16,7 @@ from camloom.video.source import Resume, Source
 # A worker that dies may have given out ids that the driver has not heard of, though never this many.
 _ID_STEP = 1_000_000
 _UNSETTLED = 128  # frames, within which a worker may not yet have noticed that a stream is irregular
-_USUAL_PIXELS = 1280 * 720
+_USUAL_SIZE = 1280, 720
 _SUMMED = ("received", "skipped", "dropped", "errors", "reconnects")
 
 
@@ -28,7 +29,7 @@ class RemoteCamera(Camera):
     moves: int = 0
     gap_s: float = 0.0
     deaths: int = 0  # of its workers, since its last frame
-    pixels: int = _USUAL_PIXELS
+    size: tuple[int, int] = _USUAL_SIZE
     queued: int = 0
     counts: Any = None
     next_frame: int = 0
@@ -40,10 +41,11 @@ class RemoteCamera(Camera):
 
     @property
     def load(self) -> float:
-        """In frames of 720p a second. Half of such a frame's cost is taken to be its decoding."""
+        """In frames of 720p a second. Half of such a frame's cost is taken to be its decoding. A tile is inferred."""
         fps = self.connection.source_fps if self.live else 30.0
         inferred = min(fps / (self.source.interval + 1), self.source.max_fps or fps)
-        return (inferred + fps * self.pixels / _USUAL_PIXELS) / 2
+        views = view_count(*self.size, self.source.tile)
+        return (inferred * views + fps * math.prod(self.size) / math.prod(_USUAL_SIZE)) / 2
 
     def stats(self) -> CameraStats:
         worker, stats = self.member.name if self.member else None, CameraStats.of(self)
@@ -99,7 +101,7 @@ class RemoteCamera(Camera):
         if stats.video:
             self.counters.live, self.connection.video, self.connection.total = stats.live, stats.video, stats.total
             size = re.search(r"(\d+)x(\d+)", stats.video)
-            self.pixels = int(size[1]) * int(size[2]) if size else _USUAL_PIXELS
+            self.size = (int(size[1]), int(size[2])) if size else _USUAL_SIZE
             self.connection.source_fps = min(source_fps or self.connection.source_fps, 240)
         if stats.state in ("running", "reconnecting"):
             self.connection.state, self.connection.problem = stats.state, stats.problem

@@ -36,7 +36,7 @@ class CropModel(msgspec.Struct, frozen=True):
     min_size: tuple[float, float] = (0, 0)  # height, width
     max_size: tuple[float, float] = (1e9, 1e9)
     margin: float = 0.0
-    every: float = EVERY_S
+    every: float | None = None  # EVERY_S, or for an embedding each frame
     votes: int = VOTES
 
     def entry(self) -> dict[str, Any]:

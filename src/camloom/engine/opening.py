@@ -15,6 +15,8 @@ from camloom.errors import DeviceError, LayerError, ModelError
 from camloom.graph import TensorSpec, exported_batch, inputs_of
 from camloom.graph.dynamic.convert import dynamic_copy
 from camloom.graph.dynamic.resizing import with_input_size
+from camloom.graph.exports.quantised import dequantised
+from camloom.graph.exports.suppression import suppresses_any_batch
 from camloom.graph.functions import inlined
 from camloom.graph.network import inline_layers
 from camloom.layers import registry
@@ -32,13 +34,22 @@ class OpenedBackend(NamedTuple):
 def prepared(model: onnx.ModelProto, subject: str, choices: Choices, input_size: Any, inline: bool) -> onnx.ModelProto:
     """The graph that an engine runs and saves. `model` is used up."""
     model = inlined(model)
+    if _goes_to_gpu(choices):
+        model = dequantised(model)
     if input_size is not None:
         model = with_input_size(model, input_size, subject)
     if inline:
         model = inline_layers(model)
-    if choices.batch.min == choices.batch.max == (exported_batch(model) or 1):
+    if choices.batch.min == choices.batch.max == (exported_batch(model) or 1) or suppresses_any_batch(model):
         return model
     return dynamic_copy(model, subject)
+
+
+def _goes_to_gpu(choices: Choices) -> bool:
+    """To a back end that chooses the precision itself."""
+    options = choice.candidates(choices.backend, choices.device)
+    name, device = next((option for option in options if not choice.problem(*option)), ("", Device(None)))
+    return device.gpu is not None and name in choice.names_with(Capability.PRECISION)
 
 
 def require_layers(model: onnx.ModelProto, choices: Choices, modules: Mapping[str, str] | None = None) -> None:

@@ -3,8 +3,10 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import onnx
+from onnx import numpy_helper
 
 SHAPE_ONLY = frozenset({"Shape", "Size"})  # operators that read a value's shape, and none of its numbers
 
@@ -31,6 +33,14 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 def constants_of(graph: onnx.GraphProto) -> set[str]:
     names = {name for node in graph.node if node.op_type == "Constant" for name in node.output}
     return names.union(weight.name for weight in graph.initializer)
+
+
+def stored_value(graph: onnx.GraphProto, name: str | None) -> Any:
+    """The array of a weight or a Constant, or None."""
+    tensors = [tensor for tensor in graph.initializer if tensor.name == name]
+    constants = (node for node in graph.node if node.op_type == "Constant" and node.output[0] == name)
+    tensors += [attribute.t for node in constants for attribute in node.attribute if attribute.name == "value"]
+    return numpy_helper.to_array(tensors[0]) if tensors else None
 
 
 def reads_of(node: onnx.NodeProto) -> list[str]:

@@ -6,9 +6,10 @@ from camloom.errors import ArgumentError, ModelError, quoted, suggest
 from camloom.heads.head import HEADS, OWN_HEAD, Head, Limits, Sample
 
 # Importing a module registers its heads. Messages list them in this order, and the first one with advice gives it.
-from camloom.heads import yolo, centers, detectnet, classifier, ocr  # noqa: F401  # isort: skip
+from camloom.heads import yolo, sets, centers, faces, detectnet, classifier, embedding, ocr  # noqa: F401  # isort: skip
 
 _SAME_AS = {
+    **dict.fromkeys(("rtdetr", "d-fine", "deim"), "rt-detr"),
     "yolov10": "end2end",
     "yolov9": "yolov8",
     "yolo11": "yolov8",
@@ -30,8 +31,6 @@ def head_named(name: str) -> type[Head]:
 
 def choose_head(name: str | None, sample: Sample) -> type[Head]:
     """The named head if it fits the model, or else the one head that recognises the model's outputs."""
-    if sample.task == "obb":
-        raise ModelError(f"the model's boxes are rotated, and the heads read upright ones; {OWN_HEAD}")
     misfits = {head: _misfit(head, sample) for head in HEADS.values()}
     possible = [head for head, misfit in misfits.items() if misfit is None]
     recognised = [head for head in possible if head.recognises(sample)]
@@ -53,7 +52,9 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
     # OCR can make something of any three axes, so it is offered last, and only for the shape of a line of text.
     height, width = sample.input_size
     ocr_heads = possible if width > height and height <= _TALLEST_LINE else []
-    if likely := recognised or [head for head in possible if head.gives != "text"] or ocr_heads:
+    if likely := recognised or [head for head in possible if head.gives in ("objects", "class")] or ocr_heads:
+        if likely == [HEADS["end2end-obb"]]:
+            raise ModelError(f"the model gives {sample}, which may be rotated boxes; if so, pass --task obb")
         raise ModelError(
             f"the head cannot be told from the model, which gives {sample}; name one of {_names(likely)} with --head"
         )
@@ -63,6 +64,8 @@ def choose_head(name: str | None, sample: Sample) -> type[Head]:
 def _misfit(head: type[Head], sample: Sample) -> str | None:
     if sample.given_task and head.gives != ("class" if sample.given_task == "classify" else "objects"):
         return f"it is not for the task {sample.given_task}"
+    if sample.task == "obb" and not head.takes_rotated:
+        return "the model's boxes are rotated, and it reads upright ones"
     return head.misfit(sample)
 
 

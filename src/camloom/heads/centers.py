@@ -23,8 +23,8 @@ class CenterNet(Head):
         self._is_logits = not sample.holds_probabilities(self._indices[0])
         self.class_count = maps[0].shape[1]
         point_count = maps[3].shape[1] // 2 if len(maps) > 3 else 0
-        self.fields += ("keypoints",) * bool(point_count)
-        self.image_bytes = 4 + limits.max_detections * (24 + 8 * point_count)
+        if point_count:
+            self._add_fields(limits, keypoints=2 * point_count)
 
     @classmethod
     def _positions(cls, sample: Sample) -> list[int]:

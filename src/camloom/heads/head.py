@@ -1,15 +1,18 @@
 """What a head is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import onnx
 
 from camloom.ops.letterbox.batch import Preprocessing
 
 SLACK = 0.001  # by which rounding may take a probability beyond 0 or 1
 LARGEST_FRACTION = 2.0  # a box that is given as fractions of the picture may overhang it
+ABOVE_PADDING = 1e-30  # a score of 0 marks an unused row, which no threshold may let through
+IMAGENET = Preprocessing("rgb", "stretch", 0, 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 OWN_HEAD = "decode it with a function of your own, given as --head FILE.py:FUNCTION"
 
 
@@ -41,15 +44,20 @@ class Sample:
     batch: int = 1
     squashed: frozenset[str] = frozenset()  # the outputs that come from a Sigmoid or a Softmax
     given_task: str | None = None  # the user's word, which overrides the file's
+    graph: onnx.GraphProto = field(default_factory=onnx.GraphProto, repr=False)  # a plan's has no nodes
 
     @property
     def task(self) -> str | None:
         return self.given_task or self.metadata.get("task")
 
     @property
+    def prototypes(self) -> int | None:
+        """The position of the output with masks' prototypes, whose channels come first or last."""
+        return next((i for i, x in enumerate(self.outputs.values()) if x.ndim == 4 and 32 in x.shape[1::2]), None)
+
+    @property
     def has_prototypes(self) -> bool:
-        """Of masks, with the channels first or last."""
-        return any(array.ndim == 4 and 32 in array.shape[1::2] for array in self.outputs.values())
+        return self.prototypes is not None
 
     def holds_probabilities(self, index: int, axis: int | None = None) -> bool:
         """Rather than logits. With an `axis` of classes, they must add up to 1, unless the graph tells."""
@@ -86,17 +94,24 @@ class Head(ABC):
     preprocessing: Preprocessing  # its family's
     plain: ClassVar[bool] = False  # whether shapes alone tell it from other plain heads
     usual_size: ClassVar[tuple[int, int]] = (640, 640)  # for a model that does not say
-    names: ClassVar[tuple[str, ...]] = ()  # of its classes, if it has no others
-    gives: ClassVar[Literal["objects", "class", "text"]] = "objects"
+    names: tuple[str, ...] = ()  # of its classes, if it has no others
+    gives: ClassVar[Literal["objects", "class", "text", "embedding"]] = "objects"
     fields: tuple[str, ...] = ("counts", "boxes", "scores", "class_ids")  # of `decode`'s result, for the host
     image_bytes: int | None = None  # what those take for each image; None for 24 a detection and a count
     class_count: int | None
-    takes_class_ious: ClassVar[bool] = False
+    takes_class_ious = False
+    takes_rotated: ClassVar[bool] = False  # whether it reads the task obb
     class_ious: dict[int, float] | None = None  # set once the classes' names are known
     has_shown_boxes = True  # whether the sample had boxes that proved their units and their order
     doubt: str | None = None  # a refusal, which a name for each class would lift
     has_raw_scores = False  # whether the model's own numbers were asked for, in place of probabilities
     takes_batches: ClassVar[bool] = True
+    largest_batch = 1  # set once the engine is built, for outputs that do not show how many pictures they are of
+
+    def _add_fields(self, limits: Limits, **floats: int) -> None:
+        """Further fields of its result, with the number of float32 values that each has for an object."""
+        self.fields += tuple(floats)
+        self.image_bytes = 4 + limits.max_detections * (24 + 4 * sum(floats.values()))
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

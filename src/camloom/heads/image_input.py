@@ -28,6 +28,9 @@ def settle_input(
     specs = inputs_of(model)
     shape = specs[0].shape if len(specs) == 1 else ()
     channel_axes = [axis for axis in (1, 3) if len(shape) == 4 and shape[axis] in (3, 1)]
+    if len(shape) == 4 and shape[1:] == (None, None, None):  # Hugging Face leaves the channels free too
+        model, shape, channel_axes = copy.deepcopy(model), (shape[0], 3, None, None), [1]
+        next(x for x in model.graph.input if x.name == specs[0].name).type.tensor_type.shape.dim[1].dim_value = 3
     if not channel_axes or specs[0].dtype not in ("f4", "f2", "u1"):
         raise ModelError(
             f"the model takes {' and '.join(map(str, specs)) or 'nothing'}; a pipeline needs one input of pictures, "

@@ -25,11 +25,20 @@ COCO = (
     "potted plant,bed,dining table,toilet,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,"
     "refrigerator,book,clock,vase,scissors,teddy bear,hair drier,toothbrush"
 )
+_COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # of its own ids, which run to 90
 _ID = "[0-9]{1,5}"
 _MAX_NAME_LENGTH = 256  # in YAML, whose aliases could multiply one
 _NUMBERED = re.compile(rf"({_ID})( ?[:,] *|[ \t]+)(\D.*)")
 # Markup, a Git LFS pointer, or a program's list. Read as names, these would give wrong labels.
 _NOT_NAMES = re.compile(r"""(?m)\A(<[!?h]|\{\\|version https://)|\w ?\{$|^ *["'].+["'][,;]?$""")
+
+
+def _at_sparse_ids(names: Sequence[str]) -> tuple[str, ...]:
+    each = iter(names)
+    return tuple("" if class_id in _COCO_GAPS else next(each) for class_id in range(len(names) + len(_COCO_GAPS)))
+
+
+SPARSE_COCO = _at_sparse_ids(COCO.split(","))
 
 
 class Labels(dict[int, str]):
@@ -120,6 +129,10 @@ def _in_order(by_id: Mapping[int, str]) -> list[str]:
     return [by_id.get(class_id, "") for class_id in range(max(by_id, default=-1) + 1)]
 
 
+def names_by_id(by_id: Mapping[int, str], class_count: int) -> tuple[str, ...]:
+    return tuple(by_id.get(class_id, "") for class_id in range(class_count))
+
+
 def names_of(lines: list[str]) -> list[str]:
     """One name a line, after its id or not, or all on one line. Comments, and blank lines at the end, are left out."""
     text = "\n".join(line for line in lines if not re.match(r"# +\S", line))
@@ -157,6 +170,8 @@ def choose_labels(
     given: Sequence[str] | None, metadata: Mapping[str, str], class_count: int | None, usual: Sequence[str] = ()
 ) -> Labels:
     names = list(given or names_in(metadata) or usual)
+    if usual == SPARSE_COCO and len(names) == COCO.count(",") + 1:  # the usual file of COCO's names has no gaps
+        names = list(_at_sparse_ids(names))
     if not names and class_count == COCO.count(",") + 1:
         log.info("the model has %d classes and no names for them, so COCO's are used; --labels overrides", class_count)
         names = COCO.split(",")

@@ -2,13 +2,11 @@
 
 The result of its `decode` has one more attribute, `masks`, which is what `of_prototypes` or `of_queries` returns.
 That is all: `fields` does not name it, and `image_bytes` does not count it. Neither function computes or copies
-anything, so views of the model's outputs will do, in float32 or float16 and with any strides. If something reads
-masks, the runner computes them for the result's `counts` and `boxes`, and they become the column `mask`.
+anything, so views of the model's outputs will do, in float32 or float16 and with any strides. The runner
+crops them to the result's `counts` and `boxes`, and they become the column `mask`.
 """
 
 from typing import Any, NamedTuple
-
-from camloom.ops import Patches, crop_masks
 
 
 class MaskSource(NamedTuple):
@@ -18,10 +16,6 @@ class MaskSource(NamedTuple):
     input_size: tuple[int, int]
     coefficients: Any
     indices: Any
-
-    def patches(self, found: Any, capacity: int, stream: int | None, out: Patches | None = None) -> Patches:
-        options = {"input_size": self.input_size, "coefficients": self.coefficients, "indices": self.indices}
-        return crop_masks(self.planes, found.boxes, found.counts, **options, capacity=capacity, out=out, stream=stream)
 
 
 def of_prototypes(prototypes: Any, coefficients: Any, input_size: tuple[int, int], indices: Any = None) -> MaskSource:

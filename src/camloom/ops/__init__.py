@@ -11,6 +11,7 @@ from camloom.ops.letterbox import Resized, crop_and_resize, letterbox
 from camloom.ops.max_pool2d import max_pool2d
 from camloom.ops.nms import Kept, nms
 from camloom.ops.prelu import prelu
+from camloom.ops.rotated_nms import rotated_nms
 
 __all__ = [
     "Detections",
@@ -30,6 +31,7 @@ __all__ = [
     "max_pool2d",
     "nms",
     "prelu",
+    "rotated_nms",
 ]
 
 

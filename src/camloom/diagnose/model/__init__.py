@@ -150,6 +150,7 @@ def _compare(
                 worst[name] = error, f"{describe(result, expected[name])}, at batch {size}"
             failed = failed or ((batch, size) if error > limit else None)
         if head:
+            head.largest_batch = size
             changes.add(*(head.decode(list(map(np.asarray, each.values())), None) for each in (results, expected)))
     divergence = failed and first_divergence(engine, reference, *failed, limit)
     if divergence and divergence.is_a_tie:

@@ -4,12 +4,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from camloom.heads.arrays import Arrays, to_pixels
 from camloom.heads.head import OWN_HEAD, SLACK, Head, Limits, Sample, are_fractions, not_scores
 from camloom.heads.labels import names_in
-from camloom.ops import Detections, decode_yolo
+from camloom.heads.yolo.tasks import Extras, rotated, task_shown_by
+from camloom.ops import decode_yolo
 from camloom.ops.decode_yolo.layouts import grid_cells
 from camloom.ops.letterbox.batch import Preprocessing
-from camloom.runtime.arrays import Place, borrow
 
 _MASK_COEFFICIENTS = 32
 # Most of a picture's cells hold no object, so the median of a class's scores lies below the first of these.
@@ -29,6 +30,18 @@ class _Yolo(Head):
         self.class_count = self._class_count(sample)
         self._is_transposed = self._row_axis(sample) != (2 if self.name == "yolov8" else 1)
         self._in_fractions = are_fractions(self._rows(sample)[:, :4]) and self._follows_grid(sample)
+        task = self._task(sample)
+        self._extras = Extras(sample, task, self._rows(sample), self.leading + self.class_count)
+        self._is_rotated, self.takes_class_ious = task == "obb", task != "obb"
+        self._add_fields(limits, **{"corners": 8} if self._is_rotated else self._extras.fields)
+
+    @classmethod
+    def _task(cls, sample: Sample) -> str | None:
+        if sample.task or sample.has_prototypes:
+            return sample.task or "segment"
+        scores = cls._score_count(sample) if cls.recognises(sample) else 0
+        task = task_shown_by(cls._rows(sample)[:, cls.leading + scores :]) if scores else None
+        return task if task != "obb" or cls.takes_rotated else None
 
     @staticmethod
     def _position(sample: Sample) -> int:
@@ -60,24 +73,31 @@ class _Yolo(Head):
 
     @classmethod
     def _class_count(cls, sample: Sample) -> int:
-        """Segmentation and pose models put further columns after their classes."""
+        """The other tasks put further columns after their classes."""
+        task = cls._task(sample)
         columns, named = cls._rows(sample).shape[1] - cls.leading, len(names_in(sample.metadata))
-        if sample.task in ("segment", "pose") and 0 < named < columns:
+        if task == "obb":
+            return columns - 1
+        if task in ("segment", "pose") and 0 < named < columns:
             return named
-        if (sample.has_prototypes or sample.task == "segment") and columns > _MASK_COEFFICIENTS:
+        if (sample.has_prototypes or task == "segment") and columns > _MASK_COEFFICIENTS:
             return columns - _MASK_COEFFICIENTS
-        scores = cls._score_count(sample) if sample.task == "pose" else 0
+        scores = cls._score_count(sample) if task == "pose" else 0
         return scores if scores and _are_keypoints(columns - scores) else columns
 
     @classmethod
     def _has_shape(cls, sample: Sample) -> bool:
-        return cls._position(sample) >= 0 and cls._rows(sample).shape[1] > cls.leading
+        return cls._position(sample) >= 0 and cls._rows(sample).shape[1] > cls.leading + (sample.task == "obb")
 
     @classmethod
     def misfit(cls, sample: Sample) -> str | None:
         if not cls._has_shape(sample):
             return cls.needs
-        return cls._wrong_scores(sample, cls._class_count(sample)) or cls._wrong_boxes(sample)
+        classes = cls._class_count(sample)
+        is_users_word = sample.task == "obb" != sample.metadata.get("task")
+        if is_users_word and cls._score_count(sample) > classes and cls.recognises(sample):
+            return "its last column would be an angle, but holds scores"
+        return cls._wrong_scores(sample, classes) or cls._wrong_boxes(sample)
 
     def fault(self, sample: Sample) -> str | None:
         return not_scores(self._rows(sample)[:, 4 : self.leading + (self.class_count or 0)])
@@ -100,6 +120,8 @@ class _Yolo(Head):
         if 2 * (boxes[:, 2:] < 0).any(axis=1).sum() > len(boxes) > 1:
             return "most of its boxes would have a negative size"
         if cls.recognises(sample):
+            if np.ptp(boxes[:, 0]) > sample.input_size[1] / 2 and (boxes[:, 2:] >= boxes[:, :2]).all():
+                return "its boxes are corners"
             is_unplaced = are_fractions(boxes) and np.ptp(boxes) > 0 and not cls._follows_grid(sample)
             return "its boxes are still relative to their grid cells" if is_unplaced else None
         return f"{cls.needs}, and these boxes are fractions" if are_fractions(boxes) else None
@@ -116,18 +138,20 @@ class _Yolo(Head):
         further = cls._rows(sample).shape[1] - cls.leading - scores
         if not (scores and further) or cls._wrong_scores(sample, scores) or cls._wrong_boxes(sample):
             return f"{seen}; check the preprocessing and the export, or {OWN_HEAD}"
-        if further == 1:
-            return f"{seen}; the last column looks like an angle, and no head reads rotated boxes, so {OWN_HEAD}"
+        if further == 1 and cls.takes_rotated and sample.task != "obb":
+            return f"{seen}; the last column looks like an angle, so pass --task obb"
         task = "segment" if further == _MASK_COEFFICIENTS else "pose" if _are_keypoints(further) else None
         if task is None or task == sample.task:
             return f"{seen}; {OWN_HEAD}"
         what = "mask coefficients" if task == "segment" else "keypoints"
         return f"{seen}; the last {further} columns look like {what}, so pass --task {task}"
 
-    def decode(self, outputs: list[Any], stream: int | None) -> Detections:
-        output = outputs[self._index]
+    def decode(self, outputs: list[Any], stream: int | None) -> Any:
+        output = outputs[self._index].swapaxes(1, 2) if self._is_transposed else outputs[self._index]
+        if self._is_rotated:
+            return self._rotated(Arrays(output, stream), output.swapaxes(1, 2))
         found = decode_yolo(
-            output.swapaxes(1, 2) if self._is_transposed else output,
+            output,
             self.name,
             input_size=self._input_size,
             **self._limits.of_decoding(),
@@ -135,12 +159,21 @@ class _Yolo(Head):
             num_classes=self.class_count,
             stream=stream,
         )
-        if self._in_fractions:  # scaling an axis leaves IoU as it is, so this can follow NMS
-            with Place(borrow("boxes", found.boxes), stream).current():
-                for axis, side in enumerate(reversed(self._input_size)):
-                    coordinates = found.boxes[..., axis::2]
-                    coordinates *= side
-        return found
+        if not (self._in_fractions or self._extras):
+            return found
+        arrays, rows = Arrays(output, stream), output.swapaxes(1, 2) if self.name == "yolov8" else output
+        with arrays.place.current():
+            if self._in_fractions:  # scaling an axis leaves IoU as it is, so this can follow NMS
+                to_pixels(found.boxes, self._input_size)
+            return self._extras.added(arrays, found, rows, outputs, self._in_fractions) if self._extras else found
+
+    def _rotated(self, arrays: Arrays, rows: Any) -> Any:
+        with arrays.place.current():
+            centres, scores = rows[..., :4], rows[..., 4:-1]
+            if self._in_fractions:
+                to_pixels(centres := centres + 0, self._input_size)
+            best = arrays.xp.amax(scores, 2), scores.argmax(2)
+            return rotated(arrays, centres, rows[..., -1], *best, self._limits.of_decoding())
 
 
 def _is_grid(rows: int, sample: Sample, anchors: int = 1) -> bool:
@@ -187,7 +220,7 @@ class Yolov5(_Yolo):
 class Yolov8(_Yolo):
     name = "yolov8"
     needs = "it needs [batch, 4+classes, boxes]"
-    leading = 4
+    leading, takes_rotated = 4, True
 
     @classmethod
     def _row_axis(cls, sample: Sample) -> int:

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from camloom.errors import ArgumentError
-from camloom.heads.head import OWN_HEAD, Head, Limits, Sample, are_fractions, not_scores
+from camloom.heads.arrays import Arrays
+from camloom.heads.head import ABOVE_PADDING, OWN_HEAD, Head, Limits, Sample, are_fractions, not_scores
 from camloom.heads.labels import names_in
+from camloom.heads.yolo.tasks import Extras, rotated, task_shown_by
 from camloom.ops import Detections, decode_yolo
 from camloom.ops.decode_yolo.layouts import describe, grid_cells, usual_record_size
 from camloom.ops.letterbox.batch import Preprocessing
@@ -70,7 +72,7 @@ class _Records(Head):
         table = cls._filled(sample)
         if (table[:, 5] != np.floor(table[:, 5])).any():
             return f"{cls.needs}, and these classes are fractions"
-        if seen := not_scores(table[:, [4, 6] if cls.columns == 7 else 4]):
+        if seen := not_scores(table[:, [4, 6] if cls.columns == 7 and not cls.takes_rotated else 4]):
             return seen
         if are_fractions(table[:, :4]):
             return "it needs boxes in pixels, and these are fractions of the picture"
@@ -89,7 +91,7 @@ class _Records(Head):
         rows, cells = len(cls._table(sample)), [grid_cells(*sample.input_size, levels) for levels in (3, 4)]
         return rows > _MOST_FINAL_ROWS or any(rows in (count, 3 * count) for count in cells)
 
-    def decode(self, outputs: list[Any], stream: int | None) -> Detections:
+    def decode(self, outputs: list[Any], stream: int | None) -> Any:
         return decode_yolo(
             [outputs[index] for index in self._indices],
             self.layout or self.name,
@@ -105,6 +107,27 @@ class End2End(_Records):
     name = "end2end"
     needs = "it needs [batch, boxes, 6] as x1, y1, x2, y2, score, class"
 
+    def __init__(self, sample: Sample, limits: Limits) -> None:
+        super().__init__(sample, limits)
+        self._extras = Extras(sample, self._task(sample), self._table(sample), self.columns)
+        self._add_fields(limits, **self._extras.fields)
+
+    @classmethod
+    def _task(cls, sample: Sample) -> str | None:
+        if sample.task or sample.has_prototypes:
+            return sample.task or "segment"
+        rows = next(iter(sample.outputs.values()))
+        is_wide = rows.ndim == 3 and rows.dtype.kind == "f" and rows.shape[2] > 7
+        return task_shown_by(rows[0, :, cls.columns :]) if is_wide else None
+
+    def decode(self, outputs: list[Any], stream: int | None) -> Any:
+        found, rows = super().decode(outputs, stream), outputs[self._indices[0]]
+        if not self._extras:
+            return found
+        arrays = Arrays(rows, stream)
+        with arrays.place.current():
+            return self._extras.added(arrays, found, rows, outputs)
+
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         return not cls._has_every_anchor(sample) and cls._has_corners(sample)
@@ -113,7 +136,7 @@ class End2End(_Records):
     def _positions(cls, sample: Sample) -> list[int]:
         """Mask coefficients or keypoints may follow the class."""
         widths = [array.shape[2] if array.ndim == 3 else 0 for array in sample.outputs.values()]
-        has_more = sample.task in ("segment", "pose") or sample.has_prototypes
+        has_more = cls._task(sample) in ("segment", "pose") or sample.has_prototypes
         return super()._positions(sample) or [index for index, x in enumerate(widths) if has_more and x > 7][:1]
 
     @classmethod
@@ -129,6 +152,30 @@ class End2End(_Records):
         further = (cls._width(posed) or 0) - cls.columns
         what, task = ("mask coefficients", "segment") if further == 32 else ("keypoints", "pose")
         return f"the last {further} columns look like {what}, so pass --task {task}"
+
+
+class End2EndRotated(_Records):
+    name = "end2end-obb"
+    needs = "it needs [batch, boxes, 7] as centre, size, score, class, angle"
+    columns, corners, layout = 7, False, "deepstream-yolo-objectness"
+    takes_rotated, takes_class_ious = True, False
+
+    def __init__(self, sample: Sample, limits: Limits) -> None:
+        super().__init__(sample, replace(limits, score=max(limits.score, ABOVE_PADDING), iou=1))
+        self._add_fields(limits, corners=8)
+
+    @classmethod
+    def misfit(cls, sample: Sample) -> str | None:
+        return super().misfit(sample) or (cls.needs if cls._has_every_anchor(sample) else None)
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        return sample.task == "obb" or len(cls._filled(sample)) >= _MANY_ROWS
+
+    def decode(self, outputs: list[Any], stream: int | None) -> Any:
+        arrays = Arrays(rows := outputs[self._indices[0]], stream)
+        with arrays.place.current():
+            return rotated(arrays, rows[..., :4], rows[..., 6], rows[..., 4], rows[..., 5], self._limits.of_decoding())
 
 
 class DeepStreamYolo(_Records):

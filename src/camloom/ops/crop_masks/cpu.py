@@ -21,7 +21,7 @@ def _index(job: Any, slot: int) -> int:
 
 
 @inline
-def _cell(position: Any, scale: float, margin: int, size: int) -> int:
+def _cell(position: Any, scale: float, margin: int, size: int) -> Any:
     return np.int64(min(max(np.floor(position * np.float32(scale)) + margin, 0), size))
 
 

@@ -6,16 +6,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.annotate.text import Colour, tag
-from camloom.pipeline.results import NONSENSE, Detection, Frame
+from camloom.pipeline.results import NONSENSE, Detection, Frame, rle
 from camloom.video.source import Region, Source
 
 _INK, _PAPER = (15, 18, 24), (245, 245, 245)
 _ZONE, _LINE = (70, 220, 255), (255, 120, 220)
 _MAX_DEPTH, _MAX_ATTRIBUTES = 8, 6
+_MASK_OPACITY = 110  # of 255
+_VISIBLE = 0.5  # a keypoint with a lower score is hidden, and its place a guess
+# Between COCO's 17 points: the face, the trunk, the arms and the legs.
+_LIMBS = (
+    *((1, 2), (0, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6)),
+    *((5, 6), (5, 11), (6, 12), (11, 12)),
+    *((5, 7), (7, 9), (6, 8), (8, 10)),
+    *((11, 13), (13, 15), (12, 14), (14, 16)),
+)
 
 
 def annotate(
@@ -87,20 +97,52 @@ class _Canvas:
         self._paste(piece, x, max(y - piece.height, 2 * self.size))  # clear of the camera's name
 
     def objects(self, objects: Sequence[Detection], labels: bool, parent: Colour | None = None, depth: int = 0) -> None:
+        for found in reversed(objects):  # masks go under every outline and tag
+            with suppress(*NONSENSE):
+                if found.mask is not None:
+                    self._mask(found.mask, parent or _colour_of(found))
         for found in reversed(objects):  # the best ends up on top
             with suppress(*NONSENSE):
                 x1, y1, x2, y2 = found.box
                 (x1, y1), (x2, y2) = self._point(min(x1, x2), min(y1, y2)), self._point(max(x1, x2), max(y1, y2))
-                colour = parent or _colour(found.class_id if found.track_id is None else found.track_id)
-                self._draw.rectangle((x1, y1, x2, y2), outline=colour, width=max(self._stroke - bool(depth), 1))
-                for point in found.keypoints or ():
+                colour, stroke = parent or _colour_of(found), max(self._stroke - bool(depth), 1)
+                if len(corners := list(self._shown(found.corners).values())) == 4:
+                    self._draw.line([*corners, *corners[:2]], colour, stroke, "curve")
+                    x1, y1 = min(corners, key=lambda corner: corner[::-1])  # the tag sits on the highest
+                else:
+                    self._draw.rectangle((x1, y1, x2, y2), outline=colour, width=stroke)
+                if found.keypoints is not None:
                     with suppress(*NONSENSE):
-                        (x, y), radius = self._point(*point[:2]), max(min(self._stroke + 1, (x2 - x1) // 16), 1)
-                        self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
+                        self._skeleton(found, colour, max(min(self._stroke + 1, (x2 - x1) // 16), 1))
                 if labels:
                     self._describe(found, colour, x1, y1, x2, y2)
                 if found.children and depth < _MAX_DEPTH:
                     self.objects(found.children, labels, colour, depth + 1)
+
+    def _shown(self, points: Any, scores: Any = None) -> dict[int, tuple[int, int]]:
+        """Those that can be drawn, by their numbers."""
+        shown = {}
+        for index, point in enumerate(() if points is None else points):
+            with suppress(LookupError, *NONSENSE):
+                if scores is None or scores[index] >= _VISIBLE:
+                    shown[index] = self._point(*point[:2])
+        return shown
+
+    def _skeleton(self, found: Any, colour: Colour, radius: int) -> None:
+        points = self._shown(found.keypoints, found.keypoint_scores)
+        for start, end in _LIMBS if len(found.keypoints) == 17 else ():
+            if start in points and end in points:
+                self._draw.line([points[start], points[end]], colour, min(self._stroke, radius))
+        for x, y in points.values():
+            self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
+
+    def _mask(self, mask: Any, colour: Colour) -> None:
+        left, columns = rle.decode_columns(mask, self._frame.height, self._frame.width)
+        if len(rows := np.flatnonzero(columns.any(1))):
+            top, bottom = int(rows[0]), int(rows[-1]) + 1
+            (x1, y1), (x2, y2) = self._point(left, top), self._point(left + columns.shape[1], bottom)
+            cover = Image.fromarray(columns[top:bottom] * np.uint8(_MASK_OPACITY))
+            self.image.paste(colour, (x1, y1), cover.resize((max(x2 - x1, 1), max(y2 - y1, 1)), Image.Resampling.BOX))
 
     def _describe(self, found: Detection, colour: Colour, x1: int, y1: int, x2: int, y2: int) -> None:
         """What it is, above the box; what was read on it, below."""
@@ -120,7 +162,8 @@ class _Canvas:
             y += line.height
 
 
-def _colour(number: int) -> Colour:
+def _colour_of(found: Detection) -> Colour:
     """Steps of the golden angle keep neighbouring ids far apart in hue."""
+    number = found.class_id if found.track_id is None else found.track_id
     red, green, blue = colorsys.hsv_to_rgb((0.14 + 0.381966 * number) % 1, 0.65, 255)
     return round(red), round(green), round(blue)

@@ -10,6 +10,7 @@ import numpy as np
 
 from camloom.errors import ArgumentError
 from camloom.ops.letterbox.batch import Crops
+from camloom.pipeline.crop_models.appearance import embed
 from camloom.pipeline.crop_models.children import Families, Subjects
 from camloom.pipeline.crop_models.schedule import Choice, Memories, Schedule
 from camloom.pipeline.crop_models.slots import NONE
@@ -17,8 +18,9 @@ from camloom.pipeline.crop_models.votes import Ballots, Votes
 from camloom.pipeline.model.objects import mean_scores
 from camloom.pipeline.model.runner import Detector
 from camloom.pipeline.model.steps import CropStep
-from camloom.pipeline.results.columns import Attributes, Children, Readings, Texts
+from camloom.pipeline.results.columns import Attributes, Children, Either, Readings, Sparse, Texts, layout_of
 from camloom.pipeline.results.json import Happenings
+from camloom.pipeline.results.masks import Masks
 from camloom.pipeline.results.table import Table, concatenated
 from camloom.pipeline.results.text import Text
 from camloom.timing import Timer
@@ -33,7 +35,7 @@ class Answers(NamedTuple):
     rows: Any
     pictures: Any
     boxes: Any
-    said: Any  # a Table with a picture for each row, or else lengths, tokens and scores
+    said: Any  # a Table with a picture for each row, embeddings, or else lengths, tokens and scores
 
 
 class CropPlan(NamedTuple):
@@ -55,10 +57,10 @@ class CropModels:
     def __init__(self, steps: list[CropStep], track_memory_s: float) -> None:
         self.steps, self._first = steps, [step for step in steps if step.options.of is None]
         self._schedule = Schedule(self._first, track_memory_s)
-        self._votes = {step: Votes(step.options.votes) for step in steps if step.model.gives != "objects"}
-        self._families = {step: Families(bool(step.then)) for step in steps if step not in self._votes}
+        self._votes = {step: Votes(step.options.votes) for step in steps if step.model.gives in ("class", "text")}
+        self._families = {step: Families(bool(step.then)) for step in steps if step.model.gives == "objects"}
         self._nothing: dict[CropStep, Any] = {}
-        self._point_counts: dict[CropStep, int] = {}
+        self._layouts: dict[CropStep, str] = {}
 
     def new_camera(self) -> Memories:
         return self._schedule.new_camera()
@@ -67,7 +69,7 @@ class CropModels:
         """Learn the shape of its answers."""
         if step in self._votes and arrays:
             self._nothing[step] = [array[:0].copy() for array in arrays]
-        else:
+        elif step in self._families:
             self._nothing[step] = step.model.classes.locate(placed[:0], arrays)
 
     def plan(self, cameras: Sequence[Memories], times_s: Any, table: Table, seen: Happenings) -> CropPlan:
@@ -85,6 +87,8 @@ class CropModels:
                 due[later] = answers.said, answers.pictures[answers.said.pictures], later.takes(answers.said)
 
     def _ask(self, step: CropStep, detector: Detector, sources: Any, rows: Any, pictures: Any, boxes: Any) -> Answers:
+        if step.model.gives == "embedding":
+            return Answers(rows, pictures[rows], None, embed(step, detector, sources, pictures[rows], boxes[rows]))
         parts: list[Any] = []
         model, most, answered = step.model, step.model.engine.batch.max, [rows[:0]]
         for start in range(0, len(rows), most):
@@ -99,8 +103,11 @@ class CropModels:
             step.timer.stop(began, len(some))
         rows, parts = np.concatenate(answered), parts or [self._nothing[step]]
         if step not in self._votes:
-            self._check_keypoints(step, parts)
-            return Answers(rows, pictures[rows], boxes[rows], concatenated(parts))
+            self._check_columns(step, parts)
+            found = concatenated(parts)
+            if len(rows) and isinstance(masks := found.columns.get("mask"), Masks):
+                masks.set_frames(np.column_stack([sources["width"], sources["height"]])[pictures[rows][found.pictures]])
+            return Answers(rows, pictures[rows], boxes[rows], found)
         lengths, tokens, scores = map(np.concatenate, zip(*parts, strict=True))
         is_kept = (lengths > 0) & (mean_scores(lengths, scores) >= model.classes.scores[-1])
         if model.gives == "class":  # a text only loses the symbols that are dropped
@@ -108,13 +115,12 @@ class CropModels:
         rows = rows[is_kept]
         return Answers(rows, pictures[rows], None, (lengths[is_kept], tokens[is_kept], scores[is_kept]))
 
-    def _check_keypoints(self, step: CropStep, tables: list[Any]) -> None:
+    def _check_columns(self, step: CropStep, tables: list[Any]) -> None:
         """Children are remembered in rows of one width. Only a user's head can change its own."""
         for table in (table for table in tables if len(table.scores)):
-            count = table.columns["keypoints"].values.shape[1] if "keypoints" in table.columns else 0
-            if count != (before := self._point_counts.setdefault(step, count)):
+            if (layout := layout_of(table)) != (before := self._layouts.setdefault(step, layout)):
                 raise ArgumentError(
-                    f'crop model "{step.options.name}" gives {count} keypoints for an object, after {before}; '
+                    f'crop model "{step.options.name}" gives {layout} for an object, after {before}; '
                     "have its head return the same number for all"
                 )
 
@@ -140,7 +146,7 @@ class CropModels:
         candidates: list[_Candidates], depth: int,
     ) -> dict[str, Any]:  # fmt: skip
         """One level. `slots` are those of the rows that its steps were asked about. Gives the columns of `shown`."""
-        texts, attributes, children = [], {}, []
+        texts, attributes, children, vectors = [], {}, [], []
         for step in steps:
             rows, pictures, boxes, said = plan.answers[step]
             classes = step.model.classes
@@ -149,6 +155,9 @@ class CropModels:
                 below, table, carried = family.adopt(slot_count, parents, said, shown, sizes)
                 columns = self._learn(plan, step.then, family.slots.count, below, carried, sizes, candidates, depth + 1)
                 children.append(table.with_columns(**columns))
+                continue
+            if step.model.gives == "embedding":
+                vectors.append(Sparse(_places(pictures, slots[rows], shown, slot_count), said))
                 continue
             ballots = Ballots(pictures, slots[rows], *said)
             lengths, tokens, scores, voters = self._votes[step].count(slot_count, ballots, shown.pictures, shown.slots)
@@ -160,6 +169,7 @@ class CropModels:
         made = {
             "text": Texts(texts) if texts else None,
             "attributes": Attributes(attributes) if attributes else None,
+            "embedding": Either(vectors) if vectors else None,
             "children": Children(children, np.arange(len(shown.slots))) if children else None,
         }
         return {key: column for key, column in made.items() if column}
@@ -168,8 +178,18 @@ class CropModels:
         for step in steps:
             if family := self._families.get(step):
                 self._clear(step.then, family.clear(slots))
-            else:
+            elif step in self._votes:
                 self._votes[step].clear(slots)
+
+
+def _places(pictures: Any, slots: Any, shown: Subjects, slot_count: int) -> Any:
+    """Where each shown object is among these, or NONE."""
+    keys, wanted = pictures * slot_count + slots, shown.pictures * slot_count + shown.slots
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = keys.argsort()
+    places = order.take(keys.searchsorted(wanted, sorter=order), mode="clip")
+    return np.where(keys[places] == wanted, places, NONE)
 
 
 def _best_texts(candidates: list[_Candidates], event_count: int) -> Text:

@@ -14,7 +14,7 @@ from camloom.pipeline.results.table import Table
 from camloom.runtime.cpu import I64, inline, kernel, pointer
 
 _LEAST_KEPT_S = 10.0  # a track may live on below the reporting threshold
-_ROUNDING_S = 1e-4
+ROUNDING_S = 1e-4
 _ENTRY = np.dtype([("track_id", "i8"), ("next", "i8"), ("seen_s", "f8")])
 _ADDRESS = attrgetter("address")
 
@@ -42,7 +42,7 @@ class Schedule:
 
     def __init__(self, steps: Sequence[CropStep], track_memory_s: float) -> None:
         self.slots, self._steps = Slots(), steps
-        self._every_s = np.array([step.options.every - _ROUNDING_S for step in steps])
+        self._every_s = np.array([step.every_s - ROUNDING_S for step in steps])
         self._kept_s = max(2 * track_memory_s, _LEAST_KEPT_S)
         self._entries, self._due_s = np.empty(0, _ENTRY), np.empty((0, len(steps)))
         self._orphans: deque[Any] = deque()

@@ -6,19 +6,23 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import numpy as np
 
 from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
 from camloom.heads.labels import Labels
 from camloom.pipeline.hooks.user_code import Failed, UserCode
-from camloom.pipeline.results import Detection, Frame, ZoneEvent
+from camloom.pipeline.results import Detection, Frame, ZoneEvent, rle
 from camloom.pipeline.results.batch import Batch
 
 log = logging.getLogger("camloom")
 NEW_LABELS = 1_000_000  # a label that no model has gets an id from this one up to twice as much
 _MAX_HELD, _MAX_TRIES = 4096, 3
 _CLASS, _OBJECTS, _CHILDREN = attrgetter("class_id", "label"), attrgetter("objects"), attrgetter("children")
+_MASK, _COUNTS = attrgetter("mask"), methodcaller("get", "counts")
 
 
 class Probes:
@@ -98,6 +102,31 @@ def _mend(
     for depth, (objects, classes) in enumerate(zip(levels, before, strict=True)):
         if list(map(_CLASS, objects)) != classes:
             _mend_classes(objects, classes, labels[1:] if depth else labels[:1])
+    if not _are_encoded(list(map(_MASK, chain.from_iterable(_levels(frames, len(labels)))))):
+        for frame in frames:
+            for found in chain.from_iterable(_levels([frame], len(labels))):
+                _mend_mask(found, frame)
+
+
+def _are_encoded(masks: list[Any]) -> bool:
+    kinds = set(map(type, masks)) - {type(None)}
+    return not kinds or (kinds == {dict} and bytes not in map(type, map(_COUNTS, filter(None, masks))))
+
+
+def _mend_mask(found: Detection, frame: Frame) -> None:
+    """A probe may give an array, or what pycocotools makes of one, whose bytes JSON would turn into Base64."""
+    mask: Any = found.mask
+    if isinstance(mask, dict):
+        if isinstance(counts := mask.get("counts"), bytes):
+            found.mask = mask | {"counts": counts.decode()}
+    elif mask is not None:
+        found.mask, shape = None, (frame.height, frame.width)
+        if not isinstance(mask, np.ndarray) or mask.shape != shape:
+            given = (
+                f"an array of the shape {mask.shape}" if isinstance(mask, np.ndarray) else f"a {type(mask).__name__}"
+            )
+            raise ArgumentError(f"it set a mask to {given}; use a NumPy array of the frame's shape, {shape}")
+        found.mask = rle.encode(mask)
 
 
 def _mend_classes(objects: list[Detection], before: list[tuple[int, str]], models: Sequence[Labels]) -> None:

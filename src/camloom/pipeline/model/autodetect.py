@@ -14,6 +14,7 @@ from camloom.engine.choice import Choices
 from camloom.engine.engine import engine_for
 from camloom.errors import ModelError
 from camloom.graph import exported_batch
+from camloom.graph.exports.suppression import baked_iou, before_suppression
 from camloom.graph.inference import infer_types, shape_of
 from camloom.heads import HEADS, Head, Limits, Sample, choose_head, head_named
 from camloom.heads.centers import CenterNet
@@ -60,6 +61,22 @@ def settle(
     return graph, image, read
 
 
+def without_nms(original: onnx.ModelProto, settings: Settings) -> tuple[onnx.ModelProto, Settings]:
+    """The model up to a YOLO's raw output, if an NMS follows that. The head does it instead, at the graph's IoU."""
+    for graph in before_suppression(original):
+        with suppress(ModelError):
+            sized, image = settle_input(graph, settings.input_size)
+            sample = _sample(sized, image, settings, None)[0]
+            if (kind := choose_head(None, sample)).plain and kind.recognises(sample):
+                iou = baked_iou(original) if settings.iou == Settings.iou else None
+                settings = settings if iou is None else replace(settings, iou=iou)
+                log.info(
+                    "the NMS in the graph is replaced by camloom's, at an IoU of %g; --head keeps it", settings.iou
+                )
+                return graph, settings
+    return original, settings
+
+
 def _first_reading(
     original: onnx.ModelProto, head_name: Any, settings: Settings, engine: Engine | None
 ) -> tuple[onnx.ModelProto, ImageInput, Interpretation]:
@@ -99,12 +116,8 @@ def reading(
     if head_name and not is_known_head(head_name):
         custom = CustomHead(head_name, [value.name for value in graph.graph.output], limits)
         return Interpretation(custom, preprocessing_for(custom.preprocessing, image, settings))
-    layout, classes = _appended_decoder(graph)
-    batch = engine.batch.min if engine else exported_batch(graph) or 1
-    runner = engine or _sampler(graph, BatchProfile(batch, batch, batch), settings)
-    grey = _outputs(runner, np.array(114 if image.is_uint8 else 0.5))
+    layout, (sample, runner) = _appended_decoder(graph)[0], _sample(graph, image, settings, engine)
     task = settings.task or ("classify" if head_name == "classifier" else None)
-    sample = Sample(grey, image.size, metadata_of(graph), classes, batch, _squashed(graph), settings.task)
     kind = choose_head("decoded" if layout and not HEADS["decoded"].misfit(sample) else head_name, sample)
     if not head_name:
         log.info("the head is %s, judged by the model's output %s; --head overrides", kind.name, sample)
@@ -115,6 +128,16 @@ def reading(
         advice = "" if ";" in fault else f"; check the preprocessing, or {OWN_HEAD}"
         raise ModelError(f"head {kind.name} does not fit the model, which gives {sample}: {fault}{advice}")
     return Interpretation(head, preprocessing)
+
+
+def _sample(
+    graph: onnx.ModelProto, image: ImageInput, settings: Settings, engine: Engine | None
+) -> tuple[Sample, Engine]:
+    batch = engine.batch.min if engine else exported_batch(graph) or 1
+    runner = engine or _sampler(graph, BatchProfile(batch, batch, batch), settings)
+    grey, classes = _outputs(runner, np.array(114 if image.is_uint8 else 0.5)), _appended_decoder(graph)[1]
+    told = metadata_of(graph), classes, batch, _squashed(graph), settings.task, graph.graph
+    return Sample(grey, image.size, *told), runner
 
 
 def _sampler(graph: onnx.ModelProto, batch: BatchProfile, settings: Settings) -> Engine:
@@ -146,8 +169,8 @@ def _outputs(runner: Engine, picture: Any) -> dict[str, Any]:
     """For the smallest batch, filled with this picture."""
     spec, batch = runner.inputs[0], runner.batch.min
     outputs = runner.run({spec.name: np.full((batch, *filter(None, spec.shape[1:])), picture, spec.dtype)})
-    # A reader's steps may come before its batch.
-    if not any(batch in array.shape[: 2 if array.ndim == 3 else 1] for array in outputs.values()):
+    # A reader's steps may come before its batch, and rows of seven name their own picture.
+    if not any(batch in x.shape[: 2 if x.ndim == 3 else 1] or x.shape[1:] == (7,) for x in outputs.values()):
         shapes = [list(array.shape) for array in outputs.values()]
         raise ModelError(f"the model gives {shapes} for a batch of {batch}; export it with the batch as first axis")
     return outputs

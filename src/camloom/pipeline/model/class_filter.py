@@ -16,7 +16,8 @@ from camloom.heads.monitor import ResultMonitor
 from camloom.heads.ocr import Ctc
 from camloom.ops.decode_yolo import MAX_CLASS_ID
 from camloom.pipeline.model.custom_head import CustomHead
-from camloom.pipeline.model.objects import locate, mean_scores
+from camloom.pipeline.model.objects import embeddings, locate, mean_scores
+from camloom.pipeline.model.rotated import are_apart, corners_of
 from camloom.pipeline.results.columns import Readings, Texts
 from camloom.pipeline.results.table import Table, of_class
 from camloom.pipeline.results.text import Text
@@ -39,7 +40,8 @@ class ClassFilter:
         self._class_count, self._has_warned = settings.class_count, False
         if head.gives != "objects" and (settings.filters or settings.class_count):
             log.warning("filters and class_count do nothing, since the model is no detector; remap can drop a class")
-        if head.gives != "class" and (settings.output, settings.softmax) != (None, None):
+        output = None if head.gives == "embedding" else settings.output
+        if head.gives != "class" and (output, settings.softmax) != (None, None):
             raise ArgumentError("output and softmax are for a classifier, and the model is none; leave them out")
         filters = self._by_id(settings, head.class_count) if head.gives == "objects" else {}
         usual = DEFAULTS | {"score": settings.score} | (settings.filters or {}).get(ALL, {})
@@ -64,12 +66,16 @@ class ClassFilter:
         return filters
 
     def table(self, placed: Any, arrays: list[Any] | None) -> Table:
-        """A classifier or an OCR model gives each picture one object, whatever its score, unless that is dropped."""
+        """A model that is no detector gives each picture one object, whatever its score, unless that is dropped."""
         if self._gives == "objects" or not arrays:
             return self.locate(placed, arrays)
-        lengths, tokens, scores = (array[: len(placed)].copy() for array in arrays)
         sizes, ends = placed[:, 4:6].astype(np.int64), np.arange(len(placed) + 1)
-        whole = ends, sizes, np.pad(sizes, ((0, 0), (2, 0))).astype(float), mean_scores(lengths, scores)
+        frames = ends, sizes, np.pad(sizes, ((0, 0), (2, 0))).astype(float)
+        if self._gives == "embedding":
+            table = Table(*frames, np.ones(len(placed)), np.zeros(len(placed), np.int32), names=self.names)
+            return table.with_columns(embedding=embeddings(arrays[0][: len(placed)]))
+        lengths, tokens, scores = (array[: len(placed)].copy() for array in arrays)
+        whole = *frames, mean_scores(lengths, scores)
         if self._gives == "text":
             column = Texts([Readings(lengths, tokens, np.empty(0), self.names)])
             return Table(*whole, np.zeros_like(lengths), names=_TEXT).with_columns(text=column)
@@ -95,7 +101,8 @@ class ClassFilter:
         table = locate(placed, arrays or _nothing(len(placed)), self._lowest, self._dropped, self._head.fields[4:])
         table = table._replace(names=self.names)
         if len(self._merged):
-            table = table.take(*_merge(self._merged, self._iou, table.ends, table.boxes, table.class_ids))
+            found = table.ends, table.boxes, corners_of(table), table.class_ids
+            table = table.take(*_merge(self._merged, self._iou, *found))
         return table
 
     def wanted(self, placed: Any, table: Table) -> Table:
@@ -134,7 +141,7 @@ def _labels(head: Head | CustomHead, settings: Settings, metadata: Mapping[str, 
 
 
 @brief
-def _merge(pairs: Any, iou: float, ends: Any, boxes: Any, class_ids: Any) -> tuple[Any, Any]:
+def _merge(pairs: Any, iou: float, ends: Any, boxes: Any, corners: Any, class_ids: Any) -> tuple[Any, Any]:
     """Class ids change in place. NMS has left a box for each class that an object might be, of which the best stays."""
     rows, new_ends, count, before = np.empty(len(boxes), np.int64), np.zeros_like(ends), 0, class_ids.copy()
     for picture in range(len(ends) - 1):
@@ -143,6 +150,8 @@ def _merge(pairs: Any, iou: float, ends: Any, boxes: Any, class_ids: Any) -> tup
                 class_ids[row] = new if before[row] == old else class_ids[row]
             for other in rows[new_ends[picture] : count]:
                 if class_ids[other] == class_ids[row] and before[other] != before[row]:
+                    if are_apart(corners, other, row, iou):
+                        continue
                     a, b = boxes[row], boxes[other]
                     shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
                     if shared > iou * ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared):

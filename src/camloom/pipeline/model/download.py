@@ -7,6 +7,8 @@ import numpy as np
 
 from camloom.runtime.arrays import borrow
 
+_ALIGNMENT, _MOST_ARRAYS = 8, 80
+
 
 class Download:
     """Pinned memory for one thread's results. Each `start` reuses it."""
@@ -21,6 +23,7 @@ class Download:
         self._allocate(size)
 
     def _allocate(self, size: int) -> None:
+        self._room, size = size, size + _ALIGNMENT * _MOST_ARRAYS
         with self._cuda.Device(self._gpu):
             self._pinned = self._cuda.PinnedMemoryPointer(self._cuda.PinnedMemory(size), 0)
         self._bytes = np.frombuffer(self._pinned, np.uint8, size)
@@ -28,7 +31,7 @@ class Download:
     def make_room(self, arrays: Sequence[Any]) -> None:
         """For results whose size was not known beforehand. No CUDA graph may have recorded a `start`."""
         tensors = [borrow("result", array) for array in arrays]
-        if (size := sum(tensor.size * tensor.itemsize for tensor in tensors)) > len(self._bytes):
+        if (size := sum(tensor.size * tensor.itemsize for tensor in tensors)) > self._room:
             self._allocate(size)
 
     def start(self, arrays: Sequence[Any], stream: int) -> list[Any]:
@@ -38,7 +41,7 @@ class Download:
             tensor = borrow("result", array)
             views.append(view := np.ndarray(tensor.shape, tensor.dtype, self._bytes, at))  # raises if it does not fit
             runtime.memcpyAsync(self._pinned.ptr + at, tensor.address, view.nbytes, runtime.memcpyDeviceToHost, stream)
-            at += view.nbytes
+            at += -(-view.nbytes // _ALIGNMENT) * _ALIGNMENT
         return views
 
     def mark(self, stream: int) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 
 from camloom.config import CropModel, Settings
-from camloom.config.crop_models import EVERY_S, VOTES, blamed
+from camloom.config.crop_models import VOTES, blamed
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.backends.base import GpuMemoryError
@@ -23,12 +23,15 @@ from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
 from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
 from camloom.graph import exported_batch, inputs_of, load_model
+from camloom.graph.exports.second_inputs import FED, with_second_inputs
+from camloom.graph.exports.unbatched import with_batch_axes
 from camloom.graph.loading import ModelSource, layers_of
 from camloom.graph.network import inline_layers
 from camloom.heads import Head, head_named, zoo
+from camloom.heads.image_input import settle_input
 from camloom.importing import import_source
 from camloom.layers import registry
-from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle
+from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle, without_nms
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.runner import Model
 from camloom.pipeline.model.steps import chain
@@ -39,7 +42,7 @@ GPU_BATCH = 64
 CPU_BATCH = 2  # larger batches fall out of the cache, and gain nothing
 _CPU_CROP_BATCH = 8
 _CROP_DETECTIONS = 20
-_FLAG = r"--(head|task|labels|softmax|input-size)(?: (FILE\S+|pose|segment|classify))?"
+_FLAG = r"--(head|task|labels|softmax|input-size)(?: (FILE\S+|pose|segment|obb|classify|embedding))?"
 
 
 class Loader:
@@ -57,6 +60,8 @@ class Loader:
         with registry.preferring(self._layers):
             graph, engine = _open(source, settings)
             self._engine = engine and resources.enter_context(engine)
+            if not (engine or head_name):
+                graph, settings = without_nms(graph, settings)
             self._graph, image, (head, preprocessing) = settle(graph, head_name, settings, engine)
         if engine and inputs_of(self._graph)[0].shape[1:] != engine.inputs[0].shape[1:]:
             log.info("the engine is built again from the file's graph, for that size")
@@ -83,6 +88,8 @@ class Loader:
             with registry.preferring(self._layers):
                 self._engine = self._resources.enter_context(_build(self._graph, settings, batch))
         self.model.engine = self._engine
+        if isinstance(self.model.head, Head):
+            self.model.head.largest_batch = self._engine.batch.max
         return self._engine
 
 
@@ -102,7 +109,7 @@ class Models:
             own = Settings(device=self._first.place(), **shared | options.settings)
             with blamed(options.name), _notices_of(options.name):
                 loader = Loader(options.model, own, resources)
-                if not settings.track and (options.every, options.votes) != (EVERY_S, VOTES):
+                if not settings.track and (options.every, options.votes) != (None, VOTES):
                     log.warning("every and votes do nothing without track, so it runs in each frame")
             loader.model.classes.monitor.subject = f'crop model "{options.name}"'
             if code := loader.model.code:
@@ -148,9 +155,17 @@ def _crop_flag(name: str, key: str, value: str | None) -> str:
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:
     """An engine file is loaded as it was built, unless the settings need another profile or input size."""
     if not isinstance(source, str | Path) or not (is_engine_file(source) or is_plan(Path(source))):
-        return load_model(source), None
+        return with_batch_axes(with_second_inputs(load_model(source))), None
     if is_engine_file(source):
-        graph = read_file(Path(source)).model
+        stored = read_file(Path(source)).model
+        if (graph := with_second_inputs(stored)) is not stored:
+            log.info("the engine is built again from the file's graph; one that camloom build wrote would not be")
+            return graph, None
+        fed, size = metadata_of(graph).get(FED), settings.input_size
+        if fed and size and size != settle_input(graph, None)[1].size:
+            raise ModelError(
+                f"the engine's {fed} is fixed; for another --input-size, build it again from the ONNX file"
+            )
         if settings.batch or settings.input_size or any(None in spec.shape[1:] for spec in inputs_of(graph)):
             log.info("the engine is built again from the file's graph, for this batch and input size")
             return graph, None

@@ -7,6 +7,7 @@ import numpy as np
 
 from camloom.ops.letterbox.geometry import back
 from camloom.pipeline.results.columns import Data, Numbers
+from camloom.pipeline.results.masks import HostPatches, Masks
 from camloom.pipeline.results.table import BOX_PLACES, SCORE_PLACES, Column, Table, of_class
 from camloom.runtime.cpu import brief, inline, kernel
 
@@ -18,12 +19,15 @@ def locate(placed: Any, arrays: list[Any], lowest: float, dropped: Any, fields: 
     """`placed` is from `write_pictures` or `write_crops`.
 
     `arrays` are counts, boxes, scores and class ids, and then those that `fields` names, with a slot for each object.
+    The patches of masks may follow.
     """
     *core, slots = _visible(placed, lowest, dropped, *arrays[:4])
     table = Table(*core)
-    if not fields:
+    if len(arrays) == 4:
         return table
     pictures = table.pictures
+    if isinstance(arrays[-1], HostPatches):
+        table = table.with_columns(mask=Masks.of(placed, pictures, slots, table.boxes, arrays[-1]))
     # A flat array stands for a field that a user's head has left out this time.
     further = {name: x[pictures, slots] for name, x in zip(fields, arrays[4:], strict=False) if x.ndim > 1}
     return table.with_columns(**_columns(further, placed, pictures))
@@ -40,10 +44,7 @@ def _columns(further: dict[str, Any], placed: Any, pictures: Any) -> dict[str, C
         elif name == "keypoint_scores":
             columns[name] = Numbers(np.fmin(np.fmax(values, 0, dtype=np.float64), 1), SCORE_PLACES)
         elif name == "embedding":
-            with np.errstate(all="ignore"):  # one that has no direction becomes NaN, and so is left out
-                unit = values / np.linalg.norm(values.astype(np.float64), axis=1, keepdims=True)
-            unit[~np.isfinite(unit).all(1)] = np.nan
-            columns[name] = Numbers(unit, SCORE_PLACES)
+            columns[name] = embeddings(values)
         else:
             data[name] = values
     if data:
@@ -52,6 +53,24 @@ def _columns(further: dict[str, Any], placed: Any, pictures: Any) -> dict[str, C
             records[name] = values
         columns["data"] = Data(records)
     return columns
+
+
+def embeddings(vectors: Any) -> Numbers:
+    """New float32 vectors of length 1. One that has no direction becomes NaN, and so is left out."""
+    return Numbers(_unit(np.ascontiguousarray(vectors, np.float32).reshape(vectors.shape[:2])), SCORE_PLACES)
+
+
+@kernel
+def _unit(vectors: Any) -> Any:
+    unit = np.empty_like(vectors)
+    for row in range(len(vectors)):
+        squares = 0.0
+        for value in vectors[row]:
+            squares += np.float64(value) ** 2
+        factor = 1 / np.sqrt(squares) if 0 < squares < np.inf else np.nan
+        for column in range(vectors.shape[1]):
+            unit[row, column] = vectors[row, column] * factor
+    return unit
 
 
 def reported(table: Table, lowest: Any) -> Table:

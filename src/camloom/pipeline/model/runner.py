@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from camloom.engine import Engine, Stage
+from camloom.errors import ModelError
 from camloom.heads import Head
 from camloom.heads.labels import Labels
 from camloom.ops.letterbox.batch import Crops, Preprocessing, write_crops, write_pictures
@@ -18,11 +19,14 @@ from camloom.pipeline.hooks.user_code import Failed, UserCode
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.custom_head import CustomHead
 from camloom.pipeline.model.download import Download
+from camloom.pipeline.model.patches import PatchBuffer
+from camloom.pipeline.results.masks import HostPatches
 from camloom.runtime.arrays import Place, cupy_stream
 from camloom.runtime.calls import Calls
 from camloom.timing import Timer
 
 _BYTES_PER_SLOT = 24  # a box, a score and a class id
+_WINDOW_BYTES = 24  # of a mask, with its start
 
 
 @dataclass
@@ -67,7 +71,9 @@ class Detector:
             self._table = Place(stage.input, stage.stream or None).empty((batch * ROW_BYTES,), "uint8")
         if (gpu := model.engine.gpu) is not None:
             image_bytes = model.head.image_bytes or 4 + _BYTES_PER_SLOT * model.max_detections
-            self._download = Download(gpu, batch * image_bytes)
+            self._download = Download(gpu, batch * (image_bytes + 8 + _WINDOW_BYTES * model.max_detections))
+        self._patches = PatchBuffer(gpu, batch)
+        self._postprocess = partial(self._decode)  # its CUDA graphs are kept under its identity
 
     def warm_up(self, crops: bool) -> tuple[Any, list[Any] | None]:
         """Compile every kernel and take all the memory that any batch will need, before a camera has to wait."""
@@ -108,12 +114,17 @@ class Detector:
         if self._download:
             self._download.wait()  # even after a failure, since the pictures are still being read
             lap("inference")
-        if arrays is not None:
+        if arrays and len(arrays[0]) < count:
+            raise ModelError(f"the model answers for {len(arrays[0])} of a batch's {count} pictures; pass --batch 1")
+        if arrays and isinstance(arrays[-1], HostPatches) and self._patches.grow_for(arrays[-1], count):
+            self._postprocess = partial(self._decode)
+            return self.detect(pictures, timed)
+        if arrays is not None and model.gives != "embedding":
             model.classes.monitor.check(arrays, count)
         return placed, arrays
 
     def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
-        if recorded := stage.recorded(count, self._decode):
+        if recorded := stage.recorded(count, self._postprocess):
             with Calls() as calls:
                 placed = write()
                 for graph in recorded[0]:
@@ -124,7 +135,7 @@ class Detector:
         if self.model.code:  # a user's head may do anything, so no CUDA graph records it
             arrays = self._decode(stage.run(count), stage.stream, count)
         else:
-            arrays = stage.run_then(count, self._decode)
+            arrays = stage.run_then(count, self._postprocess)
         download.mark(stage.stream)
         return placed, arrays
 
@@ -138,10 +149,17 @@ class Detector:
             except Failed:
                 return None
             if self._download and len(arrays) > 4 and not isinstance(arrays[0], np.ndarray):
-                self._download.make_room(arrays)  # for keypoints; warming up begins with the largest batch
+                self._download.make_room(arrays)  # for further fields; warming up begins with the largest batch
         else:
             found = head.decode(outputs, stream if self._download else None)
             arrays = [getattr(found, name) for name in head.fields]
+            if masks := getattr(found, "masks", None):
+                windows = self._patches.start(masks, found, stream if self._download else None)
+                *arrays, windows, starts = self._to_host([*arrays, *windows], stream)
+                return [*arrays, self._patches.on_host(masks, windows, starts)]
+        return self._to_host(arrays, stream)
+
+    def _to_host(self, arrays: list[Any], stream: int) -> list[Any]:
         if self._download and not isinstance(arrays[0], np.ndarray):
             return self._download.start(arrays, stream)
         return list(map(np.asarray, arrays))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from camloom.config import CropModel
-from camloom.config.crop_models import blamed
+from camloom.config.crop_models import EVERY_S, blamed
 from camloom.errors import ArgumentError
 from camloom.pipeline.model.runner import Model
 from camloom.pipeline.results.table import Table
@@ -22,6 +22,15 @@ class CropStep:
     class_ids: frozenset[int] | None  # None takes all
     then: "list[CropStep]" = field(default_factory=list)  # those that run on the objects that this one finds
     timer: Timer = field(default_factory=Timer)
+
+    @property
+    def every_s(self) -> float:
+        usual = 0.0 if self.model.gives == "embedding" else EVERY_S
+        return usual if self.options.every is None else self.options.every
+
+    @property
+    def precedes_tracker(self) -> bool:
+        return self.model.gives == "embedding" and self.options.of is None
 
     def takes(self, table: Table) -> Any:
         """For each row."""
@@ -64,11 +73,11 @@ def chain(first: Model, crop_models: list[tuple[CropModel, Model]]) -> list[Crop
         steps[options.name] = CropStep(options, model, ids or None)
         if options.of:
             steps[options.of].then.append(steps[options.name])
-    for one, other in combinations((step for step in steps.values() if step.model.gives == "text"), 2):
-        if one.options.of == other.options.of and _overlap(one, other):
+    for one, other in combinations((step for step in steps.values() if step.model.gives in ("text", "embedding")), 2):
+        if (one.options.of, one.model.gives) == (other.options.of, other.model.gives) and _overlap(one, other):
             raise ArgumentError(
-                f'crop models "{one.options.name}" and "{other.options.name}" would both set the text of one object; '
-                "give them different classes"
+                f'crop models "{one.options.name}" and "{other.options.name}" would both set the {one.model.gives} of '
+                "one object; give them different classes"
             )
     return list(steps.values())
 

@@ -11,8 +11,11 @@ import numpy as np
 
 from camloom.errors import ArgumentError
 from camloom.ops.letterbox.batch import Crops
+from camloom.pipeline.model.rotated import are_apart, corners_of, enclose_corners
 from camloom.pipeline.model.runner import Detector
-from camloom.pipeline.results.table import Table, concatenated
+from camloom.pipeline.results.columns import Numbers, layout_of
+from camloom.pipeline.results.masks import Masks
+from camloom.pipeline.results.table import BOX_PLACES, Table, concatenated
 from camloom.runtime.cpu import brief, inline, kernel
 from camloom.timing import Timer
 
@@ -20,6 +23,7 @@ OVERLAP = 0.2  # the least that neighbours share, as a fraction of a tile's side
 _SEAM = 0.01  # a box that ends within this fraction of a tile's side from a seam reaches it
 _MOST_IOU = 0.5  # two views' boxes of one object agree less well than one view's, so a higher `iou` would keep both
 _INSIDE = 0.7  # a weaker piece belongs to a box that covers this much of it
+_TURNED, _TURNED_PIECES = 0.5, 0.15  # of the smaller, which two rotated boxes of one object share; or two pieces
 
 
 class Tiler:
@@ -54,20 +58,25 @@ class Tiler:
 
     def merged(self, found: Table, firsts: Any, views: Any) -> Table:
         """`found` has a picture for each view, and boxes in the frames' pixels. The result has one for each frame."""
-        ends, rows, boxes, scores = _merge(
-            firsts, views, found.ends, found.boxes, found.scores, found.class_ids, self._iou, self._most
+        corners, sizes = corners_of(found).copy(), found.sizes[firsts[:-1]]
+        ends, rows, boxes, scores, joined_to = _merge(
+            firsts, views, found.ends, found.boxes, corners, found.scores, found.class_ids, self._iou, self._most
         )
+        if isinstance(masks := found.columns.get("mask"), Masks):
+            masks.set_frames(sizes.repeat(np.diff(found.ends[firsts]), 0))
+            masks.join(joined_to)
         columns = {key: column.take(rows) for key, column in found.columns.items()}
-        sizes = found.sizes[firsts[:-1]]
+        if len(corners):
+            corners, limits = corners[rows].round(BOX_PLACES), np.tile(sizes, 2).repeat(np.diff(ends), 0)
+            columns["corners"], has_grown = Numbers(corners, BOX_PLACES), np.isin(rows, joined_to)
+            boxes[has_grown] = np.hstack([corners.min(1), corners.max(1)]).clip(0, limits)[has_grown]
         return Table(ends, sizes, boxes, scores, found.class_ids[rows], names=found.names, columns=columns)
 
 
 def _check_columns(parts: list[Table]) -> None:
-    """Only a user's head can change its number of keypoints."""
-    filled: list[Any] = [part.columns.get("keypoints") for part in parts if len(part.scores)]
-    if len(counts := {column.values.shape[1] if column else 0 for column in filled}) > 1:
+    if len(layouts := sorted({layout_of(part) for part in parts if len(part.scores)})) > 1:
         raise ArgumentError(
-            f"the head gives {min(counts)} keypoints for an object in one tile, and {max(counts)} in another; "
+            f"the head gives {layouts[0]} for an object in one tile, and {layouts[1]} in another; "
             "have it return the same number for all"
         )
 
@@ -93,24 +102,33 @@ def views_of(sizes: Any, tiles: Any) -> tuple[Any, Any]:
     return firsts, views
 
 
-@inline
-def _count(size: int, tile: int) -> int:
+def view_count(width: int, height: int, tile: int) -> int:
+    """In plain Python, for a process that runs no model."""
+    count = _tile_count(width, tile) * _tile_count(height, tile)
+    return count + (count > 1)
+
+
+def _tile_count(size: int, tile: int) -> int:
     """Of tiles along one axis."""
     return 1 + math.ceil((size - tile) / (tile - int(OVERLAP * tile))) if 0 < tile < size else 1
 
 
+_count = inline(_tile_count)
+
+
 @kernel
 def _merge(
-    firsts: Any, views: Any, ends: Any, found: Any, scores: Any, class_ids: Any, iou: float, most: int
-) -> tuple[Any, Any, Any, Any]:
-    """New ends, and for each object the row of its further columns, its box and its score.
+    firsts: Any, views: Any, ends: Any, found: Any, corners: Any, scores: Any, class_ids: Any, iou: float, most: int
+) -> tuple[Any, Any, Any, Any, Any]:
+    """New ends; for each object the row of its further columns, its box and its score; and the piece that each row
+    has been joined to, or -1. `corners` change in place.
 
     In the order of their scores, boxes absorb those of other views that show the same object. A piece takes the box
     and the columns of a whole one. Two pieces become one that encloses both, and that has seen what both have.
     """
     total = len(scores)
     boxes, seen, view_of = found.copy(), np.empty((total, 4)), np.empty(total, np.int64)
-    is_piece, is_absorbed = np.zeros(total, np.bool_), np.zeros(total, np.bool_)
+    is_piece, is_absorbed, joined_to = np.zeros(total, np.bool_), np.zeros(total, np.bool_), np.full(total, -1)
     rows, best, new_ends, count = np.empty(total, np.int64), np.empty(total), np.zeros_like(firsts), 0
     for frame in range(len(firsts) - 1):
         first, last = firsts[frame], firsts[frame + 1]
@@ -132,16 +150,22 @@ def _merge(
                         continue
                     if not _are_one(boxes, seen, is_piece, row, other, iou):
                         continue
+                    are_pieces = is_piece[row] and is_piece[other]
+                    if are_apart(corners, row, other, _TURNED_PIECES if are_pieces else _TURNED):
+                        continue
                     is_absorbed[other] = True
                     has_grown |= is_piece[row]
-                    if is_piece[row] and is_piece[other]:
+                    if are_pieces:
+                        joined_to[other] = row
                         _enclose(boxes, row, other)
                         _enclose(seen, row, other)
+                        if len(corners):
+                            enclose_corners(corners, row, other)
                     elif is_piece[row]:
                         row = other
             rows[count], count = row, count + 1
         new_ends[frame + 1] = count
-    return new_ends, rows[:count], boxes[rows[:count]], best[:count]
+    return new_ends, rows[:count], boxes[rows[:count]], best[:count], joined_to
 
 
 @inline

@@ -1,7 +1,9 @@
 """One batch's results. Nothing is made of its columns until someone asks."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -10,12 +12,13 @@ import numpy as np
 
 from camloom.errors import one_line
 from camloom.pipeline.results.decoding import frames_of
-from camloom.pipeline.results.frame import Frame
+from camloom.pipeline.results.frame import Detection, Frame
 from camloom.pipeline.results.json import Happenings, lines_of
 from camloom.pipeline.results.table import Table
 from camloom.video.frames import Frames
 
-NOT_JSON = RecursionError, TypeError, UnicodeError
+log = logging.getLogger("camloom")
+NOT_JSON = OverflowError, RecursionError, TypeError, ValueError
 _ENDS = attrgetter("past.event_ends")
 _NOTHING_SEEN = Happenings()
 
@@ -74,13 +77,35 @@ def serialize(frames: Sequence[Frame]) -> tuple[bytes, int, str]:
         try:
             lines.append(ENCODER.encode(frame) + b"\n")
         except NOT_JSON as error:
-            why = f"a probe has put in what JSON cannot hold ({one_line(error)})"
+            why = f"a probe has put in what JSON cannot hold ({_place_of_fault(frame)}: {one_line(error)})"
     return b"".join(lines), len(frames) - len(lines), why
 
 
-def _plain(value: object) -> object:
+def _place_of_fault(frame: Frame) -> str:
+    owners = [("frame.", frame), *(("an object's ", x) for x in frame.objects if isinstance(x, Detection))]
+    for prefix, owner in owners:
+        for name in owner.__struct_fields__:
+            try:
+                ENCODER.encode(None if name == "objects" else getattr(owner, name))
+            except NOT_JSON:
+                return prefix + name
+    return "frame.objects"
+
+
+def _plain(value: Any) -> object:
     """Whatever a probe has put into a result: NumPy's numbers and arrays as JSON's, and anything else as text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    try:
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        _tell_of(type(value).__name__)
+        return str(value)
+    except Exception as error:  # both are the user's code
+        raise TypeError(f"a {type(value).__name__} raised {type(error).__name__}") from error
+
+
+@lru_cache(256)
+def _tell_of(kind: str) -> None:
+    log.warning("a probe has put in a value of the type %s, which JSON cannot hold; events have it as text", kind)
 
 
 ENCODER = msgspec.json.Encoder(enc_hook=_plain)

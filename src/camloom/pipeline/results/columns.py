@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from camloom.pipeline.results.table import SCORE_PLACES, Table
+from camloom.pipeline.results.table import SCORE_PLACES, Column, Table
 from camloom.pipeline.results.text import (
     NUMBER_BYTES,
     Text,
@@ -28,7 +28,7 @@ def _opening(key: str, bracket: bytes) -> bytes:
 class Numbers(NamedTuple):
     """A list for each object, or a list of lists. An object whose first number is NaN has none."""
 
-    values: Any  # float64 [N,K] or [N,P,K]
+    values: Any  # floats, [N,K] or [N,P,K]
     places: int
 
     def take(self, rows: Any) -> "Numbers":
@@ -36,7 +36,9 @@ class Numbers(NamedTuple):
 
     def serialize(self, key: str) -> Text:
         values, is_nested = self.values, self.values.ndim == 3
-        lists = _lists(np.ascontiguousarray(values if is_nested else values[:, None]), self.places, is_nested)
+        lists = _lists(
+            np.ascontiguousarray(values if is_nested else values[:, None], np.float64), self.places, is_nested
+        )
         return joined([Text.cut(*lists)], _opening(key, b"["), b"]")
 
 
@@ -54,8 +56,8 @@ class Data(NamedTuple):
 
 
 def _items(values: Any) -> Text:
-    """Each row as JSON, with null for NaN and infinity. A float keeps the 7 digits that a float32 really has."""
-    if values.dtype.kind == "f":
+    """Each row as JSON, with null for NaN and infinity. A float32 keeps the 7 digits that it really has."""
+    if values.dtype == np.float32:
         with np.errstate(all="ignore"):
             values = values.astype(np.float64)
             scale = 10 ** np.clip(6 - np.floor(np.log10(np.abs(values))), 0, 60)
@@ -64,6 +66,46 @@ def _items(values: Any) -> Text:
     cuts = np.flatnonzero(data == ord("\n"))
     data[cuts] = ord(",")
     return Text.cut(data, data.ctypes.data + cuts)
+
+
+class Sparse(NamedTuple):
+    """A column that only some objects have."""
+
+    rows: Any  # int64 [N]: each object's place in it, or -1
+    column: Column
+
+    def take(self, rows: Any) -> "Sparse":
+        return Sparse(self.rows[rows], self.column)
+
+    def serialize(self, key: str) -> Text:
+        has_one, spans = self.rows >= 0, np.zeros((len(self.rows), 2), np.int64)
+        text = self.column.take(self.rows[has_one]).serialize(key)
+        spans[has_one] = text.spans
+        return Text(spans, text.owner)
+
+
+class Either(NamedTuple):
+    """Several `Sparse` columns, of which at most one has each object."""
+
+    columns: Sequence[Sparse]
+
+    def take(self, rows: Any) -> "Either":
+        return Either([column.take(rows) for column in self.columns])
+
+    def serialize(self, key: str) -> Text:
+        return joined([column.serialize(key) for column in self.columns])
+
+
+def layout_of(table: Table) -> str:
+    """In words, what a head has given for each object. Only a user's head can change that between its calls."""
+    parts = []
+    for key, column in sorted(table.columns.items()):
+        if isinstance(column, Numbers):
+            parts.append(f"{column.values.shape[1]} {'embedding values' if key == 'embedding' else key}")
+        elif isinstance(column, Data):
+            kinds = column.records.dtype
+            parts += [f"{name} as {kinds[name].base}{list(kinds[name].shape) or ''}" for name in kinds.names]
+    return " and ".join(parts) or "only a box"
 
 
 class Readings(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from camloom.pipeline.results import rle
 from camloom.pipeline.results.interop import to_supervision
 from camloom.pipeline.results.pixels import pixels_of
 
@@ -36,6 +37,11 @@ class Detection(msgspec.Struct, gc=False, omit_defaults=True):
     embedding: list[float] | None = None  # of length 1
     model: str | None = None  # the name of the model that found it, unless that is the pipeline's own
     data: dict[str, Any] = {}  # a custom head's further columns, and whatever a probe puts here
+
+    def mask_array(self) -> Any:
+        """Its mask as a new bool [height, width] array, or None if it has none."""
+        mask = self.mask
+        return rle.decode(mask, *mask["size"]) if isinstance(mask, dict) else mask
 
 
 class ZoneEvent(msgspec.Struct, gc=False, omit_defaults=True):

@@ -73,18 +73,22 @@ class Table(NamedTuple):
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
-    """Of one head, whose columns are named tuples that begin with an array."""
+    """Of one head."""
     first = tables[0]
     if len(tables) == 1:
         return first
     ends = np.concatenate([[0], *(np.diff(table.ends) for table in tables)]).cumsum()
     arrays = map(np.concatenate, zip(*(table[1:6] for table in tables), strict=True))
     filled: Any = [table.columns for table in tables if len(table.scores)] or [{}]  # an empty one may lack some
-    columns = {
-        key: column._make([np.concatenate([each[key][0] for each in filled]), *column[1:]])
-        for key, column in filled[0].items()
-    }
+    columns = {key: _concatenated([each[key] for each in filled]) for key in filled[0]}
     return Table._make([ends, *arrays, first.names, columns])
+
+
+def _concatenated(columns: list[Any]) -> Column:
+    """Named tuples that begin with an array, unless they have a way of their own."""
+    if hasattr(first := columns[0], "concatenated"):
+        return first.concatenated(columns)
+    return first._make([np.concatenate([column[0] for column in columns]), *first[1:]])
 
 
 @inline

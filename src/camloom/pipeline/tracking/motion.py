@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from camloom.pipeline.tracking import votes
+from camloom.pipeline.tracking import looks, votes
 from camloom.runtime.cpu import inline
 
 # Standard deviations. The units are the box's size and the second.
@@ -40,6 +40,7 @@ BOX = np.dtype(
         ("score", "f8"),
         ("class_id", "i4"),
         ("row", "i4"),
+        ("look", "i8"),
         ("cut", "u1", 2),
         ("taken", "?"),
     ],
@@ -50,6 +51,7 @@ TRACK = np.dtype(
     [
         *(("id", "i8"), ("seen_s", "f8"), *_FILTER),
         *(("class_id", "i4"), ("other_class_id", "i4"), ("cut", "u1", 2), *votes.FIELDS),  # those of its last boxes
+        *looks.FIELDS,
     ],
     align=True,
 )
@@ -73,7 +75,7 @@ def _noise(box: Any, axis: int) -> float:
 
 @inline
 def start(track: Any, box: Any, time_s: float) -> None:
-    track.id, track.seen_s, track.class_id, track.other_class_id = 0, time_s, box.class_id, box.class_id
+    track.seen_s, track.class_id, track.other_class_id = time_s, box.class_id, box.class_id
     track.cut[0], track.cut[1] = box.cut[0], box.cut[1]
     for axis in range(4):
         track.value[axis], track.value_var[axis] = box.value[axis], _noise(box, axis)

@@ -1,4 +1,4 @@
-"""One frame of one camera: forget, predict, match strong boxes and then weak ones, start tracks."""
+"""One frame of one camera: forget, predict, match strong boxes and then weak ones, start tracks, recall lost ones."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from camloom.pipeline.tracking.assign import COLUMN, ROW, assign, offer
+from camloom.pipeline.tracking.looks import evidence, learn, recall
 from camloom.pipeline.tracking.motion import (
     BOX,
     GUESS,
@@ -31,9 +32,12 @@ _SCORE_COST = 3.0  # at a score of 0
 _CLASS_OVERLAP = 0.6  # the IoU at which a box of another class is taken for the same object
 _TWIN_OVERLAP = 0.7
 
-# `address` is that of `room` tracks, of which the first `count` are in use.
+# `address` is that of `room` tracks, of which the first `count` are in use. `looks` has a row for each.
 CAMERA = np.dtype(
-    [*((name, "i8") for name in ("address", "room", "limit", "count", "next_id", "width", "height")), ("time_s", "f8")]
+    [
+        *((name, "i8") for name in ("address", "room", "limit", "count", "next_id", "width", "height", "looks")),
+        ("time_s", "f8"),
+    ]
 )
 
 
@@ -47,8 +51,11 @@ def track_batch(
     corners: Any,
     scores: Any,
     class_ids: Any,
+    places: Any,
+    vectors: Any,
     start_score: float,
     memory_s: float,
+    recall_s: float,
     ids: Any,
 ) -> int:
     """Fill `ids` from picture `first` on, and give tracked boxes their tracks' classes.
@@ -58,6 +65,7 @@ def track_batch(
     for picture in range(first, len(addresses)):
         camera = numba.carray(untyped(addresses[picture]), 1, CAMERA)[0]
         tracks = numba.carray(untyped(camera.address), camera.room, TRACK)
+        looks = numba.carray(untyped(camera.looks), (camera.room, vectors.shape[1]), np.float32)
         low, high, width, height = ends[picture], ends[picture + 1], sizes[picture, 0], sizes[picture, 1]
         needed = camera.count
         for row in range(low, high):
@@ -67,11 +75,16 @@ def track_batch(
             return picture
         time_s = times_s[picture]
         boxes = _from_left(corners[low:high], scores[low:high], class_ids[low:high], width, height)
-        _forget(camera, tracks, time_s, memory_s, width, height)
-        _match(camera, tracks[: camera.count], boxes, time_s, start_score, ids[low:high], class_ids[low:high])
+        for box in boxes:
+            box.look = places[low + box.row] if len(places) else -1
+        _forget(camera, tracks, looks, time_s, memory_s, recall_s, width, height)
+        limits, results = (time_s, start_score, memory_s), (ids[low:high], class_ids[low:high])
+        _match(camera, tracks[: camera.count], looks, boxes, vectors, *limits, *results)
         # A track gets its id when it is seen twice in a row, except in a first frame, or the first after a long gap.
         at_once = camera.time_s == -np.inf or time_s - camera.time_s > memory_s
-        _start(camera, tracks, boxes, time_s, start_score, at_once, ids[low:high])
+        _start(camera, tracks, looks, boxes, vectors, time_s, start_score, at_once, ids[low:high])
+        if len(vectors):
+            recall(tracks[: camera.count], looks, time_s, ids[low:high])
         camera.time_s = time_s
     return len(addresses)
 
@@ -89,21 +102,32 @@ def _from_left(corners: Any, scores: Any, class_ids: Any, width: int, height: in
 
 
 @inline
-def _forget(camera: Any, tracks: Any, time_s: float, memory_s: float, width: int, height: int) -> None:
+def _forget(
+    camera: Any, tracks: Any, looks: Any, time_s: float, memory_s: float, recall_s: float, width: int, height: int
+) -> None:
     """Drop the tracks that are too old, were never confirmed or have left, and fit the others to the picture's size."""
     kept = 0
     for index in range(camera.count):
         track = tracks[index]
-        if time_s - track.seen_s > memory_s or (track.id == 0 and track.seen_s < camera.time_s):
+        unseen_s, is_missed = time_s - track.seen_s, track.seen_s < camera.time_s
+        if unseen_s > (recall_s if track.look_count else memory_s) or (track.id == 0 and is_missed):
             continue
-        if track.seen_s < camera.time_s and has_left(track, camera.time_s, camera.width, camera.height):
+        if is_missed and unseen_s <= memory_s and has_left(track, camera.time_s, camera.width, camera.height):
             continue
         if width != camera.width or height != camera.height:
             rescale(track, 0, width / camera.width)
             rescale(track, 1, height / camera.height)
-        tracks[kept] = track
+        _move(tracks, looks, index, kept)
         kept += 1
     camera.count, camera.width, camera.height = kept, width, height
+
+
+@inline
+def _move(tracks: Any, looks: Any, index: int, to: int) -> None:
+    if index != to:
+        tracks[to] = tracks[index]
+        for column in range(looks.shape[1]):
+            looks[to, column] = looks[index, column]
 
 
 @inline
@@ -125,7 +149,10 @@ def _near(boxes: Any, x: float, reach: float) -> tuple[int, int]:
 
 
 @inline
-def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, ids: Any, class_ids: Any) -> None:
+def _match(
+    camera: Any, tracks: Any, looks: Any, boxes: Any, vectors: Any, time_s: float, start_score: float, memory_s: float,
+    ids: Any, class_ids: Any,
+) -> None:  # fmt: skip
     guesses, rows = np.empty(len(tracks), GUESS), np.empty(len(tracks), ROW)
     columns, reached = np.empty(len(boxes), COLUMN), np.empty(len(boxes), np.int32)
     for index in range(len(tracks)):
@@ -134,13 +161,14 @@ def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
         for index in range(len(tracks)):
             track, guess, row = tracks[index], guesses[index], rows[index]
             row.count = 0
-            if not strong and (track.id == 0 or track.seen_s == time_s):
+            if time_s - track.seen_s > memory_s or (not strong and (track.id == 0 or track.seen_s == time_s)):
                 continue
             low, high = _near(boxes, guess.value[0], guess.reach)
             for place in range(low, high):
                 box = boxes[place]
                 if not box.taken and (box.score >= start_score) == strong:
                     gain = _gain(track, guess, box) - (0.0 if strong else _WEAK_COST)
+                    gain += evidence(track, looks[index], box, vectors) if gain > 0 else 0.0
                     if gain > 0:
                         offer(row, place, gain)
         assign(rows, columns, reached)
@@ -152,6 +180,8 @@ def _match(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
                 if track.id == 0:
                     _confirm(camera, track)
                 box.taken, ids[box.row], class_ids[box.row] = True, track.id, vote(track, box)
+                track.row = box.row
+                learn(track, looks[index], box, vectors)
 
 
 @inline
@@ -169,7 +199,17 @@ def _confirm(camera: Any, track: Any) -> None:
 
 
 @inline
-def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: float, at_once: bool, ids: Any) -> None:
+def _start(
+    camera: Any,
+    tracks: Any,
+    looks: Any,
+    boxes: Any,
+    vectors: Any,
+    time_s: float,
+    start_score: float,
+    at_once: bool,
+    ids: Any,
+) -> None:
     """A track for each strong box that is left, best score first."""
     places: Any = np.full(len(ids), -1)
     count = 0
@@ -179,13 +219,15 @@ def _start(camera: Any, tracks: Any, boxes: Any, time_s: float, start_score: flo
             places[box.row] = place
             count += 1
     if camera.count + count > camera.room:
-        _evict(camera, tracks, camera.count + count - camera.room, time_s)
+        _evict(camera, tracks, looks, camera.count + count - camera.room, time_s)
     for place in places:
         if place >= 0 and camera.count < camera.room:
             track = tracks[camera.count]
-            camera.count += 1
+            track.id, track.look_count, track.born_s, track.row = 0, 0, time_s, boxes[place].row
             start(track, boxes[place], time_s)
             open_vote(track, boxes[place])
+            learn(track, looks[camera.count], boxes[place], vectors)
+            camera.count += 1
             if at_once:
                 _confirm(camera, track)
                 ids[boxes[place].row] = track.id
@@ -207,7 +249,7 @@ def _has_twin(box: Any, boxes: Any) -> bool:
 
 
 @inline
-def _evict(camera: Any, tracks: Any, count: int, time_s: float) -> None:
+def _evict(camera: Any, tracks: Any, looks: Any, count: int, time_s: float) -> None:
     """Drop up to `count` tracks that are not in this frame: unconfirmed ones, then those unseen for longest."""
     worth = np.empty(camera.count)
     for index in range(camera.count):
@@ -218,6 +260,6 @@ def _evict(camera: Any, tracks: Any, count: int, time_s: float) -> None:
     kept = 0
     for index in range(camera.count):
         if tracks[index].id >= 0:
-            tracks[kept] = tracks[index]
+            _move(tracks, looks, index, kept)
             kept += 1
     camera.count = kept

@@ -8,24 +8,38 @@ import numpy as np
 
 from camloom.errors import ArgumentError
 from camloom.pipeline.results.table import Table
+from camloom.pipeline.tracking.looks import Looks
 from camloom.pipeline.tracking.motion import TRACK
 from camloom.pipeline.tracking.step import CAMERA, track_batch
 
 START_SCORE = 0.4
 MEMORY_S = 2.0
+RECALL_S = 10.0  # for a track that has an embedding
 _FIRST_ROOM = 8  # tracks
 _LEAST_LIMIT = 64
 _ADDRESS = attrgetter("address")
+_NO_LOOKS = Looks(np.empty(0, np.int64), np.empty((0, 0), np.float32))
 
 
 class Tracks:
     """One camera's state. It starts small and grows with the scene, up to `limit` tracks."""
 
-    __slots__ = ("_camera", "_tracks", "address")
+    __slots__ = ("_camera", "_looks", "_tracks", "address")
 
-    def __init__(self, limit: int, first_id: int) -> None:
+    def __init__(self, limit: int, first_id: int, look_length: int) -> None:
         self._camera, self._tracks = np.zeros(1, CAMERA), np.empty(_FIRST_ROOM, TRACK)
-        self._camera[0] = (self._tracks.ctypes.data, _FIRST_ROOM, limit, 0, first_id, 0, 0, -np.inf)
+        self._looks = np.empty((_FIRST_ROOM, look_length), np.float32)
+        self._camera[0] = (
+            self._tracks.ctypes.data,
+            _FIRST_ROOM,
+            limit,
+            0,
+            first_id,
+            0,
+            0,
+            self._looks.ctypes.data,
+            -np.inf,
+        )
         self.address: int = self._camera.ctypes.data
 
     def __len__(self) -> int:
@@ -40,25 +54,30 @@ class Tracks:
 
     @property
     def nbytes(self) -> int:
-        return self._camera.nbytes + self._tracks.nbytes
+        return self._camera.nbytes + self._tracks.nbytes + self._looks.nbytes
 
     def _grow(self) -> None:
         self._tracks = np.resize(self._tracks, min(2 * len(self._tracks), int(self._camera["limit"][0])))
         self._camera["address"], self._camera["room"] = self._tracks.ctypes.data, len(self._tracks)
+        self._looks = np.resize(self._looks, (len(self._tracks), self._looks.shape[1]))
+        self._camera["looks"] = self._looks.ctypes.data
 
 
 class Tracker:
     """A box of `start_score` or more can start a track, and a track ends when unseen for more than `memory_s`."""
 
-    def __init__(self, max_detections: int, start_score: float | None = None, memory_s: float | None = None) -> None:
+    def __init__(
+        self, max_detections: int, start_score: float | None = None, memory_s: float | None = None, look_length: int = 0
+    ) -> None:
+        self._recall_s, self._look_length = RECALL_S if memory_s is None else float(memory_s), look_length
         self.start_score = START_SCORE if start_score is None else float(start_score)
         self.memory_s = MEMORY_S if memory_s is None else float(memory_s)
         self.limit = max(2 * max_detections, _LEAST_LIMIT)  # tracks for each camera
 
     def new_camera(self, first_id: int = 1) -> Tracks:
-        return Tracks(self.limit, first_id)
+        return Tracks(self.limit, first_id, self._look_length)
 
-    def update(self, cameras: Sequence[Tracks], times_s: Any, found: Table) -> Any:
+    def update(self, cameras: Sequence[Tracks], times_s: Any, found: Table, looks: Looks | None = None) -> Any:
         """Each row's id as a new int64 [N], or 0. There is a camera and a time for each picture.
 
         The class ids of tracked rows become their tracks'. A camera may come several times. Its times must rise,
@@ -69,6 +88,7 @@ class Tracker:
             raise ArgumentError(f"tracker: {len(cameras)} cameras and {len(times_s)} times for {count} pictures")
         addresses, times = np.fromiter(map(_ADDRESS, cameras), np.int64), np.asarray(times_s, np.float64)
         ids, done = np.empty(len(found.scores), np.int64), 0
-        while (done := track_batch(done, addresses, times, *found[:5], self.start_score, self.memory_s, ids)) < count:
+        limits, looks = (self.start_score, self.memory_s, self._recall_s), looks or _NO_LOOKS
+        while (done := track_batch(done, addresses, times, *found[:5], *looks, *limits, ids)) < count:
             cameras[done]._grow()
         return ids

@@ -45,7 +45,7 @@ class Torch(Backend):
     def __init__(self, plan: Plan) -> None:
         import torch
 
-        from camloom.engine.backends.torch import cuda_graphs, layers, lowering
+        from camloom.engine.backends.torch import cuda_graphs, layers, lowering, tail
 
         super().__init__(plan)
         automatic = "fp32" if self._gpu is None else "fp16"
@@ -53,6 +53,7 @@ class Torch(Backend):
         device = torch.device("cpu") if self._gpu is None else torch.device("cuda", self._gpu)
         self._lock = threading.Lock()
         self._replayer: Replayer | None = None
+        self._tail: Any = None
         self._layers = layers.Layers(plan.model)
         with _explained(plan.batch.max):
             self._module: Any = lowering.lower(plan.model, device, self.precision == "fp16", self._layers)
@@ -64,7 +65,8 @@ class Torch(Backend):
             for layer in (call.layer for call in self._layers.calls.values() if call.layer.cuda is None):
                 self.notices.append(f"{layer} has no cuda version, so it runs on the host, without CUDA graphs")
                 return
-            self._replayer = cuda_graphs.Replayer(self._module, plan, device, self.precision == "fp16")
+            network, self._tail = tail.split_tail(self._module)
+            self._replayer = cuda_graphs.Replayer(network, plan, device, self.precision == "fp16")
             self.notices += self._replayer.notices
 
     def run(self, inputs: list[Tensor], batch: int) -> list[Any]:
@@ -72,7 +74,8 @@ class Torch(Backend):
             tensors = [deliver(tensor, "torch", self._gpu) for tensor in inputs]
             with nullcontext() if self._gpu is None else self._lock:
                 if self._replayer:
-                    return self._replayer.run(tensors, batch)
+                    outputs = self._replayer.run(tensors, batch)
+                    return list(self._tail.forward(*outputs)) if self._tail else outputs
                 return self._run_eagerly(tensors)
 
     def _run_eagerly(self, tensors: list[Any]) -> list[Any]:
@@ -98,7 +101,11 @@ class Torch(Backend):
         with self._lock, torch.cuda.stream(replayer.stream):
             replayer.lend()
             images = borrow("input", replayer.inputs[0])
-            yield Stage(images, replayer.stream.cuda_stream, replayer.replay, replayer.replay_then, replayer.recorded)
+            stream, tail = replayer.stream.cuda_stream, self._tail
+            if tail:
+                yield Stage(images, stream, lambda count: list(tail.forward(*replayer.replay_exactly(count))))
+            else:
+                yield Stage(images, stream, replayer.replay, replayer.replay_then, replayer.recorded)
 
     def close(self) -> None:
         import torch
@@ -106,7 +113,7 @@ class Torch(Backend):
         with self._lock:
             if self._replayer:
                 self._replayer.close()
-            self._module = self._replayer = self._stage = None
+            self._module = self._tail = self._replayer = self._stage = None
             self._layers.calls.clear()
         if self._gpu is not None:
             torch.cuda.empty_cache()

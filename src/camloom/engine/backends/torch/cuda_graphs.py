@@ -105,6 +105,10 @@ class Replayer:
         graph.replay()
         return outputs
 
+    def replay_exactly(self, count: int) -> list[torch.Tensor]:
+        """Without the results of the bucket's padding."""
+        return [self._trim(index, output, count) for index, output in enumerate(self.replay(count))]
+
     def replay_then(self, count: int, postprocess: Postprocess) -> Any:
         """`replay`, and then a graph of what `postprocess` queues. The current stream must be ours."""
         outputs, key = self.replay(count), (bisect_left(self._sizes, count), postprocess)
@@ -131,7 +135,7 @@ class Replayer:
         try:
             for buffer, tensor, batched in zip(self.inputs, tensors, self._batched, strict=True):
                 (buffer[:batch] if batched else buffer).copy_(tensor.detach() if tensor.requires_grad else tensor)
-            return [self._trim(index, output, batch).clone() for index, output in enumerate(self.replay(batch))]
+            return [output.clone() for output in self.replay_exactly(batch)]
         finally:
             self._ran.record(caller)
 

@@ -20,11 +20,12 @@ from camloom.engine.backends.torch.compile_cache import checked_cache
 from camloom.engine.backends.torch.fusion import equivalence
 from camloom.engine.backends.torch.fusion.operators import PLAIN
 from camloom.engine.backends.torch.fusion.rewrite import fuse, launches
+from camloom.engine.backends.torch.fusion.simplify import simplified
 
 
 def fused(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModule:
     """The module for inputs like these, at any batch size up to theirs, with its kernels compiled and checked."""
-    result = fuse(module, inputs)
+    result = fuse(simplified(module, inputs), inputs)
     calls = launches(result, inputs)
     with checked_cache("triton") as folder, triton.knobs.cache.scope():
         if folder:

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.nn import functional as F
 
-from camloom.engine.backends.torch.fusion.operators import CONVOLUTION
+from camloom.engine.backends.torch.fusion.operators import CONVOLUTION, MAX_POOL, SAMPLE
 from camloom.engine.backends.torch.fusion.patterns import VECTOR
 
 _ACTIVATIONS: dict[str, Any] = {"silu": F.silu, "relu": F.relu, "relu6": F.relu6, "hardswish": F.hardswish}
@@ -27,11 +27,12 @@ def check(operator: Any, arguments: Any, device: torch.device) -> None:
             return x
         shape, start = x[:2].shape, int(x.storage_offset()) % VECTOR
         last = start + sum((size - 1) * stride for size, stride in zip(shape, x.stride(), strict=True))
-        return torch.randn(last + 1, generator=random, device=device).half().as_strided(shape, x.stride(), start)
+        return torch.randn(last + 1, generator=random, device=device).to(x.dtype).as_strided(shape, x.stride(), start)
 
     arguments = fx.node.map_aggregate(arguments, filled)
     got = operator(*arguments)
-    wanted = (_convolution if operator is CONVOLUTION else _max_pool)(*arguments).half().float()
+    references: dict[Any, Any] = {CONVOLUTION: _convolution, MAX_POOL: _max_pool, SAMPLE: _sample}
+    wanted = references[operator](*arguments).half().float()
     if not torch.allclose(got.float(), wanted, 0, _TOLERANCE * wanted.nan_to_num(0, 0, 0).abs().max().item()):
         raise ArithmeticError(f"Triton's code for a result of {list(got.shape[1:])} is wrong on this card")
 
@@ -63,3 +64,9 @@ def _cells(x: torch.Tensor, window: list[int]) -> Iterator[torch.Tensor]:
 
 def _max_pool(source: torch.Tensor, window: list[int]) -> torch.Tensor:
     return torch.max_pool2d(source.float(), window[:2], window[2:4], window[4:6], window[6:])
+
+
+def _sample(source: torch.Tensor, grid: torch.Tensor, weights: torch.Tensor, size: list[int]) -> torch.Tensor:
+    maps = source.float().permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, size)
+    samples = F.grid_sample(maps, grid.transpose(1, 2).flatten(0, 1), align_corners=False)
+    return (samples.unflatten(0, (len(source), -1)).permute(0, 3, 1, 2, 4) * weights[:, :, :, None]).sum(4)

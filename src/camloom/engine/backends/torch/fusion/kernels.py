@@ -134,6 +134,49 @@ def max_pool(
     tl.store(out + (pixel[:, None] * CHANNELS + channel[None, :]), best, (pixel < pixels)[:, None])
 
 
+@dataclass(frozen=True)
+class Level:
+    height: int
+    width: int
+    queries: int
+    heads: int
+    points: int
+    image_step: int  # the source's strides
+    cell_step: int
+    head_step: int
+
+
+@triton.jit(do_not_specialize=["rows"])
+def sample(
+    source: tl.tensor,
+    grid: tl.tensor,
+    weights: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,  # one for each image, query and head
+    LEVEL: tl.constexpr,
+    ROWS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    """One level of deformable attention."""
+    wanted, channel = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, CHANNELS)
+    row = tl.minimum(wanted, rows - 1)
+    image = (row // (LEVEL.queries * LEVEL.heads)).to(tl.int64)
+    first = source + (image * LEVEL.image_step + row % LEVEL.heads * LEVEL.head_step)[:, None] + channel[None, :]
+    total = tl.zeros((ROWS, CHANNELS), tl.float32)
+    for point in tl.static_range(tl.constexpr(LEVEL.points)):
+        at = row * LEVEL.points + point
+        x = ((tl.load(grid + 2 * at) + 1) * LEVEL.width - 1) / 2
+        y = ((tl.load(grid + 2 * at + 1) + 1) * LEVEL.height - 1) / 2
+        weight = tl.load(weights + at)
+        for corner in tl.static_range(4):
+            column, line = tl.floor(x) + corner % 2, tl.floor(y) + corner // 2
+            inside = (column >= 0) & (column < LEVEL.width) & (line >= 0) & (line < LEVEL.height)
+            cell = tl.where(inside, line * LEVEL.width + column, 0.0).to(tl.int32)
+            share = tl.where(inside, weight * (1 - tl.abs(x - column)) * (1 - tl.abs(y - line)), 0.0)
+            total += tl.load(first + (cell * LEVEL.cell_step)[:, None], inside[:, None], 0.0) * share[:, None]
+    tl.store(out + (wanted[:, None] * CHANNELS + channel[None, :]), total, (wanted < rows)[:, None])
+
+
 @triton.jit
 def _channelwise(
     source: tl.tensor,

@@ -54,6 +54,21 @@ def max_pool(source: torch.Tensor, window: list[int]) -> torch.Tensor:
     )
 
 
+def sample(source: torch.Tensor, grid: torch.Tensor, weights: torch.Tensor, size: list[int]) -> torch.Tensor:
+    """Float32 [B,Q,heads,C]: the sum of `source` [B,cells,heads,C] at `grid` [B,Q,heads,P,2], by `weights`."""
+    source, out = source if source.stride(3) == 1 else source.contiguous(), _sampled(source, grid)
+    level = kernels.Level(size[0], size[1], *grid.shape[1:4], *source.stride()[:3])
+    rows, tile = out.numel() // out.shape[3], 1024 // out.shape[3]
+    arguments = source, grid.contiguous(), weights.contiguous(), out, rows, level, tile, out.shape[3]
+    kernels.sample.run(*arguments, grid=(-(-rows // tile),), warmup=out.is_meta, num_warps=4)
+    return out
+
+
+def _sampled(source: torch.Tensor, grid: torch.Tensor, *_: Any) -> torch.Tensor:
+    return grid.new_empty(*grid.shape[:3], source.shape[3])
+
+
+torch.library.custom_op("camloom::sample", sample, mutates_args=()).register_fake(_sampled)
 torch.library.custom_op("camloom::convolution", convolution, mutates_args=()).register_fake(
     lambda sources, _weight, _bias, _shortcut, zooms, window, channels, *_: _result(
         sources[0], zooms[0], window, channels
@@ -63,7 +78,8 @@ torch.library.custom_op("camloom::max_pool", max_pool, mutates_args=()).register
     lambda source, window: _result(source, 1, window, source.shape[1])
 )
 CONVOLUTION, MAX_POOL = torch.ops.camloom.convolution.default, torch.ops.camloom.max_pool.default
-PLAIN: dict[Any, Any] = {CONVOLUTION: convolution, MAX_POOL: max_pool}
+SAMPLE = torch.ops.camloom.sample.default
+PLAIN: dict[Any, Any] = {CONVOLUTION: convolution, MAX_POOL: max_pool, SAMPLE: sample}
 
 
 def _launch(kernel: Any, tile: Tile, out: torch.Tensor, *arguments: Any) -> torch.Tensor:

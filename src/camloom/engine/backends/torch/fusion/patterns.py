@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.nn import functional as F
 
+from camloom.engine.backends.torch.fusion.editing import Known
 from camloom.engine.backends.torch.fusion.tiles import is_pipelined
 from camloom.engine.backends.torch.lowering.operators.resize import resample
 
@@ -21,7 +22,6 @@ _ACTIVATIONS: dict[Any, str] = {
     F.leaky_relu: "leaky_relu",
     F.hardswish: "hardswish",
 }
-Known = dict[fx.Node, Any]  # each node's value, with meta tensors for tensors
 
 
 @dataclass

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import fx
 
+from camloom.engine.backends.torch.fusion.editing import Known, meta_values
 from camloom.engine.backends.torch.fusion.operators import CONVOLUTION, MAX_POOL, PLAIN
-from camloom.engine.backends.torch.fusion.patterns import VECTOR, Known, Match, match, pooling_window
+from camloom.engine.backends.torch.fusion.patterns import VECTOR, Match, match, pooling_window
 from camloom.engine.backends.torch.fusion.tiles import pack_bias, pack_dense, pack_depthwise
-from camloom.engine.backends.torch.lowering.trials import on_meta
 
 _MAX_SHARED = 128  # output channels up to which a convolution is joined with others of the same input
 
 
 def fuse(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModule:
     """For inputs like these, at any batch size up to theirs. The module itself stays as it is."""
-    known, taken = _meta_values(module, inputs), set[fx.Node]()
+    known, taken = meta_values(module, inputs), set[fx.Node]()
     # From the end, so that of two convolutions that meet in an addition, the later one does it.
     matches = [found for node in reversed(module.graph.nodes) if (found := match(node, module, known, taken))]
     groups = {group[0].last: group for group in _siblings(matches, module.graph)}
@@ -38,21 +38,10 @@ def fuse(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> fx.GraphModu
 
 def launches(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> list[tuple[Any, Any]]:
     """Each call of our operators with its arguments: the real weights, and meta tensors for all others."""
-    known = _meta_values(module, inputs)
+    known = meta_values(module, inputs)
     known |= {node: module.get_buffer(node.target) for node in module.graph.find_nodes(op="get_attr")}
     nodes = [node for node in module.graph.nodes if node.target in PLAIN]
     return [(node.target, fx.node.map_arg(node.args, known.__getitem__)) for node in nodes]
-
-
-def _meta_values(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> Known:
-    known: Known = {
-        node: x.to("meta") for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
-    }
-    buffers = dict(module.named_buffers(remove_duplicate=False))
-    for node in module.graph.nodes:
-        if node.op not in ("placeholder", "output"):
-            known[node] = on_meta(node, known, buffers)
-    return known
 
 
 def _siblings(matches: list[Match], graph: fx.Graph) -> list[list[Match]]:

@@ -26,7 +26,7 @@ from camloom.graph.walk import bodies_of, needed_for
 from camloom.layers.nodes import STANDARD_DOMAINS
 
 _WAY_OUT = 'use the onnxruntime back end (backend="onnxruntime")'
-_DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+_DATA_DEPENDENT = {"Compress", "Unique"}
 Custom = Callable[[onnx.NodeProto], Operator | None]
 
 
