@@ -64,6 +64,7 @@ def measure(name: str, device: str, **settings: Any) -> dict[str, tuple[float, f
     street = {"source": DATA / "video" / "street.avi", "interval": STREET_STEP[name] - 1}
     cameras = {"coco": DATA / "coco" / "images", "street": street}
     with Pipeline(DETECTORS[name].path, cameras=cameras, device=device, score=0.3, **settings) as pipeline:
+        pipeline.wait_compiled()
         frames = list(pipeline)
     truth = _street_truth()
     pictures = [([(x.class_id, x.box) for x in f.objects], _coco_truth(f)) for f in frames if f.camera == "coco"]

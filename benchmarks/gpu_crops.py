@@ -37,6 +37,7 @@ def turn(clip: Path, seconds: float, **settings: Any) -> tuple[float, float]:
         mock.patch.object(Engine, "close"),
         Pipeline(detector.path, detector.head, **settings) as pipeline,
     ):
+        pipeline.wait_compiled()
         consumer = Consumer(pipeline)
         with running(pipeline, clip):
             rate, health = rate_of(lambda: pipeline.health().totals["processed"], seconds), pipeline.health()

@@ -65,6 +65,7 @@ def main() -> None:
             cameras_of(fast, 3) as fast_urls,
             Pipeline(detector.path, detector.head, keep_open=True, **settings, **REGIONS) as pipeline,
         ):
+            pipeline.wait_compiled()
             consumer = Consumer(pipeline)
             start(pipeline, urls, arguments.cameras)
             measure(pipeline, arguments.seconds)

@@ -11,7 +11,8 @@ import torch
 from benchmarks.common import DETECTORS, hardware
 from benchmarks.gpu_pipeline import network_rate
 from camloom import Engine
-from camloom.engine.backends.torch import cuda_graphs as replay
+from camloom.engine.backends.torch import compile as compiling
+from camloom.engine.backends.torch.tape import format as tapes
 from camloom.graph import load_model
 from camloom.graph.exports.second_inputs import with_second_inputs
 
@@ -35,7 +36,9 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="add the longest kernels")
     arguments = parser.parse_args()
     print(hardware(gpu=True))
-    unfused = mock.patch.object(replay, "_fused", lambda module, _: (module, None))
+    mock.patch.object(tapes, "find", return_value=None).start()  # a tape is of one kind
+    mock.patch.object(tapes, "keep").start()
+    unfused = mock.patch.object(compiling, "_fused", lambda module, _: (module, None))
     for path in [arguments.file] if arguments.file else [DETECTORS[name].path for name in arguments.models]:
         for kind in arguments.kinds:
             setting, name = unfused if kind == "cuDNN" else nullcontext(), path.stem

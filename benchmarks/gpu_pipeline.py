@@ -175,6 +175,7 @@ def main() -> None:
         settings = {"device": "cuda", "serve": 0, "out": folder / "events.jsonl", "keep_open": True}
         settings["decode_threads"] = arguments.decode_threads
         with Pipeline(detector.path, detector.head, **settings, **REGIONS) as pipeline:
+            pipeline.wait_compiled()
             show("start, s", time.perf_counter() - start)
             show("GPU memory without cameras, MiB", gpu_used() / MIB)
             consumer = Consumer(pipeline)

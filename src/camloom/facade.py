@@ -79,6 +79,10 @@ class Pipeline:
         """On Ray: one more, as soon as a node has room for it. Cameras move to it once it is warm."""
         self._runner.add_worker()
 
+    def wait_compiled(self) -> None:
+        """At a GPU's first start, slower models serve while the fast ones are compiled. This waits for those."""
+        self._runner.wait_compiled()
+
     def stats(self) -> dict[str, CameraStats]:
         return self._runner.stats()
 

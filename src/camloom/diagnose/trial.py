@@ -61,7 +61,9 @@ class Trial:
         """It has a state folder of its own: a deployment's holds real cameras, and events that are still to be sent."""
         state = tempfile.mkdtemp(prefix="camloom-trial-")
         weakref.finalize(self, shutil.rmtree, state, ignore_errors=True)
-        return Pipeline(self.model, **self._values | {"keep_open": True, "state": state})
+        pipeline = Pipeline(self.model, **self._values | {"keep_open": True, "state": state})
+        pipeline.wait_compiled()
+        return pipeline
 
 
 class Consumer:

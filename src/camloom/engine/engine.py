@@ -70,13 +70,15 @@ class Engine:
         plugins: Iterable[PathLike] = (),
         threads: int | None = None,
         compile: bool = True,
+        wait: bool = True,
     ) -> "Engine":
         """Prepare an ONNX file, model or `Network` for every batch from min to max, making it dynamic if need be.
 
         `input_size` is a new (height, width) for a fully convolutional model. `inline=False` runs layers by their
         kernels even if they have an expression. `plugins` are TensorRT plugin libraries. `threads` is the number
         that one ONNX Runtime call may use. `compile=False` skips `torch.compile`, for a quick start at a lower
-        speed. `engine.reason` says why this back end and device were chosen.
+        speed. With `wait=False` it starts in that way too, and the compiled model takes over when it is ready.
+        `engine.reason` says why this back end and device were chosen.
         """
         choices = Choices(BatchProfile.of(batch), backend, device, precision, bool(compile))
         options, code = list(candidates(backend, device)), libraries.read(plugins, backend)
@@ -84,7 +86,7 @@ class Engine:
             graph = load_model(model)
             require_layers(graph, choices)
             graph = prepared(graph, describe_source(model), choices, input_size, inline)
-            opened = open_first(plan_for(graph, choices, _threads(threads), code), options, backend == "auto")
+            opened = open_first(plan_for(graph, choices, _threads(threads), code, wait), options, backend == "auto")
             engine = cls(opened, choices)
         if engine.batch.min == engine.batch.max:
             log.warning(
@@ -105,6 +107,7 @@ class Engine:
         plugins: Iterable[PathLike] = (),
         threads: int | None = None,
         compile: bool | None = None,
+        wait: bool = True,
     ) -> "Engine":
         """Open a .loom file with the choices that it was built with, but for those given here.
 
@@ -129,7 +132,7 @@ class Engine:
         require_layers(contents.model, choices, contents.manifest.layers)
         if contents.withheld:
             log.info("the engine is rebuilt from its graph, since the file's compiled code was not trusted")
-        plan = plan_for(contents.model, choices, _threads(threads), code)
+        plan = plan_for(contents.model, choices, _threads(threads), code, wait)
         return cls(
             open_first(plan, list(candidates(choices.backend, choices.device)), choices.backend == "auto"), choices
         )
@@ -160,6 +163,10 @@ class Engine:
             spec.name: deliver(borrow(spec.name, array), library, gpu)
             for spec, array in zip(self.outputs, arrays, strict=True)
         }
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Until a model that was opened with `wait=False` is compiled. False if the time is up first."""
+        return self._open().wait(timeout_s)
 
     def staged(self) -> AbstractContextManager[Stage]:
         """The pipeline's way in, without copies. The model must have one input, of a fixed size."""

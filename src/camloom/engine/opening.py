@@ -61,7 +61,9 @@ def require_layers(model: onnx.ModelProto, choices: Choices, modules: Mapping[st
             raise missing_layer(node.op_type, (modules or {}).get(node.op_type))
 
 
-def plan_for(model: onnx.ModelProto, choices: Choices, threads: int | None, code: Mapping[str, bytes]) -> Plan:
+def plan_for(
+    model: onnx.ModelProto, choices: Choices, threads: int | None, code: Mapping[str, bytes], waits: bool = True
+) -> Plan:
     inputs, leading = inputs_of(model), exported_batch(model)
     if any(spec.dim_names[:1] == ("batch",) for spec in inputs):  # as make_dynamic leaves them
         leading = None
@@ -69,7 +71,9 @@ def plan_for(model: onnx.ModelProto, choices: Choices, threads: int | None, code
     batched = [spec.shape[:1] == (leading,) and not (leading is None and _is_batch_later(spec)) for spec in inputs]
     if leading and not choices.batch.min == choices.batch.max == leading:
         raise ModelError(f"the graph has a fixed batch of {leading}, but the profile is {choices.batch}")
-    return Plan(model, inputs, batched, choices.batch, Device(None), choices.precision, threads, choices.compile, code)
+    return Plan(
+        model, inputs, batched, choices.batch, Device(None), choices.precision, threads, choices.compile, code, waits
+    )
 
 
 def _is_batch_later(spec: TensorSpec) -> bool:

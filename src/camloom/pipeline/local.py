@@ -122,6 +122,10 @@ class LocalRunner(Runner):
             self._pixels.forget(camera)
         return future
 
+    def wait_compiled(self) -> None:
+        for model in (self._stages.model, *(step.model for step in self._stages.steps)):
+            model.engine.wait()
+
     def health(self) -> Health:
         return self._monitor.read()
 

@@ -72,6 +72,9 @@ class Runner(ABC):
     def add_worker(self) -> None:
         raise ArgumentError("a worker cannot be added, because the pipeline is not on Ray; set its ray")
 
+    def wait_compiled(self) -> None:  # noqa: B027
+        pass
+
     def stats(self) -> dict[str, CameraStats]:
         return {camera.name: CameraStats.of(camera) for camera in self.cameras()}
 

@@ -55,6 +55,7 @@ class Plan:
     threads: int | None
     compile: bool
     code: Mapping[str, bytes]  # trusted: what `Backend.code` gave on some machine, and plugin libraries
+    waits: bool = True  # or else a slower form may serve while the model is compiled
 
     def shape(self, index: int, batch: int) -> tuple[Any, ...]:
         shape = self.inputs[index].shape
@@ -130,6 +131,10 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Whether the model runs in its final form by then."""
+        return True
 
     def code(self) -> dict[str, bytes]:
         """Compiled work to save, named "OWNER/NAME". A later `Plan.code` may hold it, on any machine."""

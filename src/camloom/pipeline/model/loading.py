@@ -170,7 +170,7 @@ def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Eng
             log.info("the engine is built again from the file's graph, for this batch and input size")
             return graph, None
     try:
-        engine = load_engine(source, settings, threads=1)
+        engine = load_engine(source, settings, threads=1, wait=False)
     except GpuMemoryError as error:
         if not is_engine_file(source):
             raise
@@ -179,14 +179,14 @@ def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Eng
     return engine.graph, engine
 
 
-def load_engine(path: str | Path, settings: Settings, threads: int | None = None) -> Engine:
+def load_engine(path: str | Path, settings: Settings, threads: int | None = None, wait: bool = True) -> Engine:
     """A setting that is at its default leaves the file's own choice standing."""
     chosen = settings.backend, settings.device, settings.precision
     backend, device, precision = (None if value == "auto" else value for value in chosen)
     compile = None if settings.compile else False
     size = settings.input_size if is_plan(Path(path)) else None
     given: dict[str, Any] = {"trust": settings.trust, "plugins": settings.plugins or (), "input_size": size or "auto"}
-    return Engine.load(path, backend, device, precision, threads=threads, compile=compile, **given)
+    return Engine.load(path, backend, device, precision, threads=threads, compile=compile, wait=wait, **given)
 
 
 def _build(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engine:
@@ -206,7 +206,9 @@ def _build_for(graph: onnx.ModelProto, settings: Settings, largest: int) -> Engi
     chosen, plugins = (settings.backend, settings.device, settings.precision), settings.plugins or ()
     try:
         # On the CPU, one-thread runs side by side beat one run on all the cores.
-        return Engine.build(graph, (1, largest, largest), *chosen, plugins=plugins, threads=1, compile=settings.compile)
+        return Engine.build(
+            graph, (1, largest, largest), *chosen, plugins=plugins, threads=1, compile=settings.compile, wait=False
+        )
     except BatchError as error:
         fixed = exported_batch(graph) or 1
         log.warning("the model runs at its fixed batch of %d, which may be slower: %s", fixed, error)

@@ -1,102 +1,72 @@
-"""A lowered model compiled once for all batch sizes, and captured in one CUDA graph for each bucket of them."""
+"""A model captured in one CUDA graph for each bucket of batch sizes."""
 
-import logging
+import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from types import CodeType
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import torch
 
 from camloom.engine.backends.base import Plan, Postprocess
-from camloom.engine.backends.torch.compile import inductor
-from camloom.errors import LayerError, ModelError, one_line
+from camloom.errors import LayerError, ModelError
 from camloom.graph import TensorSpec
 
-log = logging.getLogger("camloom")
-Forward = Callable[..., tuple[torch.Tensor, ...]]
+Run = Callable[[int], Sequence[torch.Tensor]]  # for a batch size, on the replayer's inputs
 _PLANNING_S = 3.0
+_CAPTURING = threading.RLock()  # PyTorch cannot empty its cache while another thread captures
 
 
 class Replayer:
     """Owns the input buffers, the graphs and their stream. One caller at a time."""
 
-    def __init__(self, module: torch.fx.GraphModule, plan: Plan, device: torch.device, half: bool) -> None:
-        self.notices: list[str] = []
-        self.code: dict[str, bytes] = {}
-        self.stream = torch.cuda.Stream(device)
+    def __init__(self, plan: Plan, device: torch.device, half: bool) -> None:
+        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
         self._ran, self._lent = torch.cuda.Event(), False  # the end of the last `run`; whether `lend` came after it
-        self._batched, self._sizes = plan.batched, plan.batch.buckets()
+        self._batched, self._sizes = plan.batched, list[int]()
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]] = {}
         self._postprocesses: dict[tuple[int, Postprocess], tuple[torch.cuda.CUDAGraph, Any]] = {}
-        self._pool = torch.cuda.graph_pool_handle()
-        self._forward: Forward = module.forward
-        self._traced: CodeType | None = None
-        self.stream.wait_stream(torch.cuda.current_stream(device))  # the weights
-        with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32(), ExitStack() as compiler:
+        self._run: Run | None = None  # it keeps alive what the graphs read
+        with self.preparing():
             self.inputs = [
                 _buffer(spec, plan.shape(index, plan.batch.max), device, half) for index, spec in enumerate(plan.inputs)
             ]
-            if plan.compile:
-                compiler.enter_context(inductor(device, plan.code, self.code))
-            if not (plan.compile and self._compile(module, plan.batch.opt, half)):
-                self._sizes = _planned(self._sizes, set(), lambda size: self._forward(*self._arguments(size)))
-            for size in reversed(self._sizes):  # largest first, so that the others fit in its memory
-                self._capture(size)
-        self.stream.synchronize()
-        torch.cuda.empty_cache()
 
-    def _arguments(self, size: int) -> list[torch.Tensor]:
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))  # the weights
+        with torch.cuda.stream(self.stream), torch.no_grad(), exact_float32():
+            yield
+
+    def arguments(self, size: int) -> list[torch.Tensor]:
         # Detached, or Dynamo would guard on the buffer behind each view.
         return [x[:size].detach() if batched else x for x, batched in zip(self.inputs, self._batched, strict=True)]
 
-    def _compile(self, module: torch.fx.GraphModule, usual_size: int, half: bool) -> bool:
-        # Dynamo compiles a size of 1 apart from all others. Running it as 2 halves the time to start.
-        sizes = [size for size in self._sizes if size > 1] or [1]
-        arguments = self._arguments(first := max(usual_size, sizes[0]))
-        log.info("compiling the model; only the first start on a machine takes long")
-        module, refusal = _fused(module, self.inputs) if half else (module, None)
-        self._traced = module.forward.__code__
-        try:
-            for argument, batched in zip(arguments, self._batched, strict=True):
-                if batched and len(sizes) > 1:
-                    torch._dynamo.maybe_mark_dynamic(argument, 0)
-            compiled = torch.compile(module.forward, fullgraph=True)
-            with _cudnn(benchmark=True):  # timing its kernels takes seconds, so only these sizes get that
-                compiled(*arguments)
-                compiled(*self._arguments(sizes[-1]))
-            sizes = _planned(sizes, {first, sizes[-1]}, lambda size: compiled(*self._arguments(size)))
-        except (torch.OutOfMemoryError, LayerError):
-            raise
-        except Exception as error:  # a missing C compiler, a GPU too old for Triton, a fault in the compiler
-            self.notices.append(f"torch.compile failed, so the model runs more slowly without it: {one_line(error)}")
-            return False
-        if refusal:
-            self.notices.append(f"the convolutions cannot be fused, so the model runs more slowly: {refusal}")
-        self._forward, self._sizes = compiled, sizes
-        return True
-
-    def _capture(self, size: int) -> None:
-        arguments = self._arguments(size)
-        self._forward(*arguments)
-        torch.cuda.empty_cache()  # a capture has a pool of its own, and cannot take back what that run has freed
-        self._graphs[size] = self._record(lambda: list(self._forward(*arguments)))
+    def capture(self, run: Run, sizes: list[int]) -> None:
+        """Within `preparing`, and after each size has run once. Earlier graphs are dropped."""
+        self._graphs.clear()
+        self.pool = torch.cuda.graph_pool_handle() if self._run else self.pool  # a pool ends with its last graph
+        self._run, self._sizes = run, sizes
+        free_cache()  # a capture has a pool of its own, and cannot take back what those runs have freed
+        for size in reversed(sizes):  # largest first, so that the others fit in its memory
+            self._graphs[size] = self._record(lambda: list(run(size)))  # noqa: B023
+        self.stream.synchronize()
 
     def _record(self, work: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
         self.stream.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        try:
-            result = work()
-        except BaseException as error:
-            with suppress(RuntimeError):  # it would only say that the capture failed
-                graph.capture_end()
-            if isinstance(error, LayerError):
-                raise LayerError(f"in a CUDA graph, {error}; camloom check says what to change") from error
-            raise
-        graph.capture_end()
+        with _CAPTURING:
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            try:
+                result = work()
+            except BaseException as error:
+                with suppress(RuntimeError):  # it would only say that the capture failed
+                    graph.capture_end()
+                if isinstance(error, LayerError):
+                    raise LayerError(f"in a CUDA graph, {error}; camloom check says what to change") from error
+                raise
+            graph.capture_end()
         return graph, result
 
     def replay(self, count: int) -> list[torch.Tensor]:
@@ -165,36 +135,27 @@ class Replayer:
         self.stream.synchronize()
         self._postprocesses.clear()
         self._graphs.clear()
-        if self._traced:
-            torch._dynamo.eval_frame.remove_from_cache(self._traced)  # its cache would keep the weights alive
+        self._run = None
 
 
-def _fused(module: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> tuple[torch.fx.GraphModule, str | None]:
-    """The module with fused convolutions, or else as it is, perhaps with the reason."""
-    if torch.cuda.get_device_capability() < (8, 0):  # Triton has no tensor cores there
-        return module, None
-    try:
-        from camloom.engine.backends.torch.fusion import fused
-
-        return fused(module, inputs), None
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as error:  # Triton's compiler raises all kinds
-        return module, one_line(error)
+def free_cache() -> None:
+    with _CAPTURING:
+        torch.cuda.empty_cache()
 
 
-def _planned(sizes: list[int], done: set[int], run: Callable[[int], Any]) -> list[int]:
+def planned(sizes: list[int], done: set[int], run: Run) -> list[int]:
     """Run each size once, since a capture forbids cuDNN to plan, and return those that there was time for.
 
     For depthwise convolutions it compiles kernels, seconds for each size and at every start. So the sizes
     that help most go first, and when time is up the rest are left to run as the next larger one.
     """
-    planned, deadline = done or {sizes[-1]}, time.monotonic() + _PLANNING_S
-    while len(planned) < len(sizes) and (len(planned) < 3 or time.monotonic() < deadline):
-        size = _most_helpful(sizes, planned)
-        run(size)
-        planned = planned | {size}
-    return sorted(planned)
+    if not done:
+        run(sizes[-1])
+    done, deadline = done or {sizes[-1]}, time.monotonic() + _PLANNING_S
+    while len(done) < len(sizes) and (len(done) < 3 or time.monotonic() < deadline):
+        run(size := _most_helpful(sizes, done))
+        done = done | {size}
+    return sorted(done)
 
 
 def _most_helpful(sizes: list[int], planned: set[int]) -> int:
@@ -218,11 +179,11 @@ def _buffer(spec: TensorSpec, shape: tuple[int, ...], device: torch.device, half
 
 def exact_float32() -> AbstractContextManager[None]:
     """cuDNN would otherwise round float32 convolutions to TF32's ten bits."""
-    return _cudnn(allow_tf32=False)
+    return cudnn_flags(allow_tf32=False)
 
 
 @contextmanager
-def _cudnn(**flags: bool) -> Iterator[None]:
+def cudnn_flags(**flags: bool) -> Iterator[None]:
     before = {name: getattr(torch.backends.cudnn, name) for name in flags}
     try:
         for name, value in flags.items():
