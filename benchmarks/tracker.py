@@ -178,6 +178,20 @@ def accuracy(streets: dict[str, Clip]) -> None:
         compare(f"demo, {lost:.0%} dropped at random", thinned)
 
 
+def appearance(clip: Clip) -> None:
+    """Whole pipelines, whose ids are counted as they are reported."""
+    look = {"model": DATA / "models" / "osnet_x025.onnx", "head": "embedding", "classes": ["person"]}
+    for name, crop_models in (("alone", None), ("with OSNet", {"look": look})):
+        cameras, model = [DATA / "video" / "street.avi"], DETECTORS["yolov8n"].path
+        with Pipeline(model, cameras=cameras, track=True, crop_models=crop_models) as pipeline:
+            rows = [
+                np.reshape([[*x.box, x.score, x.class_id, x.track_id or 0] for x in y.objects], (-1, 7))
+                for y in pipeline
+            ]
+        score = idf1(clip._replace(rows=rows), [x[:, 6].astype(int) for x in rows], only=PERSON)
+        print(f"IDF1 of street, yolov8n {name}: {score:.3f}", flush=True)
+
+
 def _best_us(run: Callable[[], None], frames: int, turns: int) -> float:
     times = []
     for _ in range(turns):
@@ -231,6 +245,7 @@ def main() -> None:
     print(f"{hardware(gpu=False)}; trackers {version('trackers')}")
     streets = {name: street(name) for name in arguments.models}
     accuracy(streets)
+    appearance(streets[arguments.models[0]])
     speed(streets[arguments.models[0]])
 
 

@@ -94,12 +94,13 @@ class Settings:
         MODEL, whole(1, 1 << 24), "Objects with this class id or a higher one are dropped. That gives one warning",
         CROP, ELEMENT, PROBE)
     output: int | None = setting(
-        MODEL, whole(0), "Which of a [classifier's](heads.md#classes-and-text) outputs is read",
+        MODEL, whole(0), "Which output of a [classifier or embedding model](heads.md) is read",
         CROP, ELEMENT, unset="0")
     softmax: bool | None = setting(
         MODEL, SWITCH, "Whether a classifier's output gets a softmax", CROP, ELEMENT, unset="by its values")
     blank: int | None = setting(
-        MODEL, kinds.BLANK, "An [OCR model's](heads.md#classes-and-text) blank class", CROP, ELEMENT, unset=_HEADS)
+        MODEL, kinds.BLANK, "An [OCR model's](heads.md#classes-embeddings-and-text) blank class",
+        CROP, ELEMENT, unset=_HEADS)
     layers: list[str] | None = setting(
         MODEL, kinds.MODULES, "The files or modules that define the model's [custom layers](layers.md)", ELEMENT)
     plugins: list[str] | None = setting(

@@ -12,7 +12,7 @@ from camloom.graph.walk import computed_from, needed_for, part_of, stored_value,
 from camloom.layers.sizes import Size
 
 _SELECTING = ("NonMaxSuppression", "NonZero")
-_FEWEST_ROWS, _MOST_TRIES = 64, 6
+_MOST_TRIES = 6
 
 
 def before_suppression(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
@@ -32,8 +32,8 @@ def before_suppression(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
     for node in needed_for(found, nodes):
         name = next(iter(writes_of(node)))
         shape = shape_of(name, types.get(name)) or ()
-        is_table = len(shape) == 3 and all(isinstance(x, int) and x > 4 for x in shape[1:])
-        if name not in data or name in late or not is_table or max(shape[1:]) < _FEWEST_ROWS:
+        is_table = len(shape) == 3 and not any(isinstance(x, int) and x <= 4 for x in shape[1:])
+        if name not in data or name in late or not is_table:
             continue
         if tries < _MOST_TRIES and computed_from(pictures, (x for x in nodes if x is not node)).isdisjoint(found):
             tries += 1

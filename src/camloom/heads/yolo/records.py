@@ -77,6 +77,8 @@ class _Records(Head):
         if are_fractions(table[:, :4]):
             return "it needs boxes in pixels, and these are fractions of the picture"
         wants_corners = cls.corners and len(cls._positions(sample)) == 1
+        if cls.takes_rotated and sample.task == "obb":
+            return None
         if wants_corners != cls._has_corners(sample) and (wants_corners or len(table) >= _MANY_ROWS):
             return f"{cls.needs}, and these boxes are {'centres and sizes' if wants_corners else 'corners'}"
         return None

@@ -84,7 +84,7 @@ class Recorder(TorchDispatchMode):
         self._buckets: dict[int, Bucket] = {}
 
     def watching(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
-        """Inductor's function, which it may then record. Around Dynamo's, a dispatch mode would make that trace again."""
+        """Inductor's function, ready to be recorded. Around Dynamo's, a dispatch mode would cause another trace."""
 
         def watched(*arguments: Any) -> Any:
             if not self._graph:
