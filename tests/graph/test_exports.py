@@ -125,21 +125,3 @@ def test_a_dynamically_quantised_file_runs_on_the_gpu(quantised, crowd, caplog):
     with caplog.at_level(logging.WARNING), Pipeline(quantised, cameras=[crowd], compile=False, batch=4) as pipeline:
         assert (pipeline.engine.gpu, pipeline.engine.batch.max, caplog.messages) == (0, 4, [])
         assert sum(x.label == "person" for x in next(iter(pipeline)).objects) > 8
-
-
-def test_attention_as_onnxslim_leaves_it_gets_a_free_batch():
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["": 13]>
-        slim (float[1,5,8] x) => (float[1,5,8] y)
-        <int64[2] flat = {5,8}, int64[3] heads = {5,2,4}, int64[3] steps = {1,5,8}> {
-            moved = Transpose<perm=[1,0,2]>(x)
-            value_rows = Reshape(moved, flat) rows = Reshape(x, flat)
-            values = Reshape(value_rows, heads) keys = Reshape(rows, heads)
-            q = Transpose<perm=[1,0,2]>(keys) k = Transpose<perm=[1,2,0]>(keys) v = Transpose<perm=[1,0,2]>(values)
-            scores = MatMul(q, k) weights = Softmax(scores) mixed = MatMul(weights, v)
-            back = Transpose<perm=[1,0,2]>(mixed) y = Reshape(back, steps)
-        }"""
-    )
-    x = np.random.default_rng(0).random((3, 5, 8), "f4")
-    with Engine.build(model, 1, device="cpu") as alone, Engine.build(model, 3, device="cpu") as batched:
-        np.testing.assert_allclose(batched.run({"x": x})["y"], [alone.run({"x": one[None]})["y"][0] for one in x], 1e-5)

@@ -86,21 +86,12 @@ def slice_(step: Step) -> Layout:
 def gather(step: Step) -> Layout:
     data, indices = step.layout(0), step.layout(1)
     axis = step.attribute("axis", 0) % len(step.shape(0))
-    is_list = indices is not None and len(step.shape(1)) == 1 and indices == Layout(0, 1, indices.inner)
-    if (
-        data
-        and indices
-        and (is_list or indices == Layout(0))
-        and (data.axis, data.outer) == (axis, 1)
-        and _can_number_samples(step)
-    ):
+    if data and indices == Layout(0) and (data.axis, data.outer) == (axis, 1) and _can_number_samples(step):
         # `x[arange(batch), best]`, as TorchScript exports it: the rows of all samples in one list.
         rows = step.constant(np.array(data.inner, np.int64))
         own = step.emit("Mod", [step.emit("Cast", [step.input(1)], to=onnx.TensorProto.INT64), rows])
-        own = step.emit("Reshape", [own, step.vector([-1, indices.inner])]) if is_list else own
-        own = step.emit("Add", [own, step.emit("Mul", [_places(step, len(step.shape(1)) + is_list), rows])])
-        step.set_input(1, step.emit("Reshape", [own, step.vector([-1])]) if is_list else own)
-        return indices.at(axis)
+        step.set_input(1, step.emit("Add", [own, step.emit("Mul", [_places(step, len(step.shape(1))), rows])]))
+        return Layout(axis)
     if indices:
         if data or (indices.added and axis):
             raise step.refusal("applies each sample's indices to every sample")

@@ -1,7 +1,6 @@
 """Rules for operators that give a tensor another shape, which is where exporters write the batch size down."""
 
 from fractions import Fraction
-from math import prod
 
 import numpy as np
 
@@ -11,13 +10,7 @@ from camloom.graph.dynamic.step import Step
 
 def reshape(step: Step) -> Layout:
     source = step.data_layout()
-    places = _places(step, source)
-    may_move = step.trace.batch == 1 and not step.trace.sizes_are_free and ADDED not in places
-    layout = step.choose([*places, ADDED] if may_move else places)
-    if layout not in places and not source.added:  # as onnxslim leaves attention, whose steps come before its batch
-        before = prod(step.shape(0)[: source.axis]) * source.outer
-        blocks = step.emit("Reshape", [step.input(0), step.vector([before, -1, prod(step.shape(0)) // before])])
-        step.set_input(0, step.emit("Transpose", [blocks], perm=[1, 0, 2]))
+    layout = step.choose(_places(step, source))
     target = step.input(1)
     written = step.integers("shape", 1) or []
     # No tensor here is empty, so the attribute changes nothing, and without it 0 can stand for the batch.

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -66,13 +67,18 @@ class Maker:
         self._process.stdin.close()
 
 
+def _end_with_parent() -> None:
+    os.read(0, 1)  # the parent writes no more, so this returns when it is gone
+    os.killpg(0, signal.SIGKILL)
+
+
 def take_order() -> Plan:
     """In the process. It waits its turn, since the workers of one machine would all compile the same."""
     os.nice(5)
     order = msgspec.msgpack.decode(
         sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(8), "little")), type=_Order
     )
-    threading.Thread(target=lambda: os.read(0, 1) or os.killpg(0, 9), daemon=True).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     (folder := path_of(order.name).parent).mkdir(parents=True, exist_ok=True)
     fcntl.flock(os.open(folder / f".{path_of(order.name).name[0]}.lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
     model = onnx.load_from_string(order.model)

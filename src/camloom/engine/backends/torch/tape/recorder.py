@@ -68,7 +68,7 @@ class Recorder(TorchDispatchMode):
     """For one model, whose captures all use one memory pool."""
 
     def __init__(self, inputs: Sequence[torch.Tensor], pool: tuple[int, int]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._inputs, self._pool = [tensor.untyped_storage() for tensor in inputs], tuple(pool)
         self._graph = ctypes.c_void_p()  # while one is being captured
         self._calls: dict[int, tuple[int, LibraryCall]] = {}  # by the first of its nodes, with the one after its last

@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional as F
 
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
-from camloom.engine.backends.torch.lowering.operators.windows import pad_list
 from camloom.engine.backends.torch.lowering.precision import selection_dtype, wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import Dim, FxTensor, Refusal, Value, compute, dtype_of, items_of
+from camloom.engine.backends.torch.lowering.windows import pad_list
 
 # Exporters write "to the end" as the largest int32 or int64. Comparing a dynamic size with it would add a guard.
 _ENDLESS = 2**31 - 1

@@ -10,10 +10,10 @@ import torch
 from torch.nn import functional as F
 
 from camloom.engine.backends.torch.lowering.builder import Builder
-from camloom.engine.backends.torch.lowering.operators.windows import Window, pad_list
 from camloom.engine.backends.torch.lowering.precision import wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import Dim, FxTensor, Refusal, Value, compute
+from camloom.engine.backends.torch.lowering.windows import Window, pad_list
 
 _MAX: dict[int, Callable[..., Any]] = {3: torch.max_pool1d, 4: torch.max_pool2d, 5: torch.max_pool3d}
 _MAX_AND_PLACE: dict[int, Callable[..., Any]] = {

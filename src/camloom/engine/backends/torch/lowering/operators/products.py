@@ -11,10 +11,10 @@ import torch
 from torch.nn import functional as F
 
 from camloom.engine.backends.torch.lowering.builder import Builder, widened
-from camloom.engine.backends.torch.lowering.operators.windows import Window, pad_list
 from camloom.engine.backends.torch.lowering.precision import float_product_dtype, wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import Dim, FxTensor, Refusal, Value, compute, dtype_of
+from camloom.engine.backends.torch.lowering.windows import Window, pad_list
 
 _CONV: dict[int, Callable[..., Any]] = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}
 _TRANSPOSED: dict[int, Callable[..., Any]] = {3: F.conv_transpose1d, 4: F.conv_transpose2d, 5: F.conv_transpose3d}

@@ -4,10 +4,10 @@ import torch
 from torch.nn import functional as F
 
 from camloom.engine.backends.torch.lowering.builder import Builder
-from camloom.engine.backends.torch.lowering.operators.windows import Window
 from camloom.engine.backends.torch.lowering.precision import float_product_dtype, wide
 from camloom.engine.backends.torch.lowering.registry import Node, lowers
 from camloom.engine.backends.torch.lowering.values import Refusal, Value
+from camloom.engine.backends.torch.lowering.windows import Window
 
 # Opset 20 dropped the "bi", and PyTorch keeps it whatever the rank.
 _MODES = {"linear": "bilinear", "bilinear": "bilinear", "nearest": "nearest", "cubic": "bicubic", "bicubic": "bicubic"}
