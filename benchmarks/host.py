@@ -62,7 +62,7 @@ def replaying(arrays: list[Any]) -> Iterator[None]:
             rows = decoded.rows["number"] % len(arrays[0])
             return placed, [array[rows, ...][:, :64].copy() if array.ndim > 1 else array[rows] for array in arrays]
 
-        detectors.first.detect = detect
+        detectors[stages.model].detect = detect
         return run(stages, number, decoded, detectors)
 
     with mock.patch.object(Stages, "run", replay):

@@ -12,7 +12,7 @@ from fractions import Fraction
 import av
 import psutil
 
-from camloom.video.padding import padded_packet
+from camloom.video.ffmpeg import padded_packet
 
 
 class TcpCamera:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from camloom.cluster import ClusterRunner
-from camloom.config import read_config
+from camloom.config import Settings, read_config
 from camloom.config.state import default_state
 from camloom.errors import ArgumentError
 from camloom.heads.labels import Labels
@@ -40,7 +40,7 @@ class Pipeline:
                 resources.callback(server.close)  # first of all, so that no request meets a closed pipeline
                 server.start(self._runner)
             self._resources = resources.pop_all()
-        self.settings, self.user_code, self._is_entered = chosen, self._runner.user_code, False
+        self.user_code, self._is_entered = self._runner.user_code, False
         self.address = server.address if server else None
         atexit.register(self.close)  # threads that are inside CUDA or ONNX Runtime must not outlive the interpreter
 
@@ -51,6 +51,10 @@ class Pipeline:
         if values.get("model") is None and values.get("nvinfer") is None:
             raise ArgumentError(f'"{path}" names no model; add a line such as model: yolox-nano')
         return cls(**values | {"state": values.get("state") or default_state(Path(path))})
+
+    @property
+    def settings(self) -> Settings:
+        return self._runner.settings
 
     @property
     def engine(self) -> Any:
@@ -70,6 +74,17 @@ class Pipeline:
         The options are a camera's own settings, which override the pipeline's.
         """
         self._runner.add_camera(name, source, **options)
+
+    def update_camera(self, name: str, **options: Any) -> None:
+        """Change its zones, lines, classes, score, region, tile or models as it runs. None means the pipeline's."""
+        self._runner.update_camera(name, **options)
+
+    def swap_model(self, model: Any, **settings: Any) -> None:
+        """Load, check and try another first model, and then let it take over between two batches.
+
+        If it raises, the old one runs on. The model settings stay as they are, unless they are given; None resets one.
+        """
+        self._runner.swap_model(model, **settings)
 
     def remove_camera(self, name: str) -> None:
         """Stop reading a camera and forget it. Its frames that are already decoded still come out."""

@@ -7,7 +7,7 @@ import pytest
 from camloom.config import make_settings
 from camloom.errors import OutputError
 from camloom.ops.letterbox.pictures import Picture, PixelFormat
-from camloom.pipeline.execution.stages import Past
+from camloom.pipeline.execution.past import Past
 from camloom.pipeline.results import Detection, Frame
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.sinks import Sinks
@@ -22,7 +22,7 @@ def frames(numbers, camera="gate", label="car"):
 
 def batch_of(table, times_s, name="gate", *seen):
     camera = Camera(0, name, Source("url", (), ""), False)
-    camera.past = Past(camera, None, None, None)
+    camera.past = Past(camera)
     pictures = [Picture([0] * 3, PixelFormat(*size, (0, 0, 0), (0, 0, 0)), None) for size in table.sizes.tolist()]
     decoded = [DecodedFrame(camera, index, times_s[index], picture) for index, picture in enumerate(pictures)]
     return Batch(Frames.of(decoded), table, *seen)

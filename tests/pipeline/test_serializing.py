@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from camloom.heads.labels import Labels
 from camloom.ops.letterbox.geometry import place
 from camloom.pipeline.model.class_filter import names_for
-from camloom.pipeline.model.objects import locate, reported
+from camloom.pipeline.model.objects import locate
 from camloom.pipeline.results import Detection, Frame
 from tests.pipeline.outputs import batch_of
 
@@ -51,7 +51,8 @@ def test_it_gives_the_very_bytes_of_the_encoder(seed, counts, side):
     plain = table_of(counts, boxes, scores, random.choice([0, 1, 2, 7, 255, -3], shape), *keypoints, side=side)
     tracked = plain._replace(track_ids=random.choice([0, 1, 9, 10, 4711, 2**63 - 1], len(plain.scores)))
     times_s = [None if x % 5 == 0 else x / 1e6 for x in random.integers(-(10**7), 10**14, len(counts)).tolist()]
-    for table in (plain, reported(tracked, np.array([0.3]))):
+    rows = np.flatnonzero(tracked.scores >= 0.3)
+    for table in (plain, tracked.take(rows.searchsorted(tracked.ends), rows)):
         batch = batch_of(table, times_s, NAME)
         batch.time, expected = 1.5, frames_from(table, times_s, batch.decoded.cameras[0].run)
         assert batch.serialize() == (msgspec.json.Encoder().encode_lines(expected), 0, "")

@@ -231,7 +231,7 @@ def test_noise_keeps_the_state_bounded_and_the_promises():
         last_seen.update(dict.fromkeys(ids, time_s))
         assert len(camera.tracks) <= 80
     assert sorted(last_seen) == list(range(1, camera.tracks.next_id))
-    assert camera.tracks.nbytes == 72 + 80 * 176  # its header, and twice max_detections tracks
+    assert camera.tracks.nbytes == 80 + 80 * 176  # its header, and twice max_detections tracks
 
 
 def test_misuse_is_refused():

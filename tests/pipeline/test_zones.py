@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from camloom.config.regions import read_regions
 from camloom.errors import ArgumentError
 from camloom.heads.labels import Labels
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.model.class_filter import names_for
 from camloom.pipeline.results import ZoneEvent
 from camloom.pipeline.results.table import Table
@@ -44,7 +45,7 @@ def update(zones, pictures):
         np.array([x.score for x in rows], np.float64),
         np.array([x.class_id for x in rows], np.int32),
         np.array([x.track_id for x in rows], np.int64),
-        names_for(zones._labels),
+        names_for(zones._catalogue.models[0].labels),
     )
     seen = zones.update([state.address if state else 0 for state in states], times_s, found)
     batch = batch_of(found.take(np.zeros_like(found.ends), np.arange(0)), times_s, "", seen)
@@ -59,7 +60,7 @@ class Camera:
     """At 10 frames/s. A track ends after one second unseen."""
 
     def __init__(self, zones=(), lines=(), max_detections=300):
-        self.zones = Zones(LABELS, 1.05, 0.25, max_detections)
+        self.zones = Zones(Catalogue.of(LABELS), 1.05, 0.25, max_detections)
         self.state = self.zones.new_camera(source(zones, lines))
         self.frames, self.size = [], (640, 480)
 
@@ -255,11 +256,13 @@ def test_a_picture_with_no_state_is_left_alone():
 )
 def test_a_class_that_can_never_come_is_refused(labels, name, message):
     with pytest.raises(ArgumentError, match=message):
-        Zones(labels, 1, 0.25, 300, 3).check(source(lines={"door": {"points": DOOR["door"], "classes": name}}))
+        Zones(Catalogue.of(labels, 3), 1, 0.25, 300).check(
+            source(lines={"door": {"points": DOOR["door"], "classes": name}})
+        )
 
 
 def test_a_label_stands_for_every_class_that_is_remapped_to_it():
-    zones = Zones(LABELS.remapped({"car": "vehicle", "bus": "vehicle"}, 3), 1, 0.25, 300)
+    zones = Zones(Catalogue.of(LABELS.remapped({"car": "vehicle", "bus": "vehicle"}, 3)), 1, 0.25, 300)
     state = zones.new_camera(source({"room": {"points": ROOM["room"], "classes": "vehicle"}}))
     (frame,) = update(zones, [(state, 0, [Seen(at + 1, 300, 300, class_id=at) for at in range(3)], (640, 480))])
     assert [(event.class_id, event.label) for event in frame.events] == [(1, "vehicle"), (2, "vehicle")]
@@ -267,4 +270,4 @@ def test_a_label_stands_for_every_class_that_is_remapped_to_it():
 
 def test_a_zone_and_a_line_cannot_share_a_name():
     with pytest.raises(ArgumentError, match="'room' is both a zone and a line"):
-        Zones(LABELS, 1, 0.25, 300).check(source(ROOM, {"room": DOOR["door"]}))
+        Zones(Catalogue.of(LABELS), 1, 0.25, 300).check(source(ROOM, {"room": DOOR["door"]}))

@@ -8,6 +8,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.zones import Zones
 from camloom.video.source import Region, Source
 from tests.pipeline.test_zones import LABELS, Seen, update
@@ -126,7 +127,7 @@ def cameras(draw):
 
 
 def run(given_cameras, order, batch):
-    zones = Zones(LABELS, MEMORY_S, LOWEST, 8)
+    zones = Zones(Catalogue.of(LABELS), MEMORY_S, LOWEST, 8)
     states = [zones.new_camera(source) for source, _ in given_cameras]
     queues = [iter(pictures) for _, pictures in given_cameras]
     pictures = [(states[camera], *next(queues[camera]), (SIDE, SIDE)) for camera in order]

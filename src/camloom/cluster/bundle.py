@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+from msgspec.structs import replace
 
 from camloom.cluster.code import Code, located
 from camloom.config import CropModel, Settings
@@ -79,7 +80,10 @@ class Packer:
     def pack(self, model: Any, settings: Settings) -> Bundle:
         values = {key: getattr(settings, key) for key, each in SETTINGS.items() if DRIVER not in each.scopes}
         values = self._settings(values | {"model": model})
-        values["crop_models"] = {each.name: self._crop_model(each) for each in settings.crop_models}
+        for key, kind in (("models", "model"), ("crop_models", "crop model")):
+            values[key] = {each.name: self._named_model(each, kind) for each in values[key]}
+        if settings.record:
+            values["record"] = replace(settings.record, to=str(Path(settings.record.to).absolute()))
         if self._has_objects or self._layers:
             self._code.add_imported()
         try:
@@ -89,8 +93,8 @@ class Packer:
                 f"a probe, head or layer cannot be sent to the workers ({one_line(error)}); name it as FILE.py:FUNCTION"
             ) from None
 
-    def _crop_model(self, chosen: CropModel) -> dict[str, Any]:
-        with blamed(chosen.name):
+    def _named_model(self, chosen: CropModel, kind: str) -> dict[str, Any]:
+        with blamed(chosen.name, kind):
             return self._settings(chosen.entry())
 
     def _settings(self, values: dict[str, Any]) -> dict[str, Any]:

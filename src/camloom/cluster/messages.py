@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import Sample
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.stats import CameraStats
 from camloom.video.source import Source
 
@@ -14,17 +14,20 @@ from camloom.video.source import Source
 class Started(NamedTuple):
     engine: str
     reason: str
-    classes: tuple[Labels, int | None]  # their names and their number
+    catalogue: Catalogue
     log: list[tuple[int, str]]
 
 
 @dataclass
 class Orders:
     add: list[tuple[int, str, Source]] = field(default_factory=list)
+    update: list[tuple[int, Source]] = field(default_factory=list)
+    load: tuple[int, Any] | None = None  # the number of a swap, and a Bundle with its model
+    install: bool | None = None  # whether that takes over, or is let go
     remove: list[int] = field(default_factory=list)
     snapshots: list[tuple[int, int]] = field(default_factory=list)  # with their widths
     spare: list[Path] = field(default_factory=list)  # the inputs of all workers, which no video may replace
-    wants_events: bool = True
+    wants_events: bool = True  # without it, only the frames that have zone or line events
     has_room: bool = True  # without it, the worker keeps its results and only says how it is
     stop: bool = False
 
@@ -54,6 +57,7 @@ class Reply:
     snapshots: dict[int, tuple[bytes, Any, bytes]] = field(default_factory=dict)  # a JPEG, its placement, its event
     log: list[tuple[int, str]] = field(default_factory=list)
     status: Status | None = None  # once a second
+    loaded: tuple[int, Started | str] | None = None  # a swap's number, and its model or why that cannot serve
     ended: bool = False
     error: str | None = None  # that ended it
     is_fatal: bool = False  # results cannot be written, which another worker would not mend

@@ -29,7 +29,6 @@ class RemoteCamera(Camera):
     moves: int = 0
     gap_s: float = 0.0
     deaths: int = 0  # of its workers, since its last frame
-    size: tuple[int, int] = _USUAL_SIZE
     queued: int = 0
     counts: Any = None
     next_frame: int = 0
@@ -44,8 +43,9 @@ class RemoteCamera(Camera):
         """In frames of 720p a second. Half of such a frame's cost is taken to be its decoding. A tile is inferred."""
         fps = self.connection.source_fps if self.live else 30.0
         inferred = min(fps / (self.source.interval + 1), self.source.max_fps or fps)
-        views = view_count(*self.size, self.source.tile)
-        return (inferred * views + fps * math.prod(self.size) / math.prod(_USUAL_SIZE)) / 2
+        size = self.connection.size or _USUAL_SIZE
+        views = view_count(*size, self.source.tile)
+        return (inferred * views + fps * math.prod(size) / math.prod(_USUAL_SIZE)) / 2
 
     def stats(self) -> CameraStats:
         worker, stats = self.member.name if self.member else None, CameraStats.of(self)
@@ -57,14 +57,13 @@ class RemoteCamera(Camera):
         """The source that takes it on from its last event."""
         self.member, self.bound_for, self.before = member, None, CameraStats.of(self)
         if not self.moves:
-            return msgspec.structs.replace(self.source, resume=Resume(run=self.run))
+            return msgspec.structs.replace(self.source, resume=Resume(run=self.run, counts=self.source.resume.counts))
         if self.live and self.heard_s:  # beyond any number that a dead worker may have sent to a broker
             self.next_frame += math.ceil((now_s - self.heard_s) * self.connection.source_fps)
         first_id = self.next_id = (self.next_id // _ID_STEP + 1 + (self.next_id % _ID_STEP > _ID_STEP // 2)) * _ID_STEP
         skippable = 0 if self.live else max(min(self.counters.regular, self.next_frame - _UNSETTLED), 0)
-        resume = Resume(
-            self.next_frame, self.live, skippable, self.counters.processed, first_id + 1, self.run, _whole(self.counts)
-        )
+        counts = (self.source.resume.counts or {}) | _whole(self.counts)
+        resume = Resume(self.next_frame, self.live, skippable, self.counters.processed, first_id + 1, self.run, counts)
         return msgspec.structs.replace(self.source, resume=resume)
 
     def close_gap(self, now_s: float, fresh: int = 0) -> None:
@@ -101,7 +100,7 @@ class RemoteCamera(Camera):
         if stats.video:
             self.counters.live, self.connection.video, self.connection.total = stats.live, stats.video, stats.total
             size = re.search(r"(\d+)x(\d+)", stats.video)
-            self.size = (int(size[1]), int(size[2])) if size else _USUAL_SIZE
+            self.connection.size = (int(size[1]), int(size[2])) if size else None
             self.connection.source_fps = min(source_fps or self.connection.source_fps, 240)
         if stats.state in ("running", "reconnecting"):
             self.connection.state, self.connection.problem = stats.state, stats.problem

@@ -19,13 +19,14 @@ from camloom.config import Settings
 from camloom.errors import ArgumentError, CamloomError, ClusterError, OutputError
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import History
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.results.decoding import frames_of
 from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.runner import POLL_S, Runner, inputs_of
 from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.stats import CameraStats
-from camloom.pipeline.zones import Zones, check_regions
+from camloom.pipeline.zones import Zones, check_sources
 from camloom.video.camera import Camera
 from camloom.video.limits import MAX_CAMERAS, camera_named, check_count
 from camloom.video.source import Source
@@ -50,11 +51,13 @@ class ClusterRunner(Runner):
         address = settings.ray or "local"
         _check(settings, sources)
         import_ray()
-        # MQTT and video are the workers'. Making their sinks checks them, before any slow work.
+        # MQTT, video and clips are the workers'. Making their sinks checks them, before any slow work.
         Sinks(replace(settings, sink=None))
-        super().__init__(settings, Sinks(replace(settings, video=None, mqtt=None, mqtt_send="all")))
+        super().__init__(
+            settings, Sinks(replace(settings, video=None, record=None, mqtt=None, mqtt_send="all")), sources
+        )
         self._sinks.protect(inputs_of(sources.values(), model, settings))
-        self._sinks.has_other_readers |= bool(settings.mqtt or settings.video)
+        self._sinks.has_other_readers |= bool(settings.mqtt or settings.video or settings.record)
         self._assignments, self._removals, self._has_failed = Assignments(), itertools.count(1), False
         bundle = Packer().pack(model, settings)
         with ExitStack() as resources:
@@ -65,12 +68,11 @@ class ClusterRunner(Runner):
             resources.callback(self._scheduler.close)
             check_count(len(sources), demand.workers * MAX_CAMERAS)
             self._scheduler.start()
-            self._engine, self._reason, (labels, class_count), _ = cast(Started, self._scheduler.first)
+            self._accept(cast(Started, self._scheduler.first))
             log.info("running %s", self.engine)
-            self._zones = Zones(labels, 1, 0, 1, class_count) if settings.track else None  # only to check with
-            self._add(sources)
-            resources.callback(self._dismiss)
             self._sinks.start(self.cameras, None)
+            self._add(self._completed(sources))
+            resources.callback(self._dismiss)
             self._resources = resources.pop_all()
 
     @property
@@ -79,13 +81,31 @@ class ClusterRunner(Runner):
         engines = "; ".join(dict.fromkeys(running or [self._engine]))
         return Engines(f"{len(running)} worker{'s' * (len(running) != 1)} with {engines}", self._reason)
 
+    def _accept(self, started: Started) -> None:
+        """A model, unless a camera names a class that it lacks."""
+        self._check_for(started.catalogue, {camera.name: camera.source for camera in self.cameras()})
+        self._engine, self._reason, self._catalogue, _ = started
+
+    def _check_for(self, catalogue: Catalogue, sources: dict[str, Source]) -> None:
+        check_sources(catalogue, Zones(catalogue, 1, 0, 1) if self.settings.track else None, sources)
+
+    def _swap(self, model: Any, settings: Settings) -> None:
+        self._scheduler.swap(Packer().pack(model, settings), self._changing, self._accept)
+
+    def _update(self, name: str, source: Source) -> None:
+        self._check_for(self._catalogue, {name: source})
+        with self._scheduler.changed:
+            (camera := camera_named(self._assignments.cameras, name)).source = source
+            if camera.member:
+                camera.member.orders.update.append((camera.id, source))
+
     def add_worker(self) -> None:
         with self._scheduler.changed:
             self._scheduler.wanted += 1
 
     def _add(self, sources: dict[str, Source]) -> None:
         _check(self.settings, sources)
-        check_regions(self._zones, sources)
+        self._check_for(self._catalogue, sources)
         with self._scheduler.changed:
             check_count(len(self._assignments.cameras) + len(sources), self._scheduler.wanted * MAX_CAMERAS)
             if self.settings.video and self.settings.overwrite:  # a disk may be shared, so every worker must know
@@ -178,6 +198,11 @@ class ClusterRunner(Runner):
         self._sinks.relay(lines)
         self._ready += frames_of(lines) if keep else []
         return True
+
+    def close(self) -> None:
+        with self._scheduler.changed:
+            self._scheduler.is_stopping = True  # which ends a swap that waits for workers
+        super().close()
 
     def _dismiss(self) -> None:
         """Let the workers complete their videos and messages. What they have processed still reaches the outputs."""

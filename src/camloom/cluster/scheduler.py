@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from camloom.cluster.assignments import Assignments
@@ -15,7 +16,7 @@ from camloom.cluster.messages import Reply, Started
 from camloom.cluster.overview import Overview
 from camloom.cluster.placement import Demand
 from camloom.cluster.worker_handle import NODE_LOST, WorkerHandle, cause_of
-from camloom.errors import CamloomError, ClusterError, OutputError
+from camloom.errors import CamloomError, ClusterError, ModelError, OutputError
 from camloom.version import __version__
 
 log = logging.getLogger("camloom")
@@ -42,7 +43,7 @@ class Scheduler:
         self.fault: BaseException | None = None  # that has ended this thread
         self.failure: CamloomError | None = None  # for which the workers are being stopped
         self._is_ready = self._is_closed = False
-        self._numbers = itertools.count(1)
+        self._numbers, self._swaps = itertools.count(1), itertools.count()
         self._said: set[str] = set()  # of the notices with which every worker starts
         self._deaths, self._died_s, self._failed_starts, self._looked_s = 0, 0.0, 0, 0.0
         self._thread = threading.Thread(target=self._run, name="camloom-scheduler", daemon=True)
@@ -58,6 +59,43 @@ class Scheduler:
             if self.fault and not condition():
                 raise self.fault
             return result
+
+    def swap(self, bundle: Bundle, changing: AbstractContextManager[Any], check: Callable[[Started], None]) -> None:
+        """Have every worker load the bundle's model, and then install it if all could, and `check` has passed."""
+        number, asked, is_good = next(self._swaps), set[WorkerHandle](), False
+
+        def answers() -> list[tuple[WorkerHandle, Any]]:
+            running = [member for member in self.members if member.state == "running"]
+            for member in set(running) - asked:
+                member.orders.load = number, bundle
+                asked.add(member)
+            if self.is_stopping:
+                raise ClusterError("the model cannot be swapped, because the pipeline is ending")
+            given = [(x, x.loaded[1]) for x in running if x.loaded and x.loaded[0] == number]
+            return given if len(given) == len(running) else []
+
+        try:
+            while not is_good:
+                self.wait_for(answers, None)
+                with changing, self.changed:
+                    for member, answer in (given := answers()):
+                        if isinstance(answer, str):
+                            raise ModelError(f"{member}: {answer}")
+                    if is_good := bool(given):
+                        check(given[0][1])
+                        self._adopt(bundle, given)
+        except BaseException:
+            with self.changed:
+                for member in asked:
+                    member.orders.load, member.orders.install = None, False
+            raise
+
+    def _adopt(self, bundle: Bundle, answers: list[tuple[WorkerHandle, Started]]) -> None:
+        self._bundle = self._ray.put(bundle)
+        for member, started in answers:
+            member.orders.install, member.engine = True, started.engine
+        for member in self.members:
+            member.is_outdated = member.state == "starting"
 
     @property
     def deserted_s(self) -> float:
@@ -107,6 +145,8 @@ class Scheduler:
                 member.call = member.actor.start.remote(
                     self._bundle, member.name, self._demand.cpus, not self._is_ready
                 )
+        elif member.is_outdated:  # another takes its place
+            self._lose(member, None, None)
         elif member.state == "starting":
             self._welcome(member, result)
         else:
@@ -130,7 +170,7 @@ class Scheduler:
         if reply.events:
             self.events.append((member, reply.events))
             member.queued += 1
-        member.status = reply.status or member.status
+        member.status, member.loaded = reply.status or member.status, reply.loaded
         self._assignments.take(member, reply, now_s)
         member.lingering_s *= not (reply.events or member.queued)
         if reply.ended and reply.is_fatal:

@@ -3,17 +3,21 @@
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from camloom.cluster.messages import Progress, Reply
+from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
-from camloom.heads.labels import Labels
 from camloom.pipeline.local import LocalRunner
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.runner import read_arguments
+from camloom.pipeline.sinks.lines import with_events
 from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera
 from camloom.video.source import Source
@@ -37,12 +41,23 @@ class Share(LocalRunner):
         super().__init__(*read_arguments(model, head, None, settings | {"keep_open": True}))
 
     @property
-    def classes(self) -> tuple[Labels, int | None]:
-        return self._stages.model.labels, self._stages.model.head.class_count
+    def catalogue(self) -> Catalogue:
+        return self._stages.catalogue
+
+    def _keeps_history(self, settings: Settings) -> bool:
+        """The driver does."""
+        return False
+
+    def update(self, token: int, source: Source) -> None:
+        with self._changing, suppress(ArgumentError, KeyError):  # it has ended meanwhile
+            camera = self.by_token[token]
+            resume = replace(camera.source.resume, counts=source.resume.counts)
+            self._update(camera.name, replace(source, resume=resume))
 
     def take_on(self, token: int, name: str, source: Source) -> None:
-        with self._changed:
+        with self._changing, self._changed:
             try:
+                self._stages.check({name: source})
                 self.by_token[token] = self._camera_set.add(name, source)
             except ArgumentError as error:  # the next sweep reports it, unless the pipeline has just ended
                 self.by_token[token] = refused = Camera(token, name, source, source.live)
@@ -65,7 +80,7 @@ class Share(LocalRunner):
                     frame,
                     self._counted[camera],
                     camera.counters.regular,
-                    _next_id(camera),
+                    camera.past.next_id,
                     _COUNTS.decode(line).counts,
                     camera.live,
                 )
@@ -90,7 +105,7 @@ class Share(LocalRunner):
         with self._changed:
             self._changed.wait_for(self._has_room)
             self._oldest_s = self._oldest_s if self._lines else time.monotonic()
-            self._lines += [lines] if self.wants_events else []
+            self._lines += [lines] if self.wants_events else [with_events(lines)] * batch.has_events
             self._counted.update(cameras)
             self._last.update(zip(cameras, zip(numbers, lines.splitlines(), strict=True), strict=True))
         self._sweep()
@@ -117,7 +132,3 @@ class Share(LocalRunner):
 
     def _raise_failures(self) -> None:
         """The driver does."""
-
-
-def _next_id(camera: Camera) -> int:
-    return camera.past.tracks.next_id if camera.past and camera.past.tracks is not None else 0

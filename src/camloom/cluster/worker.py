@@ -17,6 +17,7 @@ from PIL import Image
 from camloom.cluster.bundle import Bundle
 from camloom.cluster.messages import Orders, Reply, Started, Status
 from camloom.cluster.share import Share
+from camloom.cluster.swapping import Swap
 from camloom.devices import limit_cpus
 from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
 from camloom.pipeline.results.batch import ENCODER
@@ -48,6 +49,7 @@ class Worker:
         self._log, self._ended = _LogLines(), threading.Event()
         self._error: str | None = None
         self._is_fatal = False
+        self._swap: Swap | None = None
         self._snapshots: dict[int, Future[Snapshot]] = {}
         self._replied_s = self._reported_s = 0.0
         log.addHandler(self._log)
@@ -66,7 +68,7 @@ class Worker:
         settings["overwrite"] &= is_first  # a later worker would find this run's own videos
         self._share = Share(**settings)
         threading.Thread(target=self._run, name="camloom-share", daemon=True).start()
-        return Started(str(self._share.engine), self._share.engine.reason, self._share.classes, self._log.take())
+        return Started(str(self._share.engine), self._share.engine.reason, self._share.catalogue, self._log.take())
 
     def _run(self) -> None:
         try:
@@ -90,6 +92,12 @@ class Worker:
             share.take_on(token, name, source)
             if token in orders.remove:
                 share.let_go(token)
+        for token, source in orders.update:
+            share.update(token, source)
+        if self._swap and orders.install is not None and not self._swap.verdict.done():
+            self._swap.verdict.set_result(orders.install)
+        if orders.load:
+            self._swap = Swap(share, *orders.load, self._folder.name)
         for token, width in orders.snapshots:
             with suppress(ArgumentError, KeyError):
                 self._snapshots[token] = share.snapshot(share.by_token[token].name, width)
@@ -104,6 +112,8 @@ class Worker:
         for token in [token for token, future in self._snapshots.items() if future.done()]:
             if not (future := self._snapshots.pop(token)).cancelled():
                 reply.snapshots[token] = _packed(future.result())
+        if self._swap and self._swap.answer and not self._swap.verdict.done():
+            reply.loaded = self._swap.number, self._swap.answer
         reply.log, reply.ended, reply.error, reply.is_fatal = self._log.take(), ended, self._error, self._is_fatal
         return reply
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from camloom.cluster.connection import import_ray
-from camloom.cluster.messages import Orders, Status
+from camloom.cluster.messages import Orders, Started, Status
 from camloom.cluster.placement import Demand
 from camloom.cluster.remote_camera import RemoteCamera
 from camloom.cluster.worker import Worker
@@ -22,6 +22,8 @@ class WorkerHandle:
         self.cameras: dict[int, RemoteCamera] = {}
         self.orders = Orders()  # for the next call
         self.status: Status | None = None
+        self.loaded: tuple[int, Started | str] | None = None
+        self.is_outdated = False  # the model was swapped while it started
         self.born_s, self.silent_s = time.monotonic(), 0.0
         self.lingering_s = 0.0  # since it was told to stop, or gave its last event after that
         self.queued = 0  # replies that wait for the driver's reader

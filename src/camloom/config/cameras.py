@@ -11,15 +11,20 @@ from camloom.config.settings import convert
 from camloom.config.tls import with_authorities
 from camloom.errors import ArgumentError, unknown_key
 from camloom.files import path_problem
-from camloom.settings import CAMERA, Settings, keys_for
+from camloom.settings import CAMERA, Settings, keys_for, kinds
 from camloom.video.limits import MAX_CLUSTER_CAMERAS, check_count, check_name
 from camloom.video.source import Source
 from camloom.video.sources import resolve
 
 # The settings that a camera may have for itself, and their fields in Source, where a time's name may end in _s.
 _FIELDS = {key: key if hasattr(Source, key) else f"{key}_s" for key in keys_for(CAMERA)}
-CAMERA_KEYS = ("source", *_FIELDS)
+CAMERA_KEYS = ("source", *_FIELDS, "models")
 _PLAIN = Source("url", (), "")
+_MODEL_NAMES = kinds.Kind(
+    "NAME,...",
+    "a list of names from the pipeline's models",
+    lambda names: tuple(map(str.strip, names.split(",") if isinstance(names, str) else names)),
+)
 
 
 def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | None = None) -> dict[str, Source]:
@@ -73,6 +78,8 @@ def _options(which: str, entry: Mapping[Any, Any], base: Path | None) -> dict[st
             raise ArgumentError(f"{subject}: {unknown_key(key, CAMERA_KEYS)}")
     try:
         own = {field: convert(key, entry[key]) for key, field in _FIELDS.items() if entry.get(key) is not None}
+        if (names := entry.get("models")) is not None:
+            own["models"] = _MODEL_NAMES.read("models", names)
         if "tls" in own:
             own["tls"] = with_authorities(own["tls"], base)
         return own
@@ -86,6 +93,7 @@ def _with_defaults(source: Source, defaults: Settings) -> Source:
         for key, field in _FIELDS.items()
         if field not in source.own and getattr(source, field) == getattr(_PLAIN, field)
     }
+    unset.pop("score", None)  # each model has its own
     if (tls := unset.pop("tls", None)) and source.kind == "url":
         unset["tls"] = with_authorities(tls)
     return replace(source, **unset)

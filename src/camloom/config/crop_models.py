@@ -1,4 +1,4 @@
-"""The models that run on the objects of an earlier one."""
+"""A pipeline's named models: those that run on the objects of an earlier one, and further ones for whole frames."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -47,6 +47,21 @@ class CropModel(msgspec.Struct, frozen=True):
         } | self.settings
 
 
+def read_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
+    """Whole-frame models have the keys of crop models, but for those about the crop."""
+    try:
+        models = read_crop_models(value, convert)
+    except ArgumentError as error:
+        raise ArgumentError(re.sub(r"crop[ _](?=model)", "", str(error))) from None
+    for each in models:
+        with blamed(each.name, "model"):
+            if each.model is None:
+                raise ArgumentError(NO_MODEL)
+            if strange := each.entry().keys() & {"of", "margin", "votes", "nvinfer"}:
+                raise ArgumentError(f"it has {min(strange)}, which is for crop_models; leave it out")
+    return models
+
+
 def read_crop_models(value: Any, convert: Callable[[str, Any], Any]) -> tuple[CropModel, ...]:
     """Each comes after the one that it is `of`. `convert` checks one setting."""
     if isinstance(value, tuple) and all(isinstance(item, CropModel) for item in value):
@@ -81,11 +96,11 @@ def check_model_count(count: int) -> None:
 
 
 @contextmanager
-def blamed(name: str) -> Iterator[None]:
+def blamed(name: str, kind: str = "crop model") -> Iterator[None]:
     try:
         yield
     except CamloomError as error:
-        raise type(error)(f'crop model "{name}": {error}') from None
+        raise type(error)(f'{kind} "{name}": {error}') from None
 
 
 def _from_flags(value: Any) -> dict[str, dict[str, str]]:

@@ -23,6 +23,7 @@ _OPTIONS = {
     "classes": kinds.classes(MAX_CLASSES),
     "anchor": kinds.choice("bottom", "center"),
     "margin": kinds.number(0, 2, "a share of a box's height, from 0 to 2"),
+    "dwell": kinds.seconds(0.1),
 }
 _KEYS = ("points", *_OPTIONS)
 _EXAMPLES = {"zones": "0,0 200,0 200,100", "lines": "0,100 200,100"}
@@ -77,7 +78,21 @@ def _region(key: str, name: str, entry: Any) -> Region:
     options = {
         field: kind.read(field, fields[field]) for field, kind in _OPTIONS.items() if fields.get(field) is not None
     }
+    if key == "lines" and "dwell" in options:
+        raise ArgumentError("it has dwell, but nothing stays on a line; put it under zones")
     return Region(name, points, **options)
+
+
+def read_region(value: Any) -> Region:
+    """A camera's `region`: a polygon, or a mapping with its points and an anchor."""
+    if isinstance(value, Region):
+        return value
+    if isinstance(value, Mapping) and (strange := value.keys() - {"points", "anchor"}):
+        raise ArgumentError(f"region: {unknown_key(min(strange, key=str), ('points', 'anchor'))}")
+    try:
+        return _region("zones", "region", value)
+    except ArgumentError as error:
+        raise ArgumentError(f"region: {error}") from None
 
 
 def _points(key: str, value: Any) -> tuple[Point, ...]:

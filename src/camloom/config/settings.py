@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from camloom.config.crop_models import read_crop_models
+from camloom.config.crop_models import read_crop_models, read_models
 from camloom.config.filters import read_filters
-from camloom.config.regions import read_regions
+from camloom.config.record import read_record
+from camloom.config.regions import read_region, read_regions
 from camloom.config.tls import read_tls
 from camloom.errors import ArgumentError, unknown_key
 from camloom.settings import SETTINGS, Settings, kinds
@@ -14,6 +15,9 @@ KEYS = ("model", "cameras", *SETTINGS)
 STRUCTURES: dict[kinds.Kind, Callable[[str, Any], Any]] = {
     kinds.CROP_MODELS: lambda _, value: read_crop_models(value, convert),
     kinds.FILTERS: lambda _, value: read_filters(value),
+    kinds.MODELS: lambda _, value: read_models(value, convert),
+    kinds.OUTLINE: lambda _, value: read_region(value),
+    kinds.RECORD: lambda _, value: read_record(value),
     kinds.REGIONS: read_regions,
     kinds.TLS: lambda _, value: read_tls(value),
 }
@@ -38,4 +42,6 @@ def make_settings(values: Mapping[str, Any]) -> Settings:
 
 def convert(key: str, value: Any) -> Any:
     kind = SETTINGS[key].kind
+    if isinstance(value, tuple) and value == SETTINGS[key].default:
+        return value
     return None if value is None else STRUCTURES.get(kind, kind.read)(key, value)

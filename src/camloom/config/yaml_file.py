@@ -203,8 +203,10 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
     if key == "model" and not isinstance(value, str):
         raise ArgumentError("model is not one path or name; give an ONNX file")
     kind, value = (kinds.INPUT_FILE, value) if key == "model" else (SETTINGS[key].kind, convert(key, value))
-    if kind is kinds.CROP_MODELS:
+    if kind in (kinds.CROP_MODELS, kinds.MODELS):
         return tuple(_crop_model(each, folder) for each in value)
+    if kind is kinds.RECORD:
+        return replace(value, to=_path(value.to, folder))
     if kind is kinds.TLS and value.ca_file:
         return replace(value, ca_file=_path(value.ca_file, folder))
     if kind.path == "code":

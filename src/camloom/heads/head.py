@@ -1,6 +1,7 @@
 """What a head is given, and what it must do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -107,6 +108,8 @@ class Head(ABC):
     has_raw_scores = False  # whether the model's own numbers were asked for, in place of probabilities
     takes_batches: ClassVar[bool] = True
     largest_batch = 1  # set once the engine is built, for outputs that do not show how many pictures they are of
+
+    remake: Callable[[Limits], "Head"]  # set once it is chosen
 
     def _add_fields(self, limits: Limits, **floats: int) -> None:
         """Further fields of its result, with the number of float32 values that each has for an object."""

@@ -4,22 +4,29 @@ camera set -> batcher -> workers (model, tracks, zones, crop models) -> probes -
 """
 
 import gc
+import logging
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from camloom.config import Settings
+from camloom.engine import Engine
+from camloom.errors import ArgumentError, DeviceError
 from camloom.pipeline.execution.stages import Stages
 from camloom.pipeline.execution.workers import Workers
 from camloom.pipeline.health import Health, Monitor
 from camloom.pipeline.health.history import History
 from camloom.pipeline.hooks.probes import Probes
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.model.loading import Models
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.results.pixels import Pixels, Snapshot
 from camloom.pipeline.runner import POLL_S, Runner, inputs_of
 from camloom.pipeline.sinks import Sinks
+from camloom.pipeline.sinks.record.clips import LAG_S
 from camloom.pipeline.stats import CameraStats
 from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
@@ -28,17 +35,26 @@ from camloom.video.frames import PROCESSED, UNREAD
 from camloom.video.limits import check_count
 from camloom.video.source import Source
 
+log = logging.getLogger("camloom")
+
+
+class Candidate(NamedTuple):
+    engine: Engine
+    catalogue: Catalogue
+    install: Callable[[], None]
+
 
 class LocalRunner(Runner):
     def __init__(self, model: Any, settings: Settings, sources: dict[str, Source]) -> None:
         check_count(len(sources))
-        super().__init__(settings, Sinks(settings))
+        super().__init__(settings, Sinks(settings), sources)
         self._sinks.protect(inputs_of(sources.values(), model, settings))
         self._probes = Probes(settings)
         with ExitStack() as resources:
-            models = Models(model, settings, resources)
-            self._stages = Stages(models.first, models.steps, settings)
-            self._stages.check(sources, settings)
+            self._models = models = Models(model, settings, resources)
+            resources.callback(lambda: self._models.first_resources.close())
+            self._stages = Stages(models, settings)
+            self._stages.check(self._completed(sources), settings)
             self.engine, self.labels = models.build(), models.first.labels
             resources.callback(self._probes.close)
             resources.callback(self._sinks.close)
@@ -46,11 +62,19 @@ class LocalRunner(Runner):
             self._batcher = batcher = Batcher(self.engine.batch.max, settings.batch_wait_ms / 1000)
             # A frame that a camera has counted towards max_frames must come out.
             self._workers = Workers(self._stages, batcher, may_thin=settings.max_frames is None)
-            self._camera_set = CameraSet(batcher, gpu, settings.decode_threads, settings.max_frames, self._workers.fail)
+            limits, buffer_s = (
+                (settings.decode_threads, settings.max_frames),
+                settings.record and settings.record.before + LAG_S,
+            )
+            self._camera_set = CameraSet(batcher, gpu, *limits, self._workers.fail, buffer_s)
             resources.callback(self._skip_the_rest)
             resources.callback(self._camera_set.close)
+            if self._sinks.recorder:
+                resources.callback(self._sinks.recorder.close)
             resources.callback(self._workers.close)
             self._pixels = resources.enter_context(closing(Pixels(gpu)))
+            if settings.serve or settings.record:
+                self._pixels.warm_up()
             self.user_code = [*self._stages.user_code, *self._probes.code, *self._sinks.user_code]
             self._monitor = resources.enter_context(closing(self._new_monitor()))
             if gpu is not None:
@@ -59,14 +83,65 @@ class LocalRunner(Runner):
                 gc.freeze()
                 resources.callback(gc.unfreeze)
             self._sinks.start(self.cameras, gpu)
-            self._add(sources)
+            self._add(self._completed(sources))
             self._resources = resources.pop_all()
 
     def _add(self, sources: dict[str, Source]) -> None:
         check_count(len(self._camera_set) + len(sources))
-        self._stages.check(sources)
+        self._check(sources)
         for name, source in sources.items():
             self._camera_set.add(name, source)
+
+    def _check(self, sources: dict[str, Source]) -> None:
+        """The first zone or line turns tracking on."""
+        if not self.settings.track and any(source.zones or source.lines for source in sources.values()):
+            self._restage(self._models, settings := replace(self.settings, track=True), sources)
+            self.settings = settings
+        self._stages.check(sources)
+
+    def _update(self, name: str, source: Source) -> None:
+        self._check({name: source})
+        (camera := self._camera_set.named(name)).source = source
+        self._stages.renew(camera)
+
+    def _swap(self, model: Any, settings: Settings) -> None:
+        with self.loaded(model, settings) as candidate:
+            candidate.install()
+
+    @contextmanager
+    def loaded(self, model: Any, settings: Settings) -> Iterator[Candidate]:
+        """A new first model, checked and tried. It is let go again unless it is installed."""
+        with ExitStack() as resources:
+            models = Models(model, replace(settings, device=self.engine.device), resources, self._models)
+            stages = self._new_stages(models, settings, {})
+            if (engine := models.build()).gpu != self.engine.gpu:
+                raise DeviceError(f"it is on {engine.device} and the frames are on {self.engine.device}")
+            engine.wait()  # the slower stand-in might not keep up
+            self._workers.prepare(stages)
+
+            def install() -> None:
+                with self._changing:
+                    if settings.track != self.settings.track:
+                        raise ArgumentError("tracking was turned on while the model was loaded; swap it again")
+                    stages.check({camera.name: camera.source for camera in self.cameras()})
+                    self._workers.replace(stages)
+                    old, self._models, self._stages = self._models, models, stages
+                    self.engine, self.labels = engine, models.first.labels
+                resources.pop_all()
+                old.first_resources.close()
+                log.info("the new model has taken over")
+
+            yield Candidate(engine, stages.catalogue, install)
+
+    def _new_stages(self, models: Models, settings: Settings, more: dict[str, Source]) -> Stages:
+        stages = Stages(models, settings)
+        stages.check({camera.name: camera.source for camera in self.cameras()} | more, settings)
+        return stages
+
+    def _restage(self, models: Models, settings: Settings, more: dict[str, Source]) -> None:
+        self._workers.prepare(stages := self._new_stages(models, settings, more))
+        self._workers.replace(stages)
+        self._stages = stages
 
     def _advance(self) -> bool:
         self._pixels.take_back()
@@ -123,7 +198,7 @@ class LocalRunner(Runner):
         return future
 
     def wait_compiled(self) -> None:
-        for model in (self._stages.model, *(step.model for step in self._stages.steps)):
+        for model in self._stages.models:
             model.engine.wait()
 
     def health(self) -> Health:

@@ -1,6 +1,7 @@
 """What runs a pipeline, on this machine or on Ray, and what it makes of its arguments."""
 
 import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,21 +12,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from camloom.config import Settings, model_and_settings, named_sources
-from camloom.errors import ArgumentError, SourceError
+from camloom.config.settings import convert
+from camloom.config.state import state_folder
+from camloom.errors import ArgumentError, SourceError, unknown_key
 from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import History
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.sinks import Sinks
+from camloom.pipeline.sinks.tables.ledger import Ledger
 from camloom.pipeline.stats import CameraStats, Census, Totals
 from camloom.runtime import checks
+from camloom.settings import CROP, INHERITED, SETTINGS, keys_for
 from camloom.timing import Timer
 from camloom.video.camera import Camera
+from camloom.video.limits import camera_named
 from camloom.video.source import Source
 
 POLL_S = 0.1  # how soon a stop, the end of the duration or the end of the files is noticed
+LIVE_KEYS = ("zones", "lines", "classes", "score", "region", "tile", "models")  # change without a reconnect
+MODEL_KEYS = tuple(key for key in keys_for(CROP, INHERITED) if key not in ("nvinfer", "max_detections", "batch"))
 
 
 class Runner(ABC):
@@ -34,7 +44,14 @@ class Runner(ABC):
     engine: Any
     labels: Labels | None = None
 
-    def __init__(self, settings: Settings, sinks: Sinks) -> None:
+    def __init__(self, settings: Settings, sinks: Sinks, sources: Mapping[str, Source]) -> None:
+        """`sources` are the cameras that it starts with."""
+        named = {name for source in sources.values() for name in source.models}
+        self._usual_models = tuple(each.name for each in settings.models if each.name not in named)
+        # Without a state setting, another command that merely uses the same port must not get this one's state.
+        self._identity = repr(("serve", settings.serve, os.path.realpath(os.curdir), sorted(sources)))
+        self.ledger = sinks.ledger = Ledger(self.state_folder) if self._keeps_history(settings) else None
+        self._changing, self._swapping = threading.RLock(), threading.Lock()  # the cameras; the model
         self.settings, self.user_code, self.stopping = settings, sinks.user_code, False
         self._sinks, self._loop, self._totals, self._resources = sinks, Timer(), Totals(), ExitStack()
         self._ready: deque[Frame] = deque()  # published, and yet to be iterated over
@@ -55,6 +72,13 @@ class Runner(ABC):
     def _add(self, sources: dict[str, Source]) -> None: ...
 
     @abstractmethod
+    def _update(self, name: str, source: Source) -> None:
+        """It differs from the camera's only in LIVE_KEYS."""
+
+    @abstractmethod
+    def _swap(self, model: Any, settings: Settings) -> None: ...
+
+    @abstractmethod
     def _advance(self) -> bool:
         """Wait for the next results and publish them. False at the end."""
 
@@ -67,7 +91,50 @@ class Runner(ABC):
     def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         self._sinks.protect(inputs_of(sources.values()))
-        self._add(sources)
+        with self._changing:
+            self._add(self._completed(sources))
+
+    def update_camera(self, name: str, **options: Any) -> None:
+        if strange := options.keys() - LIVE_KEYS:
+            keys = ", ".join(LIVE_KEYS)
+            raise ArgumentError(f"{min(strange)} cannot change while a camera runs, as {keys} can; add it anew")
+        with self._changing:
+            camera = camera_named({camera.name: camera for camera in self.cameras()}, name)
+            cleared = {key: getattr(Source("url", (), ""), key) for key in options}
+            bare = structs.replace(camera.source, **cleared, own=camera.source.own.difference(options))
+            sources = named_sources({name: {"source": bare, **options}}, defaults=self.settings)
+            if problem := camera.connection.size and sources[name].misfit(*camera.connection.size):
+                raise ArgumentError(f'camera "{name}": {problem}')
+            self._update(name, self._completed(sources, is_new=False)[name])
+
+    def _completed(self, sources: Mapping[str, Source], is_new: bool = True) -> dict[str, Source]:
+        """With the models that no camera has claimed, and the counts that were kept."""
+        completed = {}
+        for name, source in sources.items():
+            whole = source if "models" in source.own else structs.replace(source, models=self._usual_models)
+            completed[name] = self.ledger.resumed(name, whole, is_new) if self.ledger else whole
+        return completed
+
+    def swap_model(self, model: Any, **settings: Any) -> None:
+        if strange := settings.keys() - MODEL_KEYS:
+            raise ArgumentError(unknown_key(min(strange), MODEL_KEYS))
+        if not self._swapping.acquire(blocking=False):
+            raise ArgumentError("another model is being loaded; wait for that")
+        try:
+            if self._is_closed:
+                raise ArgumentError("the model cannot be swapped, because the pipeline is closed")
+            given = {key: convert(key, value) for key, value in settings.items()}
+            defaults = {key: SETTINGS[key].default for key, value in given.items() if value is None}
+            self._swap(model, chosen := replace(self.settings, **given | defaults))
+            self.settings = chosen
+        finally:
+            self._swapping.release()
+
+    def _keeps_history(self, settings: Settings) -> bool:
+        return bool(settings.state or settings.serve)
+
+    def state_folder(self) -> Path:
+        return state_folder(self.settings, self._identity)
 
     def add_worker(self) -> None:
         raise ArgumentError("a worker cannot be added, because the pipeline is not on Ray; set its ray")
@@ -103,7 +170,8 @@ class Runner(ABC):
         return self._is_closed or self._sinks.pause()
 
     def close(self) -> None:
-        self._is_closed = True
+        with self._swapping:
+            self._is_closed = True
         self._resources.close()
 
     def _is_ending(self) -> bool:
@@ -140,6 +208,10 @@ def inputs_of(sources: Iterable[Source], model: Any = None, settings: Settings |
     files = [model]
     if settings:
         files += [settings.labels, settings.font]
-        files += [file for each in settings.crop_models for file in (each.model, each.settings.get("labels"))]
+        files += [
+            file
+            for each in (*settings.models, *settings.crop_models)
+            for file in (each.model, each.settings.get("labels"))
+        ]
     yield from (Path(file) for file in files if isinstance(file, str | os.PathLike))
     yield from (Path(os.fsdecode(place)) for source in sources if not source.live for place in source.locations)

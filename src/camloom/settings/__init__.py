@@ -83,7 +83,15 @@ class Settings:
         MODEL, kinds.LABELS, "The [names of the classes](heads.md#labels)",
         CROP, ELEMENT, PROPERTY, PROBE, unset="the model's")
     score: float = setting(
-        MODEL, FRACTION, "The lowest score that is reported", CROP, ELEMENT, PROPERTY, PROBE, CHECK, default=0.25)
+        MODEL, FRACTION, "The lowest score that is reported", CAMERA, API, CROP, ELEMENT, PROPERTY, PROBE, CHECK,
+        default=0.25)
+    classes: tuple[str, ...] = setting(
+        MODEL, kinds.classes(1 << 16), "[The classes](site.md#each-camera-its-own-job) that are reported",
+        CAMERA, API, default=(), unset="all")
+    region: Any = setting(
+        MODEL, kinds.OUTLINE, "Report only the objects that stand in [this polygon](site.md#each-camera-its-own-job)",
+        CAMERA, API, unset="the whole frame")
+    models: Any = setting(MODEL, kinds.MODELS, "[Further whole-frame models](site.md#several-models)", default=())
     iou: float = setting(
         MODEL, FRACTION, "The IoU above which a box suppresses another of its class",
         CROP, ELEMENT, PROPERTY, PROBE, CHECK, default=0.45)
@@ -193,7 +201,7 @@ class Settings:
         CAMERA, API, unset="verify")
 
     state: str | None = setting(
-        OUTPUT, kinds.FOLDER, "Where events wait for a broker, and cameras that were added over the API are kept",
+        OUTPUT, kinds.FOLDER, "Where counts, undelivered events and the API's changes [are kept](site.md#state)",
         unset="a folder for the config file in `$XDG_STATE_HOME/camloom`")
     serve: str | None = setting(
         OUTPUT, text("[HOST:]PORT", "PORT or HOST:PORT"), "The [dashboard, metrics and camera API](serving.md)",
@@ -208,7 +216,8 @@ class Settings:
         OUTPUT, SWITCH, "Go on when no camera is left. It is for programs that add cameras later",
         DRIVER, default=False)
     out: str | None = setting(
-        OUTPUT, kinds.OUTPUT_FILE, "The events, as JSON Lines; `-` for standard output", DRIVER, DEPLOYMENT)
+        OUTPUT, kinds.OUTPUT_FILE, "The events, as JSON Lines, [`.sqlite` or `.csv`](outputs.md); `-` for stdout",
+        DRIVER, DEPLOYMENT)
     overwrite: bool = setting(OUTPUT, SWITCH, "Replace an existing `out` or `video`", DEPLOYMENT, default=False)
     append: bool = setting(OUTPUT, SWITCH, "Add to an existing `out`", DRIVER, DEPLOYMENT, default=False)
     rotate_bytes: int | None = setting(
@@ -228,6 +237,16 @@ class Settings:
         "Publish the events to [an MQTT broker](outputs.md#mqtt), as `mqtt://HOST/TOPIC`", DEPLOYMENT)
     mqtt_send: Literal["all", "objects", "events"] = setting(
         OUTPUT, choice("all", "objects", "events"), "Which frames go to the broker", DEPLOYMENT, default="all")
+    webhook: str | None = setting(
+        OUTPUT, text("URL", "an http or https URL", secret=True),
+        "[POST](outputs.md#webhook) the frames that have zone or line events", DRIVER, DEPLOYMENT)
+    webhook_secret: str | None = setting(
+        OUTPUT, text("TEXT", "text", secret=True), "What signs the POSTs; prefer `$CAMLOOM_WEBHOOK_SECRET` to the flag",
+        DRIVER, DEPLOYMENT)
+    record: Any = setting(
+        OUTPUT, kinds.RECORD, "[A snapshot and a clip](site.md#snapshots-and-clips) for each event", DEPLOYMENT)
+    blur: tuple[str, ...] = setting(
+        OUTPUT, kinds.classes(256), "The classes that are [blurred](site.md#blur) in every picture", default=())
     sink: list[Any] | None = setting(
         OUTPUT, kinds.FUNCTIONS, "[Functions](outputs.md#a-function) that get the results on a thread of their own",
         DRIVER, DEPLOYMENT)

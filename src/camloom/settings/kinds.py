@@ -13,7 +13,8 @@ NO_LIMIT = 1e9
 _MAX_FUNCTIONS = 64
 _MIN_TILE, _MAX_TILE = 64, 16384
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_BYTES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_BYTES |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -134,7 +135,7 @@ def classes(most: int) -> Kind:
 
 
 def _byte_count(value: Any) -> int:
-    if isinstance(value, str) and (match := re.fullmatch(r"([0-9.]+) *([kmg]i?|)b?", value.strip().lower())):
+    if isinstance(value, str) and (match := re.fullmatch(r"([0-9.]+) *([kmgt]i?|)b?", value.strip().lower())):
         value = round(float(match[1]) * _BYTES[match[2]])
     return whole(1).parse(value)
 
@@ -199,4 +200,7 @@ TILE = Kind("SIZE", f"pixels from {_MIN_TILE} to {_MAX_TILE}, or 0 for no tiles"
 FILTERS = structure("CLASS.LIMIT=VALUE", "classes, each with its limits")
 CROP_MODELS = structure("NAME[.SETTING]=VALUE", "names, each with a model or its settings")
 REGIONS = structure("NAME=X,Y,...", "names, each with its points")
+MODELS = structure("NAME[.SETTING]=VALUE", "names, each with a whole-frame model or its settings")
+OUTLINE = Kind("X,Y,...", "a polygon's points", lambda value: value)
+RECORD = structure("KEY=VALUE", "a folder, or to, when, before, after and keep")
 TLS = structure("KEY=VALUE", "ca_file, fingerprint or verify: false")

@@ -1,8 +1,9 @@
-"""A camera: its settings, which never change, its connection, and its counters."""
+"""A camera: its settings, which are only ever replaced whole, its connection, and its counters."""
 
 import ctypes
 import secrets
 import sys
+from collections.abc import Callable
 from ctypes import Structure, c_int64
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from camloom.runtime.native import fields
+from camloom.video.ipc.messages import Cut, CutDone
 from camloom.video.source import Source
 
 State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
@@ -22,6 +24,7 @@ class Connection:
     state: State = "connecting"
     problem: str | None = None  # why it is reconnecting, or why it failed
     video: str = ""  # codec and size
+    size: tuple[int, int] | None = None  # width and height
     fps: float | None = None  # after the cap
     source_fps: float = 25.0  # before it, for frames that have no timestamps
     total: int | None = None  # frames expected
@@ -50,13 +53,14 @@ COUNTERS = np.dtype(Counters)
 
 
 class Camera:
-    __slots__ = ("address", "connection", "counters", "id", "name", "past", "run", "source")
+    __slots__ = ("address", "connection", "counters", "cut", "id", "name", "past", "run", "source")
 
     def __init__(self, number: int, name: str, source: Source, live: bool) -> None:
         self.id, self.name, self.source = number, name, source
         self.run = source.resume.run or secrets.token_hex(8)  # within which its frame numbers and track ids are unique
         self.connection, self.counters = Connection(), Counters(live=live, regular=sys.maxsize)
         self.address = ctypes.addressof(self.counters)
+        self.cut: Callable[[list[Cut]], list[CutDone]] | None = None  # has its reader process write clips
         self.past: Any = None  # the pipeline's stages keep its tracks, counts and votes here
 
     @property

@@ -31,6 +31,7 @@ class CameraSet:
         threads: int | None,
         max_frames: int | None,
         on_fault: Callable[[BaseException], None],
+        buffer_s: float | None = None,
     ) -> None:
         self._batcher, self._on_fault = batcher, on_fault
         self._lock = threading.RLock()
@@ -45,7 +46,8 @@ class CameraSet:
         rounds.compile_now()
         self._decoders = Decoders(self._gpu, batcher.state.batch, self._fault) if self._gpu else None
         batcher.pools = self._decoders and self._decoders.pools
-        self._shared = Shared(batcher, self._gpu, self._decoders, max_frames, self._notice, self._ended, self._fault)
+        callbacks = self._notice, self._ended, self._fault
+        self._shared = Shared(batcher, self._gpu, self._decoders, max_frames, *callbacks, buffer_s)
 
     @property
     def cameras(self) -> list[Camera]:

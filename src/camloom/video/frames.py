@@ -12,6 +12,7 @@ from camloom.ops.letterbox.pictures import PICTURE, Picture, picture_of, row_of
 from camloom.runtime.cpu import brief
 from camloom.runtime.native import at
 from camloom.video.camera import COUNTERS, Camera
+from camloom.video.ipc.wire import NO_TIME
 
 FRAME = np.dtype(
     [
@@ -20,6 +21,9 @@ FRAME = np.dtype(
         ("pts_s", "f8"),  # NaN for none
         ("time_s", "f8"),  # on its camera's timeline
         ("arrived_s", "f8"),  # when the packet that made it due reached the reader (monotonic); 0 for a file
+        ("packet_s", "f8"),  # the same, but also for a frame that a decoder gave up at a break, which has no latency
+        ("captured", "f8"),  # the Unix time by the camera's clock, or 0
+        ("stamp_us", "i8"),  # its packet's own pts, or NO_TIME
         ("queued_s", "f8"),  # when its place in the batcher was taken
         ("pool", "i8"),  # the address of the pool that has lent `memory`; without one, that is a key to its owner
         ("memory", "i8"),
@@ -54,12 +58,26 @@ class Frames(Sequence[DecodedFrame]):
         rows = [
             (
                 *(x.camera.address, x.number, math.nan if x.pts_s is None else x.pts_s),
-                *(x.time_s, x.arrived_s, 0.0, 0, 0, row_of(x.picture.planes, x.picture.format)),
+                *(
+                    x.time_s,
+                    x.arrived_s,
+                    x.arrived_s,
+                    0.0,
+                    NO_TIME,
+                    0.0,
+                    0,
+                    0,
+                    row_of(x.picture.planes, x.picture.format),
+                ),
             )
             for x in frames
         ]
         files = [frame.file for frame in frames]
         return cls(np.array(rows, FRAME), [x.camera for x in frames], frames, files if any(files) else None)
+
+    def copy(self) -> "Frames":
+        """It keeps the pictures' memory by itself."""
+        return Frames(self.rows, self.cameras, self._owner, self.files)
 
     def let_go(self) -> None:
         """From now on, only the pictures that were taken from it before keep their memory.

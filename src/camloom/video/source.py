@@ -13,6 +13,7 @@ class Region(msgspec.Struct, frozen=True):
     classes: tuple[str, ...] = ()  # labels or class ids; none means all
     anchor: Literal["bottom", "center"] = "bottom"  # the point of a box that stands for its object
     margin: float | None = None  # how far an anchor must get from the outline, in heights of its box
+    dwell: float | None = None  # the seconds after which a stay in a zone gives an event
 
     @property
     def in_fractions(self) -> bool:
@@ -61,7 +62,11 @@ class Source(msgspec.Struct, frozen=True):
     interval: int = 0  # frames that are skipped after each one that is not
     tile: int = 0  # the side of a tile in pixels, or 0 for none
     tls: Tls = Tls()
-    own: frozenset[str] = frozenset()  # which of those nine the camera set itself, whatever the pipeline's are
+    classes: tuple[str, ...] = ()  # labels or class ids; none means all
+    score: float | None = None  # in place of the models'
+    region: Region | None = None  # outside which nothing is reported
+    models: tuple[str, ...] = ()  # the further ones that run on it
+    own: frozenset[str] = frozenset()  # which of those the camera set itself, whatever the pipeline's are
     resume: Resume = Resume()
 
     @property
@@ -72,6 +77,21 @@ class Source(msgspec.Struct, frozen=True):
     @property
     def looped(self) -> bool:
         return self.loop and self.kind == "video"
+
+    @property
+    def outlines(self) -> tuple[Region, ...]:
+        return (*self.zones, *self.lines, *filter(None, [self.region]))
+
+    def misfit(self, width: int, height: int) -> str | None:
+        """Which of its points lies outside a frame of this size."""
+        for outline in self.outlines:
+            for x, y in outline.pixels(width, height):
+                if x > width or y > height:
+                    return (
+                        f'the point {x:g},{y:g} of "{outline.name}" is outside its {width}x{height} frame; '
+                        "move it in, or use fractions from 0 to 1"
+                    )
+        return None
 
     def wanted_share(self, fps: float) -> float:
         """Of frames that come at this rate, those that `interval` and `max_fps` let pass."""

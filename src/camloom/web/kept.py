@@ -1,14 +1,12 @@
 """Adding and removing cameras so that the change outlasts a restart."""
 
 import logging
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from camloom.config.settings import convert
-from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, CamloomError, OutputError, quoted, unknown_key
 from camloom.pipeline.runner import Runner
 from camloom.settings import API, keys_for
@@ -20,7 +18,7 @@ _MAX_NOTICES = 8
 # Not the readers' own list: a scheme that is added there must not become reachable from here by accident.
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "udp", "tcp")
 _URL = re.compile(rf"(?:{'|'.join(_SCHEMES)})://[^\s/?#]\S*", re.IGNORECASE | re.ASCII)
-_OPTIONS = keys_for(API)
+_OPTIONS = (*keys_for(API), "models")
 _KEYS = ("name", "source", *_OPTIONS)
 EXAMPLE = 'send an object such as {"name": "gate", "source": URL}'
 
@@ -30,14 +28,11 @@ class KeptCameras:
 
     def __init__(self, pipeline: Runner) -> None:
         self._pipeline, self._configured = pipeline, set(pipeline.stats())
-        self._folder = os.path.realpath(os.curdir)
         # Why each kept camera that does not run could not be added. Other threads read it, so it is only replaced.
         self.unstarted: dict[str, str] = {}
 
     def _path(self) -> Path:
-        """Without a state setting, another command that merely uses the same port must not get these cameras."""
-        identity = repr(("serve", self._pipeline.settings.serve, self._folder, sorted(self._configured)))
-        return state_folder(self._pipeline.settings, identity) / camera_file.NAME
+        return self._pipeline.state_folder() / camera_file.NAME
 
     def restore(self) -> None:
         try:
@@ -122,7 +117,11 @@ def parse_addition(fields: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
         raise RequestError(400, f"source is not a network URL; use one with no spaces, of {', '.join(_SCHEMES)}")
     if "${" in source:
         raise RequestError(400, "source holds ${...}, which is not expanded over HTTP; write the value out")
-    options = {key: convert(key, fields[key]) for key in _OPTIONS if fields.get(key) is not None}
+    options = {
+        key: fields[key] if key == "models" else convert(key, fields[key])
+        for key in _OPTIONS
+        if fields.get(key) is not None
+    }
     if "tls" in options and options["tls"].ca_file:
         raise RequestError(
             400, "tls has a ca_file, but a request names no file; give a fingerprint, or set the pipeline's"

@@ -41,11 +41,11 @@ class ElementStream:
         settings = replace(settings, batch=None if is_built else CPU_BATCH)
         with ExitStack() as resources:
             models = Models(model, settings, resources)
-            self._stages = Stages(models.first, models.steps, settings)
+            self._stages = Stages(models, settings)
             self._stages.check({}, settings)
             self._gpu = models.build().gpu
             with self._on_device():
-                (self._detectors,) = self._stages.prepare(1)
+                self._stages.prepare(1)
             self._pixels = resources.enter_context(closing(Pixels(self._gpu)))
             resources.callback(self._probes.close)
             self._resources = resources.pop_all()
@@ -62,7 +62,7 @@ class ElementStream:
             picture = raw.picture() if self._gpu is None else self._upload(raw)
             time_s = self._timeline.advance(pts_s, 0, number / raw.video.fps)
             decoded = Frames.of([DecodedFrame(self._camera, number, pts_s, picture, time_s=time_s)])
-            batch = self._stages.run(self._batches, decoded, self._detectors)
+            batch = self._stages.run(self._batches, decoded, self._stages.detectors[0])
             self._batches += 1
             if not batch:
                 return None

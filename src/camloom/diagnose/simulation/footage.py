@@ -15,8 +15,8 @@ from camloom.demo import Scene
 from camloom.diagnose.frames import rgb_frames
 from camloom.errors import SourceError, one_line
 from camloom.video import annexb
+from camloom.video.ffmpeg import padded_packet
 from camloom.video.ipc.messages import Opened, Packet
-from camloom.video.padding import padded_packet
 from camloom.video.reader.demux import demux
 from camloom.video.source import Source
 

@@ -16,7 +16,7 @@ from camloom.pipeline.crop_models.schedule import Choice, Memories, Schedule
 from camloom.pipeline.crop_models.slots import NONE
 from camloom.pipeline.crop_models.votes import Ballots, Votes
 from camloom.pipeline.model.objects import mean_scores
-from camloom.pipeline.model.runner import Detector
+from camloom.pipeline.model.runner import Detector, Model
 from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.columns import Attributes, Children, Either, Readings, Sparse, Texts, layout_of
 from camloom.pipeline.results.json import Happenings
@@ -75,14 +75,14 @@ class CropModels:
     def plan(self, cameras: Sequence[Memories], times_s: Any, table: Table, seen: Happenings) -> CropPlan:
         return CropPlan(self._schedule.choose(cameras, times_s, table, seen.events), self._schedule.slots.count, {})
 
-    def run(self, plan: CropPlan, table: Table, sources: Any, detectors: Mapping[CropStep, Detector]) -> None:
+    def run(self, plan: CropPlan, table: Table, sources: Any, detectors: Mapping[Model, Detector]) -> None:
         """`sources` are the batch's pictures."""
         pictures = table.pictures
         due = {step: (table, pictures, mask) for step, mask in zip(self._first, plan.choice.due, strict=True)}
         for step in self.steps:
             above, pictures, mask = due[step]
             rows = np.flatnonzero(mask)
-            answers = plan.answers[step] = self._ask(step, detectors[step], sources, rows, pictures, above.boxes)
+            answers = plan.answers[step] = self._ask(step, detectors[step.model], sources, rows, pictures, above.boxes)
             for later in step.then:
                 due[later] = answers.said, answers.pictures[answers.said.pictures], later.takes(answers.said)
 

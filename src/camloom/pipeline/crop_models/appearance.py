@@ -10,7 +10,7 @@ from camloom.ops.letterbox.batch import Crops
 from camloom.pipeline.crop_models.schedule import ROUNDING_S
 from camloom.pipeline.crop_models.slots import NONE
 from camloom.pipeline.model.objects import embeddings
-from camloom.pipeline.model.runner import Detector
+from camloom.pipeline.model.runner import Detector, Model
 from camloom.pipeline.model.steps import CropStep
 from camloom.pipeline.results.columns import Either, Numbers, Sparse
 from camloom.pipeline.results.table import Table
@@ -42,16 +42,16 @@ class Appearance:
 
     def due(self, cameras: Sequence[Clocks], times_s: Any) -> Any:
         """For each model and picture. Batches must come in order."""
-        return _due(np.fromiter(map(_ADDRESS, cameras), np.int64), times_s, self._every_s)
+        return due(cameras, times_s, self._every_s)
 
-    def run(self, table: Table, sources: Any, due: Any, detectors: Mapping[CropStep, Detector]) -> tuple[Table, Looks]:
+    def run(self, table: Table, sources: Any, due: Any, detectors: Mapping[Model, Detector]) -> tuple[Table, Looks]:
         """The table with its embeddings, and these as the tracker takes them. `due` is None for all pictures."""
         pictures, columns, places = table.pictures, [], np.full(len(table.scores), NONE)
         is_reported = table.scores >= self._lowest.take(table.class_ids, mode="clip")
         parts: list[Any] = []
         for index, step in enumerate(self._steps):
             rows = np.flatnonzero(step.takes(table) & is_reported & (due is None or due[index, pictures]))
-            found = embed(step, detectors[step], sources, pictures[rows], table.boxes[rows])
+            found = embed(step, detectors[step.model], sources, pictures[rows], table.boxes[rows])
             columns.append(Sparse(own := np.full(len(places), NONE), found))
             own[rows] = np.arange(len(rows))
             places[rows] = own[rows] + sum(map(len, parts))
@@ -59,6 +59,10 @@ class Appearance:
             parts.append(np.pad(found.values, ((0, 0), (0, short))) if short else found.values)
         vectors = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return table.with_columns(embedding=Either(columns)), Looks(places, vectors)
+
+
+def due(cameras: Sequence[Clocks], times_s: Any, every_s: Any) -> Any:
+    return _due(np.fromiter(map(_ADDRESS, cameras), np.int64), times_s, every_s)
 
 
 def _length(step: CropStep) -> int:

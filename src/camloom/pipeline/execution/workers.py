@@ -3,17 +3,20 @@
 import queue
 import threading
 import time
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from camloom.devices import cpu_count
 from camloom.engine import Capability
-from camloom.pipeline.execution.stages import Abandoned, Detectors, Stages
+from camloom.pipeline.execution.stages import Stages
+from camloom.pipeline.execution.turns import Abandoned
 from camloom.pipeline.results.batch import Batch
 from camloom.video.batcher import Batcher
 from camloom.video.frames import UNREAD, Frames
 
 _GPU_WORKERS = 3  # one batch running, one queued behind it, and one being turned into objects
 _MAX_CPU_WORKERS = 64
+_TRIAL_S = 2.0  # for which a new model waits for frames to be tried on
 _STALE_S = 0.5  # a batch that waits longer for the consumer shows that the consumer is too slow
 
 
@@ -23,17 +26,19 @@ class Workers:
     def __init__(self, stages: Stages, batcher: Batcher, may_thin: bool) -> None:
         self._stages, self._may_thin = stages, may_thin
         self._batcher, self._gpu = batcher, stages.model.engine.gpu
-        count = _count_for(stages)
+        stages.prepare(count := _count_for(stages))
         self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # a token for each batch that may be under way
         self._make_room(count + 1)
         self._taking = threading.Lock()
         self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()  # wakes the consumer
-        self._batches: dict[int, tuple[float, Batch]] = {}
+        self._batches: dict[int, tuple[float, Batch, Stages]] = {}
+        self._gate, self._running, self._taken = threading.Lock(), set[int](), 0
+        self._borrower: Future[Frames] | None = None
         self._fault: BaseException | None = None
         self._delivered = 0
         self._threads = [
-            threading.Thread(target=self._work, args=(detectors,), name="camloom-infer", daemon=True)
-            for detectors in stages.prepare(count)
+            threading.Thread(target=self._work, args=(index,), name="camloom-infer", daemon=True)
+            for index in range(count)
         ]
 
     def _make_room(self, batches: int) -> None:
@@ -43,6 +48,25 @@ class Workers:
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
+
+    def prepare(self, stages: Stages) -> None:
+        """Warm other stages up, and try their model on real frames, while the present ones go on."""
+        self._use_gpu()
+        stages.prepare(len(self._stages.detectors), self._stages)
+        if stages.model is not self._stages.model:
+            self._borrower = borrower = Future[Frames]()
+            has_come = wait([borrower], _TRIAL_S * bool(self._taken)).done
+            self._borrower = None
+            if has_come:
+                stages.try_on(borrower.result())
+
+    def replace(self, stages: Stages) -> None:
+        """From the next batch on, which waits for those that are running."""
+        with self._gate:
+            while self._running and not self._fault:
+                time.sleep(0.001)
+            stages.begin_at(self._taken)
+            self._stages = stages
 
     @property
     def drained(self) -> bool:
@@ -67,7 +91,6 @@ class Workers:
             if self._delivered in self._batches:
                 batches.append(self._pop()[1])
         for batch in batches:
-            self._stages.finish(batch)
             if not batch:  # the user's head raised
                 batch.decoded.count_as(UNREAD)
                 batch.decoded.let_go()
@@ -76,7 +99,9 @@ class Workers:
     def _pop(self) -> tuple[float, Batch]:
         self._delivered += 1
         self._room.put(None)
-        return self._batches.pop(self._delivered - 1)
+        finished_s, batch, stages = self._batches.pop(self._delivered - 1)
+        stages.finish(batch)
+        return finished_s, batch
 
     def fail(self, error: BaseException) -> None:
         self._fault = self._fault or error
@@ -84,28 +109,38 @@ class Workers:
         self._batcher.close()
         self._stages.abandon()
 
-    def _work(self, detectors: Detectors) -> None:
-        try:
-            if self._gpu is not None:
-                import cupy
+    def _use_gpu(self) -> None:
+        if self._gpu is not None:
+            import cupy
 
-                cupy.cuda.Device(self._gpu).use()
-                cupy.cuda.runtime.setDevice(self._gpu)  # gives a new thread its context
+            cupy.cuda.Device(self._gpu).use()
+            cupy.cuda.runtime.setDevice(self._gpu)  # gives a new thread its context
+
+    def _work(self, index: int) -> None:
+        try:
+            self._use_gpu()
             with suppress(Abandoned):
-                while self._run_one(detectors):
+                while self._run_one(index):
                     pass
         except BaseException as error:
             self.fail(error)
 
-    def _run_one(self, detectors: Detectors) -> bool:
+    def _run_one(self, index: int) -> bool:
         self._room.get()
         with self._taking:
-            taken = self._batcher.take()
-        if taken is None:
-            return False
-        number, frames = taken
-        batch = self._stages.run(number, frames, detectors)
-        self._batches[number] = time.monotonic(), batch
+            if (taken := self._batcher.take()) is None:
+                return False
+            number, frames = taken
+            with self._gate:
+                stages, self._taken = self._stages, number + 1
+                self._running.add(number)
+            if (borrower := self._borrower) and not borrower.done():
+                borrower.set_result(frames.copy())
+        try:
+            batch = stages.run(number, frames, stages.detectors[index])
+        finally:
+            self._running.remove(number)
+        self._batches[number] = time.monotonic(), batch, stages
         self._finished.put(None)
         return True
 

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -121,7 +122,8 @@ def reading(
     kind = choose_head("decoded" if layout and not HEADS["decoded"].misfit(sample) else head_name, sample)
     if not head_name:
         log.info("the head is %s, judged by the model's output %s; --head overrides", kind.name, sample)
-    head = kind(replace(sample, given_task=task), limits)
+    head = (remake := partial(kind, replace(sample, given_task=task)))(limits)
+    head.remake = remake
     family = HEADS.get(head_name or layout or "", kind).preprocessing if kind.name == "decoded" else head.preprocessing
     preprocessing = preprocessing_for(family, image, settings)
     if fault := head.fault(replace(sample, outputs=_outputs(runner, _pattern(image, preprocessing)))):

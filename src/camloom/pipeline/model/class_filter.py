@@ -47,6 +47,7 @@ class ClassFilter:
         usual = DEFAULTS | {"score": settings.score} | (settings.filters or {}).get(ALL, {})
         rules = [usual | filters.get(class_id, {}) for class_id in range(max(filters, default=-1) + 2)]
         self.scores = np.array([rule["score"] for rule in rules])  # the lowest to report, as `of_class` reads it
+        self._has_own_score = np.array([("score" in filters.get(x, {})) for x in range(len(rules))])
         lowest = np.minimum(self.scores, LOWEST_SCORE) if settings.track else self.scores
         self._lowest = float(lowest.min())
         rows = [[x["top_k"], *x["min_size"], *x["max_size"], *x["bands"], x["clip"]] for x in rules]
@@ -55,6 +56,15 @@ class ClassFilter:
             if not (isinstance(head, Head) and head.takes_class_ious):
                 raise ArgumentError("a filter has iou, but this head has one overlap for all classes; use the setting")
             head.class_ious = ious
+
+    def lower(self, score: float) -> None:
+        self._lowest = min(self._lowest, score)
+        if self._rules is not None:
+            self._rules[:, 0] = np.minimum(self._rules[:, 0], score)
+
+    def scores_for(self, score: float | None) -> Any:
+        """`scores` on a camera that has its own. A class's filter still holds, where it asks for more."""
+        return self.scores if score is None else np.maximum(self.scores * self._has_own_score, score)
 
     def _by_id(self, settings: Settings, class_count: int | None) -> dict[int, dict[str, Any]]:
         filters: dict[int, dict[str, Any]] = {}

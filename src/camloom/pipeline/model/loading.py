@@ -14,6 +14,7 @@ import onnx
 
 from camloom.config import CropModel, Settings
 from camloom.config.crop_models import VOTES, blamed
+from camloom.config.deepstream.models import overridden
 from camloom.devices import Device
 from camloom.engine import BatchProfile, Engine
 from camloom.engine.backends.base import GpuMemoryError
@@ -21,7 +22,7 @@ from camloom.engine.choice import Choices, candidates, problem
 from camloom.engine.engine import engine_for
 from camloom.engine.file import is_engine_file, read_file
 from camloom.engine.plugins import is_plan
-from camloom.errors import ArgumentError, BatchError, DeviceError, ModelError
+from camloom.errors import BatchError, DeviceError, ModelError
 from camloom.graph import exported_batch, inputs_of, load_model
 from camloom.graph.exports.second_inputs import FED, with_second_inputs
 from camloom.graph.exports.unbatched import with_batch_axes
@@ -31,7 +32,7 @@ from camloom.heads import Head, head_named, zoo
 from camloom.heads.image_input import settle_input
 from camloom.importing import import_source
 from camloom.layers import registry
-from camloom.pipeline.model.autodetect import is_known_head, metadata_of, settle, without_nms
+from camloom.pipeline.model.autodetect import is_known_head, limits_of, metadata_of, settle, without_nms
 from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.runner import Model
 from camloom.pipeline.model.steps import chain
@@ -73,7 +74,7 @@ class Loader:
                 "first picture; build it for a batch of 1"
             )
         classes = ClassFilter(head, settings, metadata_of(graph))
-        self.model = Model(head, preprocessing, image.channels_last, classes, settings.max_detections)
+        self.model = Model(head, preprocessing, image.channels_last, classes, limits_of(settings))
 
     def place(self) -> str:
         """The engine's device, or the one that it is likely to get."""
@@ -94,62 +95,77 @@ class Loader:
 
 
 class Models:
-    """A pipeline's own model and its crop models, all on one device. `resources` closes their engines."""
+    """A pipeline's own model, its further ones and its crop models, all on one device.
 
-    def __init__(self, source: ModelSource, settings: Settings, resources: ExitStack) -> None:
-        self._first = Loader(source, settings, resources)
-        self.first = self._first.model
-        if settings.track and self.first.gives != "objects":
-            raise ArgumentError(
-                "the model finds no objects, so there are none to track; make it a detector's crop model"
-            )
-        shared = {key: getattr(settings, key) for key in keys_for(INHERITED)} | {"max_detections": _CROP_DETECTIONS}
-        self._crops: list[tuple[CropModel, Loader]] = []
-        for options in settings.crop_models:
-            own = Settings(device=self._first.place(), **shared | options.settings)
-            with blamed(options.name), _notices_of(options.name):
-                loader = Loader(options.model, own, resources)
-                if not settings.track and (options.every, options.votes) != (None, VOTES):
-                    log.warning("every and votes do nothing without track, so it runs in each frame")
-            loader.model.classes.monitor.subject = f'crop model "{options.name}"'
-            if code := loader.model.code:
-                code.stage = f"head:{options.name}.{code.name}"
-            self._crops.append((options, loader))
-        self.steps = chain(self.first, [(options, loader.model) for options, loader in self._crops])
+    `resources` closes their engines. With `others`, only the first is loaded, and the rest are theirs.
+    """
+
+    def __init__(
+        self, source: ModelSource, settings: Settings, resources: ExitStack, others: "Models | None" = None
+    ) -> None:
+        self.first_resources = resources.enter_context(ExitStack())
+        self._first = Loader(source, settings, self.first_resources)
+        self.first, self._settings, self._resources = self._first.model, settings, resources
+        self._named: dict[tuple[str, str], tuple[CropModel, Loader]] = others._named if others else {}
+        self._is_new = not others
+        for options in () if others else settings.models:
+            sizes = {"all": {"min_size": options.min_size, "max_size": options.max_size}}
+            has_sizes = options.entry().keys() & sizes["all"].keys()
+            own = overridden({"filters": sizes} if has_sizes else {}, options.settings)
+            self._load("model", options, {"max_detections": settings.max_detections} | own)
+        for options in () if others else settings.crop_models:
+            self._load("crop model", options, {"max_detections": _CROP_DETECTIONS} | options.settings)
+        self.further, crops = (
+            [(options, loader.model) for (its, _), (options, loader) in self._named.items() if its == kind]
+            for kind in ("model", "crop model")
+        )
+        self.steps = chain(self.first, crops)
+
+    def _load(self, kind: str, options: CropModel, given: dict[str, Any]) -> None:
+        shared = {key: getattr(self._settings, key) for key in keys_for(INHERITED)}
+        with blamed(options.name, kind), _notices_of(options.name, kind):
+            loader = Loader(options.model, Settings(device=self._first.place(), **shared | given), self._resources)
+            if kind == "crop model" and not self._settings.track and (options.every, options.votes) != (None, VOTES):
+                log.warning("every and votes do nothing without track, so it runs in each frame")
+        loader.model.classes.monitor.subject = f'{kind} "{options.name}"'
+        if code := loader.model.code:
+            code.stage = f"head:{options.name}.{code.name}"
+        self._named[kind, options.name] = options, loader
 
     def build(self) -> Engine:
         engine = self._first.build(CPU_BATCH)
-        log.info("running %s (%s)", engine, engine.reason)
-        for options, loader in self._crops:
-            with blamed(options.name), _notices_of(options.name):
-                if (other := loader.build(_CPU_CROP_BATCH, engine.device)).gpu != engine.gpu:
+        log.info("%s %s (%s)", "running" if self._is_new else "loaded", engine, engine.reason)
+        for (kind, name), (_, loader) in self._named.items() if self._is_new else ():
+            with blamed(name, kind), _notices_of(name, kind):
+                other = loader.build(CPU_BATCH if kind == "model" else _CPU_CROP_BATCH, engine.device)
+                if other.gpu != engine.gpu:
                     raise DeviceError(f"it is on {other.device} and the frames are on {engine.device}; set device")
                 log.info("running %s", other)
         return engine
 
 
 @contextmanager
-def _notices_of(name: str) -> Iterator[None]:
-    """Notices and refusals name the crop model's own settings, rather than the first model's flags."""
+def _notices_of(name: str, kind: str) -> Iterator[None]:
+    """Notices and refusals name the model's own settings, rather than the first model's flags."""
     thread = threading.get_ident()
 
     def rename(record: logging.LogRecord) -> bool:
         if record.thread == thread:
             text = re.sub(r"--(head|labels|input-size)", lambda flag: f"its {flag[1].replace('-', '_')}", record.msg)
-            record.msg = f'crop model "{name}": {text}'
+            record.msg = f'{kind} "{name}": {text}'
         return True
 
     log.addFilter(rename)
     try:
         yield
     except ModelError as error:
-        raise type(error)(re.sub(_FLAG, lambda flag: _crop_flag(name, *flag.groups()), str(error))) from None
+        raise type(error)(re.sub(_FLAG, lambda flag: _own_flag(kind, name, *flag.groups()), str(error))) from None
     finally:
         log.removeFilter(rename)
 
 
-def _crop_flag(name: str, key: str, value: str | None) -> str:
-    return f"--crop-models {name}.{key}={value or ('true' if key == 'softmax' else '...')}"
+def _own_flag(kind: str, name: str, key: str, value: str | None) -> str:
+    return f"--{kind.replace(' ', '-')}s {name}.{key}={value or ('true' if key == 'softmax' else '...')}"
 
 
 def _open(source: ModelSource, settings: Settings) -> tuple[onnx.ModelProto, Engine | None]:

@@ -8,8 +8,8 @@ import numpy as np
 from camloom.ops.letterbox.geometry import back
 from camloom.pipeline.results.columns import Data, Numbers
 from camloom.pipeline.results.masks import HostPatches, Masks
-from camloom.pipeline.results.table import BOX_PLACES, SCORE_PLACES, Column, Table, of_class
-from camloom.runtime.cpu import brief, inline, kernel
+from camloom.pipeline.results.table import BOX_PLACES, SCORE_PLACES, Column, Table
+from camloom.runtime.cpu import inline, kernel
 
 _back = inline(back)
 _FAR = 1e6  # pixels; an infinite corner ends here
@@ -73,11 +73,6 @@ def _unit(vectors: Any) -> Any:
     return unit
 
 
-def reported(table: Table, lowest: Any) -> Table:
-    """Without the objects that only the tracker was to see. `lowest` has each class's score."""
-    return table.take(*_reported(lowest, table.ends, table.scores, table.class_ids))
-
-
 def mean_scores(lengths: Any, scores: Any) -> Any:
     """Of the symbols in each reading."""
     total = np.where(np.arange(scores.shape[1]) < lengths[:, None], scores, 0).sum(1, np.float64)
@@ -133,14 +128,3 @@ def _in_picture(value: Any, place: Any, axis: int) -> Any:
 @inline
 def rounded_to(value: float, places: int) -> Any:
     return np.rint(value * 10**places) / 10**places + 0.0  # the sum turns -0.0 into 0.0
-
-
-@brief
-def _reported(lowest: Any, ends: Any, scores: Any, class_ids: Any) -> tuple[Any, Any]:
-    rows, new_ends, count = np.empty(len(scores), np.int64), np.zeros_like(ends), 0
-    for picture in range(len(ends) - 1):
-        for row in range(ends[picture], ends[picture + 1]):
-            rows[count] = row
-            count += scores[row] >= of_class(lowest, class_ids[row])
-        new_ends[picture + 1] = count
-    return new_ends, rows[:count]

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from camloom.engine import Engine, Stage
-from camloom.errors import ModelError
-from camloom.heads import Head
+from camloom.errors import ArgumentError, ModelError
+from camloom.heads import Head, Limits
 from camloom.heads.labels import Labels
 from camloom.ops.letterbox.batch import Crops, Preprocessing, write_crops, write_pictures
 from camloom.ops.letterbox.job import ROW_BYTES
@@ -20,7 +20,9 @@ from camloom.pipeline.model.class_filter import ClassFilter
 from camloom.pipeline.model.custom_head import CustomHead
 from camloom.pipeline.model.download import Download
 from camloom.pipeline.model.patches import PatchBuffer
+from camloom.pipeline.results.columns import layout_of
 from camloom.pipeline.results.masks import HostPatches
+from camloom.pipeline.results.table import Table, concatenated
 from camloom.runtime.arrays import Place, cupy_stream
 from camloom.runtime.calls import Calls
 from camloom.timing import Timer
@@ -29,7 +31,7 @@ _BYTES_PER_SLOT = 24  # a box, a score and a class id
 _WINDOW_BYTES = 24  # of a mask, with its start
 
 
-@dataclass
+@dataclass(eq=False)
 class Model:
     """An engine, and all that is needed to feed it and to read it."""
 
@@ -37,7 +39,7 @@ class Model:
     preprocessing: Preprocessing
     channels_last: bool
     classes: ClassFilter
-    max_detections: int
+    limits: Limits
     engine: Engine = field(init=False)  # last, since building it is slow
 
     @property
@@ -52,12 +54,34 @@ class Model:
     def code(self) -> UserCode | None:
         return self.head.code if isinstance(self.head, CustomHead) else None
 
+    @property
+    def max_detections(self) -> int:
+        return self.limits.max_detections
+
+    def lower(self, score: float) -> None:
+        """From the next batch on, objects down to this score come out too."""
+        self.classes.lower(score)
+        if score < self.limits.score and self.gives == "objects":
+            self.limits, old = replace(self.limits, score=score), self.head
+            if isinstance(old, Head):
+                new = old.remake(self.limits)
+                new.remake, new.class_ious, new.largest_batch = old.remake, old.class_ious, old.largest_batch
+                self.head = new
+
     def timers(self) -> dict[str, Timer]:
         """One for each stage. A GPU is waited for only once, so there "inference" covers all that is queued."""
         custom = {self.code.stage: self.code.timer} if self.code else {}
         if self.engine.gpu is not None:
             return {"inference": Timer(), **custom, "objects": Timer()}
         return {"preprocess": Timer(), "inference": Timer(), **(custom or {"head": Timer()}), "objects": Timer()}
+
+
+class Candidates(NamedTuple):
+    """A batch's objects before the filters."""
+
+    placed: Any
+    table: Table
+    is_full: Any  # for each picture: max_detections may have cut some off
 
 
 class Detector:
@@ -73,6 +97,7 @@ class Detector:
             image_bytes = model.head.image_bytes or 4 + _BYTES_PER_SLOT * model.max_detections
             self._download = Download(gpu, batch * (image_bytes + 8 + _WINDOW_BYTES * model.max_detections))
         self._patches = PatchBuffer(gpu, batch)
+        self._head = model.head
         self._postprocess = partial(self._decode)  # its CUDA graphs are kept under its identity
 
     def warm_up(self, crops: bool) -> tuple[Any, list[Any] | None]:
@@ -91,6 +116,8 @@ class Detector:
         There are none if the user's head raised.
         """
         model, start = self.model, Timer.start()
+        if model.head is not self._head:
+            self._head, self._postprocess = model.head, partial(self._decode)
         writer: Any = write_crops if isinstance(pictures, Crops) else write_pictures
         count = len(pictures.boxes if isinstance(pictures, Crops) else pictures)
 
@@ -123,6 +150,28 @@ class Detector:
             model.classes.monitor.check(arrays, count)
         return placed, arrays
 
+    def find(self, count: int, part: Callable[[slice], Any]) -> Candidates | None:
+        """In as many calls as so many pictures or crops need. None if the user's head raised."""
+        model, most, parts = self.model, self.model.engine.batch.max, []
+        for at in range(0, count, most):
+            placed, arrays = self.detect(part(slice(at, at + most)))
+            if arrays is None:
+                return None
+            start, read = Timer.start(), model.classes.candidates if model.gives == "objects" else model.classes.table
+            counts = arrays[0][: len(placed)] if model.gives == "objects" else np.zeros(len(placed))
+            parts.append(Candidates(placed, read(placed, arrays), counts >= model.max_detections))
+            if timer := self._timers.get("objects"):
+                timer.stop(start, len(placed))
+        if len(parts) == 1:
+            return parts[0]
+        places, tables, are_full = zip(*parts, strict=True)
+        if len(layouts := sorted({layout_of(table) for table in tables if len(table.scores)})) > 1:
+            raise ArgumentError(
+                f"the head gives {layouts[0]} for an object in one tile, and {layouts[1]} in another; "
+                "have it return the same number for all"
+            )
+        return Candidates(np.concatenate(places), concatenated(tables), np.concatenate(are_full))
+
     def _on_gpu(self, stage: Stage, write: Callable[[], Any], count: int, download: Download) -> tuple[Any, Any]:
         if recorded := stage.recorded(count, self._postprocess):
             with Calls() as calls:
@@ -141,7 +190,7 @@ class Detector:
 
     def _decode(self, outputs: list[Any], stream: int, count: int = 0) -> list[Any] | None:
         """The head's arrays on the host. The GPU's are let go at once: whoever reuses them is later in the stream."""
-        head = self.model.head
+        head = self._head
         if isinstance(head, CustomHead):
             try:
                 with cupy_stream(self.model.engine.gpu or 0, stream) if self._download else nullcontext():

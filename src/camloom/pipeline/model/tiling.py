@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from camloom.errors import ArgumentError
 from camloom.ops.letterbox.batch import Crops
 from camloom.pipeline.model.rotated import are_apart, corners_of, enclose_corners
-from camloom.pipeline.model.runner import Detector
-from camloom.pipeline.results.columns import Numbers, layout_of
+from camloom.pipeline.model.runner import Candidates, Detector
+from camloom.pipeline.results.columns import Numbers
 from camloom.pipeline.results.masks import Masks
-from camloom.pipeline.results.table import BOX_PLACES, Table, concatenated
+from camloom.pipeline.results.table import BOX_PLACES, Table
 from camloom.runtime.cpu import brief, inline, kernel
-from camloom.timing import Timer
 
 OVERLAP = 0.2  # the least that neighbours share, as a fraction of a tile's side
 _SEAM = 0.01  # a box that ends within this fraction of a tile's side from a seam reaches it
@@ -37,24 +35,15 @@ class Tiler:
         nothing = Table(np.zeros(2, np.int64), sizes, np.empty((0, 4)), np.empty(0), np.empty(0, np.int32))
         self.merged(nothing, firsts, views)
 
-    def detect(self, detector: Detector, pictures: Any, tiles: Any, timer: Timer) -> Table | None:
-        """For rows of PICTURE, and the side of each one's tiles or 0. There is no table if the user's head raised."""
-        classes, most = detector.model.classes, detector.model.engine.batch.max
+    def detect(self, detector: Detector, pictures: Any, tiles: Any) -> Candidates | None:
+        """For rows of PICTURE, and the side of each one's tiles or 0. None if the user's head raised."""
         firsts, views = views_of(np.column_stack([pictures["width"], pictures["height"]]).astype(np.int64), tiles)
         owners = np.arange(len(pictures), dtype=np.int32).repeat(np.diff(firsts))
-        places, parts = [], []
-        for at in range(0, len(views), most):
-            placed, arrays = detector.detect(Crops(pictures, owners[at : at + most], views[at : at + most]))
-            if arrays is None:
-                return None
-            places.append(placed)
-            parts.append(classes.candidates(placed, arrays))
-        start = Timer.start()
-        _check_columns(parts)
-        table = self.merged(concatenated(parts), firsts, views)
-        table = classes.wanted(np.concatenate(places)[firsts[:-1]], table)
-        timer.stop(start, len(pictures))
-        return table
+        if not (found := detector.find(len(views), lambda some: Crops(pictures, owners[some], views[some]))):
+            return None
+        table = self.merged(found.table, firsts, views)
+        is_full = np.logical_or.reduceat(found.is_full, firsts[:-1]) | (np.diff(table.ends) >= self._most)
+        return Candidates(found.placed[firsts[:-1]], table, is_full)
 
     def merged(self, found: Table, firsts: Any, views: Any) -> Table:
         """`found` has a picture for each view, and boxes in the frames' pixels. The result has one for each frame."""
@@ -71,14 +60,6 @@ class Tiler:
             columns["corners"], has_grown = Numbers(corners, BOX_PLACES), np.isin(rows, joined_to)
             boxes[has_grown] = np.hstack([corners.min(1), corners.max(1)]).clip(0, limits)[has_grown]
         return Table(ends, sizes, boxes, scores, found.class_ids[rows], names=found.names, columns=columns)
-
-
-def _check_columns(parts: list[Table]) -> None:
-    if len(layouts := sorted({layout_of(part) for part in parts if len(part.scores)})) > 1:
-        raise ArgumentError(
-            f"the head gives {layouts[0]} for an object in one tile, and {layouts[1]} in another; "
-            "have it return the same number for all"
-        )
 
 
 @brief

@@ -29,7 +29,9 @@ class Batch:
     def __init__(self, decoded: Frames, table: Table | None, seen: Happenings = _NOTHING_SEEN) -> None:
         """There is no table if the user's head raised."""
         self.decoded, self.table, self.seen = decoded, table, seen
-        self.time = 0.0  # at which it was complete
+        self.further: Sequence[Table] = ()  # of the other whole-frame models
+        self.time = self.monotonic_s = 0.0  # at which it was complete
+        self.to_blur: list[Any] = []  # until then
         self.plan: Any = None  # the crop models', until then
         self.made: list[Frame] | None = None  # its frames, if anyone has asked
         self._lines: bytes | None = None
@@ -50,6 +52,11 @@ class Batch:
             self.made = frames_of(self.serialize()[0])
         return self.made
 
+    @property
+    def has_events(self) -> bool:
+        """Of zones or lines."""
+        return any(map(attrgetter("events"), self.made or ())) if self._is_edited else bool(len(self.seen.events))
+
     def frame(self, index: int) -> Frame:
         return frames_of(self.serialize()[0].split(b"\n")[index])[0] if self.made is None else self.made[index]
 
@@ -65,7 +72,8 @@ class Batch:
         if self._lines is None:
             decoded = self.decoded
             ends = np.frombuffer(b"".join(map(_ENDS, decoded.cameras)), np.int64).reshape(-1, 2, 2)
-            self._lines = lines_of(decoded.rows, ends, decoded.files, self.table, self.seen, self.time)
+            tables, times = (self.table, *self.further), (self.time, self.monotonic_s)
+            self._lines = lines_of(decoded.rows, ends, decoded.files, tables, self.seen, times)
         return self._lines, 0, ""
 
 

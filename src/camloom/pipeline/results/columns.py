@@ -68,6 +68,19 @@ def _items(values: Any) -> Text:
     return Text.cut(data, data.ctypes.data + cuts)
 
 
+class Same(NamedTuple):
+    """One member for all objects."""
+
+    rows: int
+    member: Text
+
+    def take(self, rows: Any) -> "Same":
+        return Same(len(rows), self.member)
+
+    def serialize(self, key: str) -> Text:
+        return Text(self.member.spans.repeat(self.rows, 0), self.member.owner)
+
+
 class Sparse(NamedTuple):
     """A column that only some objects have."""
 

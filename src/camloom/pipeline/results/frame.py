@@ -45,14 +45,17 @@ class Detection(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 class ZoneEvent(msgspec.Struct, gc=False, omit_defaults=True):
-    type: Literal["enter", "leave", "cross"]
+    type: Literal["enter", "leave", "cross", "dwell"]
     name: str  # of the zone or line
     track_id: int
     class_id: int
     label: str
     direction: Literal["in", "out"] | None = None  # of a crossing
-    dwell_s: float | None = None  # at leaving
+    dwell_s: float | None = None  # at leaving, and once a stay has lasted the zone's dwell
     text: str | None = None  # what has been read on the object, or on one of its children
+    model: str | None = None  # the object's
+    snapshot: str | None = None  # a JPEG's path inside the folder of `record`
+    clip: str | None = None  # likewise an MP4's
 
 
 class Frame(msgspec.Struct, omit_defaults=True):
@@ -66,6 +69,8 @@ class Frame(msgspec.Struct, omit_defaults=True):
     file: str | None = None  # a picture's name
     events: list[ZoneEvent] = []
     counts: dict[str, dict[str, int]] | None = None  # by the zone's or line's name
+    arrived: float | None = None  # the Unix time at which a live frame's packet came
+    captured: float | None = None  # the same for its taking, by the camera's own clock
     run: str = ""  # it changes whenever the camera's frame numbers and track ids start again
     data: dict[str, Any] = {}  # whatever a probe puts here
 

@@ -7,15 +7,17 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from camloom.errors import ArgumentError
 from camloom.ops.letterbox.batch import Preprocessing, write_pictures
 from camloom.ops.letterbox.geometry import Placement
 from camloom.ops.letterbox.job import ROW_BYTES
-from camloom.ops.letterbox.pictures import Picture, rows_of
+from camloom.ops.letterbox.pictures import Picture, PixelFormat, rows_of
 from camloom.runtime import checks
 from camloom.runtime.arrays import borrow
 from camloom.video.camera import Camera
+from camloom.video.covers import pixelate
 from camloom.video.frames import DecodedFrame
 from camloom.video.ipc.messages import MAX_SIDE
 from camloom.video.source import Source
@@ -40,6 +42,16 @@ def to_rgb(picture: Picture, gpu: int | None, width: int, height: int, on_host: 
         return (image.get() if stream and on_host else image)[0], Placement(*placed[:6].tolist())
 
 
+def shown(decoded: DecodedFrame, gpu: int | None, width: int, height: int) -> tuple[Any, Placement]:
+    """`to_rgb` for every picture that leaves the process: with what is to be blurred, blurred."""
+    rgb, placement = to_rgb(decoded.picture, gpu, width, height)
+    if covers := decoded.camera.past and decoded.camera.past.covers:
+        area = placement.left, placement.top, placement.width, placement.height
+        pixelate(image := Image.fromarray(rgb), covers.at(decoded.time_s), area)
+        rgb = np.array(image)
+    return rgb, placement
+
+
 class Snapshot(NamedTuple):
     rgb: Any
     placement: Placement
@@ -55,6 +67,13 @@ class Pixels:
         self._batch: Any = None
         self._wanted: dict[Camera, tuple[int, Future[Snapshot]]] = {}
         self._lock = threading.Lock()
+
+    def warm_up(self) -> None:
+        """Else the first picture would hold every camera up while its kernel is compiled."""
+        library = np if self._gpu is None else import_module("cupy")
+        with nullcontext() if self._gpu is None else library.cuda.Device(self._gpu):
+            pixel = borrow("", library.zeros(4, np.uint8))
+        to_rgb(Picture([pixel.address] * 3, PixelFormat(1, 1, (0, 0, 0), (0, 0, 0)), pixel), self._gpu, 16, 16)
 
     def lend(self, batch: Any) -> None:
         self._batch = batch
@@ -82,7 +101,7 @@ class Pixels:
             if not future.cancelled():
                 decoded = batch.decoded[index := batch.decoded.cameras.index(camera)]
                 with suppress(InvalidStateError):
-                    scaled = to_rgb(decoded.picture, self._gpu, *_fitted(decoded, width))
+                    scaled = shown(decoded, self._gpu, *fitted(decoded, width))
                     future.set_result(Snapshot(*scaled, batch.frame(index), camera.source))
 
     def forget(self, camera: Camera) -> None:
@@ -107,11 +126,11 @@ def pixels_of(frame: Any, width: int | None, on_host: bool) -> Any:
         if batch and id(frame) in (ids := list(map(id, batch.made or ()))):
             decoded = batch.decoded[ids.index(id(frame))]
             if lender._batch is batch:  # else another thread has just let go of the memory
-                return to_rgb(decoded.picture, lender._gpu, *_fitted(decoded, width), on_host)[0]
+                return to_rgb(decoded.picture, lender._gpu, *fitted(decoded, width), on_host)[0]
     raise ArgumentError("the frame's pixels are gone; ask for them in the probe, or the turn of the loop, that gets it")
 
 
-def _fitted(decoded: DecodedFrame, width: int | None) -> tuple[int, int]:
+def fitted(decoded: DecodedFrame, width: int | None) -> tuple[int, int]:
     """Never larger than the frame."""
     full = decoded.picture.format
     width = min(width or full.width, full.width)

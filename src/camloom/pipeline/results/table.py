@@ -16,6 +16,7 @@ from camloom.pipeline.results.text import (
     literal,
     name_bytes,
     number,
+    packed,
     room,
     size_of,
     span,
@@ -65,11 +66,31 @@ class Table(NamedTuple):
         """Each row's."""
         return np.arange(len(self.ends) - 1).repeat(self.ends[1:] - self.ends[:-1])
 
-    def serialize(self) -> Text:
-        """Each picture's objects."""
+    def spread(self, places: Any, sizes: Any) -> "Table":
+        """Its pictures at these rising places, among empty ones."""
+        counts = np.zeros(len(sizes) + 1, np.int64)
+        counts[places + 1] = np.diff(self.ends)
+        return self._replace(ends=counts.cumsum(), sizes=sizes)
+
+    def serialize(self, others: Sequence["Table"] = ()) -> Text:
+        """Each picture's objects, with those that other models found in it."""
+        if not (others := [table for table in others if len(table.scores)]):
+            data, cuts = self._rows()
+            return Text.cut(data, cuts[self.ends])
+        tables = [self, *others]
+        texts = [Text.cut(*table._rows()) for table in tables]
+        order = np.lexsort(np.concatenate([(-table.scores, table.pictures) for table in tables], 1))
+        data, cuts = packed(np.concatenate([text.spans for text in texts])[order])
+        return Text.cut(data, cuts[sum(table.ends for table in tables)])
+
+    def _rows(self) -> tuple[Any, Any]:
         further = joined([column.serialize(key) for key, column in self.columns.items()])
-        data, cuts = _objects(self.boxes, self.scores, self.class_ids, self.track_ids, self.names.spans, further.spans)
-        return Text.cut(data, cuts[self.ends])
+        return _objects(self.boxes, self.scores, self.class_ids, self.track_ids, self.names.spans, further.spans)
+
+
+def empty_table(sizes: Any, names: Text = NO_TEXT) -> Table:
+    ends = np.zeros(len(sizes) + 1, np.int64)
+    return Table(ends, sizes, np.empty((0, 4)), np.empty(0), np.empty(0, np.int32), NO_TRACKS, names)
 
 
 def concatenated(tables: Sequence[Table]) -> Table:

@@ -57,6 +57,11 @@ def joined(parts: Sequence[Text], opening: bytes = b"", closing: bytes = b"") ->
     return Text.cut(*_join(np.stack([part.spans for part in parts], 1), ends, len(opening)))
 
 
+def packed(spans: Any) -> tuple[Any, Any]:
+    """The rows, one after the other in new memory, and their cuts."""
+    return _join(np.ascontiguousarray(spans[:, None]), np.frombuffer(b"", np.uint8), 0)
+
+
 @kernel
 def _join(spans: Any, ends: Any, opening_bytes: int) -> tuple[Any, Any]:
     data, cuts = room(len(spans), size_of(spans.reshape(-1, 2)) + len(spans) * len(ends))

@@ -21,9 +21,14 @@ from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mqtt import MqttSink
 from camloom.pipeline.sinks.names import CAMERA
+from camloom.pipeline.sinks.record import Recorder
 from camloom.pipeline.sinks.spool import Spool
+from camloom.pipeline.sinks.tables.csv import CsvWriter
+from camloom.pipeline.sinks.tables.ledger import Ledger
+from camloom.pipeline.sinks.tables.sqlite import SqliteWriter
 from camloom.pipeline.sinks.video.mosaic import MosaicWriter
 from camloom.pipeline.sinks.video.recordings import Recordings
+from camloom.pipeline.sinks.webhook import WebhookSink
 from camloom.timing import Start, Timer
 from camloom.video.camera import Camera
 
@@ -47,7 +52,14 @@ class SpooledSink(Protocol):
 
 
 # By the setting that turns each on. Each gets the settings, and a function that says whether files may wait for it.
-SPOOLED: dict[str, Callable[[Settings, Callable[[], bool]], SpooledSink]] = {"mqtt": MqttSink}
+SPOOLED: dict[str, Callable[[Settings, Callable[[], bool]], SpooledSink]] = {"mqtt": MqttSink, "webhook": WebhookSink}
+# By the suffix of `out`. Any other gets JSON Lines, unless it is among those that people would take for something else.
+WRITERS: dict[str, Callable[[str, Settings], EventWriter | SqliteWriter]] = {".csv": CsvWriter}
+WRITERS |= dict.fromkeys((".sqlite", ".sqlite3", ".db"), SqliteWriter)
+_OTHER_FORMATS = (
+    ".parquet .arrow .feather .orc .avro .h5 .hdf5 .npy .npz .pkl .pickle .pt .duckdb .sql .xlsx .xls .ods .tsv .xml "
+    ".html .yaml .yml .toml .msgpack .pb .pdf .gz .zip .zst .bz2 .xz .tar .mp4 .mkv .mov .avi .webm .jpg .jpeg .png"
+)
 
 
 class Sinks:
@@ -67,7 +79,9 @@ class Sinks:
         self._settings = settings
         # Whether the results also go elsewhere, so that the run has a purpose when every output has failed.
         self.has_other_readers = bool(settings.serve)
-        self._events = EventWriter(settings.out, settings) if settings.out else None
+        self._events = _writer_for(settings.out, settings) if settings.out else None
+        self.recorder = Recorder(settings.record, font) if settings.record else None
+        self.ledger: Ledger | None = None  # its runner's
         self._video: MosaicWriter | Recordings | None = None
         self._direct: dict[str, DirectOutput] = {"events": DirectOutput("the events file")} if self._events else {}
         self._spooled: dict[str, SpooledSink] = {}
@@ -82,6 +96,7 @@ class Sinks:
             key: kind(settings, self._may_wait) for key, kind in SPOOLED.items() if getattr(settings, key)
         }
         self._write_timers = {name: Timer() for name in (*self._direct, *self._spooled)}
+        self._write_timers |= {"record": Timer()} if self.recorder else {}
         self.user_code: list[UserCode] = []
         for function in settings.sink or ():
             self.user_code.append(code := UserCode("sink", function, self._spooled))
@@ -102,6 +117,10 @@ class Sinks:
         self._cameras, self._outer_error = cameras, sys.exc_info()[1]
         if self._video:
             self._video.attach(cameras, gpu)
+        if self.ledger:
+            self.ledger.start()
+        if self.recorder:
+            self.recorder.start(gpu)
         for sink in self._spooled.values():
             sink.spool.open(state_folder(self._settings, sink.identity) / "spool" / sink.folder_name)
             sink.start()
@@ -113,7 +132,11 @@ class Sinks:
     def write(self, batch: Batch) -> None:
         if self._spooled:
             self._live = batch.decoded.has_live
-        if self._events or self._spooled:
+        if self.recorder:  # first, since it names its files in the events
+            start = Timer.start()
+            self.recorder.write(batch)
+            self._write_timers["record"].stop(start, len(batch))
+        if self._events or self._spooled or (self.ledger and batch.has_events):
             start = Timer.start()
             lines, left_out, why = batch.serialize()
             if left_out:
@@ -139,6 +162,8 @@ class Sinks:
         """
         if not count:
             return
+        if self.ledger:
+            self.ledger.write(lines)
         for name, sink in self._spooled.items():
             sink.write(lines)
             start = timer.stop(start, count) if (timer := self._write_timers.get(name)) else Timer.start()
@@ -155,7 +180,7 @@ class Sinks:
     def _may_go_on(self) -> bool:
         """Whether the results still go somewhere when every file has failed. Each camera's video fails on its own."""
         has_several_videos = isinstance(self._video, Recordings) and len(self._cameras()) > 1
-        return bool(self._spooled) or self.has_other_readers or has_several_videos
+        return bool(self._spooled or self.recorder) or self.has_other_readers or has_several_videos
 
     def _is_alone(self) -> bool:
         return len(self._direct) == 1 and not self._may_go_on()
@@ -169,6 +194,8 @@ class Sinks:
 
     def idle(self) -> None:
         """While no batch comes, in the thread that writes: completes the videos of cameras that have ended."""
+        if self.recorder:
+            self.recorder.clips.sweep()
         if isinstance(self._video, Recordings):
             try:
                 self._video.finish_ended()
@@ -179,8 +206,11 @@ class Sinks:
 
     def pause(self) -> bool:
         """Let go of the events file until the next batch. False if an output can only be completed by `close`."""
-        if self._video or self._spooled or self._settings.ray or any(x.losses.count for x in self._direct.values()):
+        has_lost = any(x.losses.count for x in self._direct.values())
+        if self._video or self._spooled or self.recorder or self._settings.ray or has_lost:
             return False
+        if self.ledger:
+            self.ledger.flush()
         if self._events:
             self._events.close()
         return True
@@ -188,6 +218,7 @@ class Sinks:
     def deliveries(self) -> dict[str, Delivery]:
         """A file is listed once it has lost frames."""
         failed = {name: output.delivery() for name, output in self._direct.items() if output.losses.count}
+        failed |= {"record": self.recorder.delivery()} if self.recorder else {}
         return failed | {name: sink.delivery() for name, sink in self._spooled.items()}
 
     def close(self) -> None:
@@ -199,23 +230,32 @@ class Sinks:
             for sink in reversed(self._spooled.values()):
                 sink.spool.ended_s = time.monotonic()
                 closing.callback(sink.close)
+            for each in (keepers := [x for x in (self.recorder, self.ledger) if x is not None]):
+                closing.callback(each.close)
             for name, file in (("video", self._video), ("events", self._events)):
                 if file:
                     closing.callback(self._close_file, name, file)
         losses = [] if self._has_raised else [output.shortfall() for output in self._direct.values()]
         shortfalls = [sink.spool.shortfall() for sink in self._spooled.values()]
+        shortfalls += [each.losses.summary() for each in keepers]
         if text := "; ".join(filter(None, [*losses, *self._failures.values(), *shortfalls])):
             if isinstance(ending, Exception) and ending is not self._outer_error:  # which must not be hidden
                 log.warning("%s", without_secrets(text))
             else:
                 raise OutputError(text)
 
-    def _close_file(self, name: str, file: EventWriter | MosaicWriter | Recordings) -> None:
+    def _close_file(self, name: str, file: EventWriter | SqliteWriter | MosaicWriter | Recordings) -> None:
         try:
             file.close()
         except OutputError as error:
             if str(error) != self._direct[name].problem:
                 self._failures[name] = str(error)
+
+
+def _writer_for(out: str, settings: Settings) -> EventWriter | SqliteWriter:
+    if (suffix := Path(out).suffix.lower()) in _OTHER_FORMATS.split():
+        raise OutputError(f'out is "{out}", but camloom writes no {suffix} files; use .jsonl, .csv or .sqlite')
+    return WRITERS.get(suffix, EventWriter)(out, settings)
 
 
 def _check_combinations(settings: Settings) -> None:
@@ -224,5 +264,7 @@ def _check_combinations(settings: Settings) -> None:
         raise ArgumentError("rotate_keep is set, but nothing rotates; add rotate_bytes or rotate_every")
     if rotating and not settings.out:
         raise ArgumentError(f"{rotating[0]} is set, but there is no events file to rotate; add out")
+    if settings.webhook_secret and not settings.webhook:
+        raise ArgumentError("webhook_secret is set, but there is no webhook; add one")
     if settings.mqtt_send != "all" and not settings.mqtt:
         raise ArgumentError("mqtt_send is set, but there is no broker; add mqtt")

@@ -3,6 +3,7 @@
 import hashlib
 
 CAMERA = "{camera}"
+UNSAFE = '\\:*?"<>|~'  # on the file systems of Windows too; ~ marks a number of ours
 _MAX_BYTES = 120
 
 

@@ -37,6 +37,7 @@ CAMERA = np.dtype(
     [
         *((name, "i8") for name in ("address", "room", "limit", "count", "next_id", "width", "height", "looks")),
         ("time_s", "f8"),
+        ("ids", "i8"),  # the address of the camera whose `next_id` counts: its own, or that of the first model's
     ]
 )
 
@@ -194,8 +195,9 @@ def _gain(track: Any, guess: Any, box: Any) -> float:
 
 @inline
 def _confirm(camera: Any, track: Any) -> None:
-    track.id = camera.next_id
-    camera.next_id += 1
+    counter = numba.carray(untyped(camera.ids), 1, CAMERA)[0]
+    track.id = counter.next_id
+    counter.next_id += 1
 
 
 @inline

@@ -24,23 +24,16 @@ _NO_LOOKS = Looks(np.empty(0, np.int64), np.empty((0, 0), np.float32))
 class Tracks:
     """One camera's state. It starts small and grows with the scene, up to `limit` tracks."""
 
-    __slots__ = ("_camera", "_looks", "_tracks", "address")
+    __slots__ = ("_camera", "_first", "_looks", "_tracks", "address")
 
-    def __init__(self, limit: int, first_id: int, look_length: int) -> None:
-        self._camera, self._tracks = np.zeros(1, CAMERA), np.empty(_FIRST_ROOM, TRACK)
+    def __init__(self, limit: int, first: "int | Tracks", look_length: int) -> None:
+        """`first` is the first id, or the same camera's tracks of another model, whose ids these then share."""
+        self._camera, self._tracks, self._first = np.zeros(1, CAMERA), np.empty(_FIRST_ROOM, TRACK), first
         self._looks = np.empty((_FIRST_ROOM, look_length), np.float32)
-        self._camera[0] = (
-            self._tracks.ctypes.data,
-            _FIRST_ROOM,
-            limit,
-            0,
-            first_id,
-            0,
-            0,
-            self._looks.ctypes.data,
-            -np.inf,
-        )
         self.address: int = self._camera.ctypes.data
+        first_id, ids = (0, first.address) if isinstance(first, Tracks) else (first, self.address)
+        tracks, looks = self._tracks.ctypes.data, self._looks.ctypes.data
+        self._camera[0] = tracks, _FIRST_ROOM, limit, 0, first_id, 0, 0, looks, -np.inf, ids
 
     def __len__(self) -> int:
         return int(self._camera["count"][0])
@@ -74,8 +67,8 @@ class Tracker:
         self.memory_s = MEMORY_S if memory_s is None else float(memory_s)
         self.limit = max(2 * max_detections, _LEAST_LIMIT)  # tracks for each camera
 
-    def new_camera(self, first_id: int = 1) -> Tracks:
-        return Tracks(self.limit, first_id, self._look_length)
+    def new_camera(self, first: int | Tracks = 1) -> Tracks:
+        return Tracks(self.limit, first, self._look_length)
 
     def update(self, cameras: Sequence[Tracks], times_s: Any, found: Table, looks: Looks | None = None) -> Any:
         """Each row's id as a new int64 [N], or 0. There is a camera and a time for each picture.

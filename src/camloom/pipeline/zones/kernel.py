@@ -11,9 +11,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from camloom.pipeline.results.json import COUNT, CROSS_IN, CROSS_OUT, ENTER, EVENT, LEAVE
+from camloom.pipeline.results.json import COUNT, CROSS_IN, CROSS_OUT, ENTER, EVENT, LEAVE, MODEL_SHIFT
 from camloom.pipeline.results.table import of_class
-from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, TRACK
+from camloom.pipeline.zones.dwell import watch_stays
+from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, STAY, TRACK
 from camloom.runtime.cpu import inline, kernel, untyped
 
 # Anchors keep this far from the frame's edges, so that a clipped box is within a region that is drawn up to them.
@@ -79,6 +80,12 @@ def _anchor(shape: Any, boxes: Any, row: int, camera: Any) -> tuple[float, float
 
 
 @inline
+def _is_at_edge(boxes: Any, row: int, camera: Any) -> bool:
+    gaps = boxes[row, 0], boxes[row, 1], camera.width - boxes[row, 2], camera.height - boxes[row, 3]
+    return min(gaps) <= INSET_PX
+
+
+@inline
 def _step_zone(points: Any, shape: Any, mark: Any, x: float, y: float, margin_px: float, time_s: float) -> int:
     """The kind of event, or -1."""
     if _contains(points, shape, x, y):
@@ -109,12 +116,10 @@ def _note(events: Any, picture: int, region: int, kind: int, track_id: int, mark
 
 
 @kernel
-def _end_tracks(
-    camera: Any, tracks: Any, marks: Any, time_s: float, memory_s: float, picture: int, events: Any
-) -> None:
+def _end_tracks(camera: Any, tracks: Any, marks: Any, time_s: float, picture: int, events: Any) -> None:
     kept = 0
     for slot in range(camera.track_count):
-        ended = time_s - tracks[slot].seen_s > memory_s
+        ended = time_s - tracks[slot].seen_s > tracks[slot].memory_s
         for region in range(camera.shape_count if ended or kept < slot else 0):
             mark = marks[slot, region]
             if not ended:
@@ -146,7 +151,7 @@ def _add_track(camera: Any, tracks: Any, marks: Any, track_id: int, picture: int
         for slot in range(camera.track_count):
             oldest = slot if tracks[slot].seen_s < tracks[oldest].seen_s else oldest
         tracks[oldest].seen_s = -math.inf
-        _end_tracks(camera, tracks, marks, 0.0, 1e300, picture, events)
+        _end_tracks(camera, tracks, marks, -1e300, picture, events)
     slot = _place(camera, tracks, track_id)
     for later in range(camera.track_count, slot, -1):
         tracks[later] = tracks[later - 1]
@@ -156,7 +161,7 @@ def _add_track(camera: Any, tracks: Any, marks: Any, track_id: int, picture: int
     tracks[slot].id, tracks[slot].sightings = track_id, 0
     for region in range(camera.shape_count):
         mark = marks[slot, region]
-        mark.inside, mark.was_clear, mark.crossings = False, False, 0
+        mark.inside, mark.was_clear, mark.is_placed, mark.is_staying, mark.crossings = False, False, False, False, 0
     return slot
 
 
@@ -177,9 +182,9 @@ def _resize(camera: Any, shapes: Any, points: Any, marks: Any, width: int, heigh
 @kernel
 def follow(
     addresses: Any, times_s: Any, ends: Any, sizes: Any, boxes: Any, scores: Any, class_ids: Any, track_ids: Any,
-    lowest: Any, memory_s: float,
+    lowest: Any, memories_s: Any,
 ) -> Any:  # fmt: skip
-    """Rows of EVENT and of COUNT. A picture whose address is 0 is passed over."""
+    """Rows of EVENT and of COUNT. A picture whose address is 0 is passed over, and so is a negative score."""
     events, counts, counted = [(0, 0, 0, 0, 0, 0.0)][:0], np.empty(_region_count(addresses), COUNT), 0
     for picture in range(len(addresses)):
         if not addresses[picture]:
@@ -194,12 +199,13 @@ def follow(
         if camera.width != sizes[picture, 0] or camera.height != sizes[picture, 1]:
             _resize(camera, shapes, points, marks, sizes[picture, 0], sizes[picture, 1])
         for row in range(ends[picture], ends[picture + 1]):
-            track_id = track_ids[row]
+            track_id = track_ids[row] if scores[row] >= 0 else 0
             slot = _place(camera, tracks, track_id)
             if slot == camera.track_count or tracks[slot].id != track_id:
                 if not track_id or scores[row] < of_class(lowest, class_ids[row]):
                     continue
                 slot = _add_track(camera, tracks, marks, track_id, picture, events)
+                tracks[slot].born_s, tracks[slot].memory_s = time_s, of_class(memories_s, class_ids[row] >> MODEL_SHIFT)
             track, is_held = tracks[slot], False
             for region in range(camera.shape_count):
                 is_held |= marks[slot, region].inside and shapes[region].class_start < shapes[region].class_stop
@@ -212,14 +218,18 @@ def follow(
                 mark.class_id, kind = class_id if _takes(classes, shape, class_id) else -1, -1
                 margin_px = shape.margin * (boxes[row, 3] - boxes[row, 1])
                 if shape.is_line:
-                    if track.sightings == 1:
-                        mark.x, mark.y = x, y
+                    if not mark.is_placed:
+                        mark.x, mark.y, mark.is_placed = x, y, True
                     kind = _step_line(points, shape, mark, x, y, margin_px)
                 elif mark.class_id >= 0 and (track.sightings == VOTED or not shape.has_rival):
+                    mark.x, mark.y, mark.height = x, y, boxes[row, 3] - boxes[row, 1]
+                    mark.is_at_edge = _is_at_edge(boxes, row, camera)
                     kind = _step_zone(points, shape, mark, x, y, margin_px, time_s)
                 if kind >= 0 and mark.class_id >= 0:
                     _note(events, picture, region, kind, track_id, mark)
-        _end_tracks(camera, tracks, marks, time_s, memory_s, picture, events)
+        stays = numba.carray(untyped(camera.stays), camera.capacity, STAY)
+        watch_stays(camera, shapes, tracks, marks, stays, time_s, picture, events)
+        _end_tracks(camera, tracks, marks, time_s, picture, events)
         for index in range(first_event, len(events)):
             _, region, kind = events[index][:3]
             shapes[region].inwards += kind in (ENTER, CROSS_IN)

@@ -51,6 +51,7 @@ def _queue(thread: Any, address: int) -> None:
     stream = at(thread.streams[low], STREAM)
     for word in range(_PADDING_WORDS):
         pointer(address + NODE_BYTES + node.size, I64)[word] = 0
+    node.epoch_us = node.frames
     if node.kind not in (GAP, ORPHANS):
         node.frames = node.kind == DAMAGED or (node.kind == PACKET and not node.flags & HIDDEN)
     node.charge = node.size + PACKET_CHARGE_BYTES if node.kind == PACKET else 0

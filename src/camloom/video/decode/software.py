@@ -11,8 +11,8 @@ from camloom.ops.letterbox.pictures import Picture, PixelFormat
 from camloom.video.camera import Counters
 from camloom.video.decode.base import colour
 from camloom.video.decode.orientation import turned
-from camloom.video.ipc.messages import MAX_PIXELS, Opened, size_problem
-from camloom.video.padding import padded_packet
+from camloom.video.ffmpeg import decoder_for, padded_packet
+from camloom.video.ipc.messages import Opened, size_problem
 
 # For each component its plane, its offset and its step in bytes; then the chroma's halvings across and down.
 _PLANAR = ((0, 0, 1), (1, 0, 1), (2, 0, 1))
@@ -50,18 +50,7 @@ class SoftwareDecoder:
         self._counters = counters
         self._keep, self._plan = keep, lru_cache(maxsize=4)(partial(_plan, stream))
         self._reformatter = av.video.reformatter.VideoReformatter()
-        context: Any = av.CodecContext.create(stream.codec, "r")
-        context.thread_count = 1  # cameras run side by side, and frame threads would add delay
-        context.options = {"max_pixels": str(2 * MAX_PIXELS)}
-        context.width, context.height, context.bits_per_coded_sample = stream.width, stream.height, stream.coded_bits
-        context.colorspace, context.color_range = stream.colorspace, stream.color_range
-        if stream.pixel_format:
-            context.pix_fmt = stream.pixel_format
-        if stream.headers:
-            context.extradata = stream.headers
-        if len(stream.codec_tag) == 4:
-            context.codec_tag = stream.codec_tag
-        self._context, self._stream = context, stream
+        self._context, self._stream = decoder_for(stream), stream
 
     def decode(self, data: bytes, pts_us: int | None, is_key: bool) -> list[Decoded]:
         """The frames that a packet makes due, in display order."""

@@ -21,7 +21,7 @@ WAITS = CONTROL_DUE | HAS_ENOUGH | FAILED | REFUSED | MAY_MOVE
 class QueueNode(Structure):
     """A report in its stream's queue, with its payload behind it. From `kind` on, it is the header from the wire."""
 
-    _fields_ = (*fields(c_int64, "next charge kind flags camera size frames pts_us"), ("arrived_s", c_double))
+    _fields_ = (*fields(c_int64, "next charge epoch_us kind flags camera size frames pts_us"), ("arrived_s", c_double))
 
 
 class StreamState(Structure):
@@ -40,7 +40,7 @@ class StreamState(Structure):
         ("moving", c_int64),  # another decoder is ready to take over at the next keyframe
         ("returning", c_int64),  # it is connected again, and has yet to give a frame
         ("unsent", c_int64),  # its frames of this round, which the batcher does not have yet
-        *fields(c_int64, "given most first stride"),
+        *fields(c_int64, "given most first stride epoch_us"),
         *fields(c_int64, "has_clock by_arrival"),  # it is live; without timestamps, its arrivals time it
         *fields(c_double, "source_fps patience_s arrived_s"),
         *fields(c_double, "wanted_share wanted_lost"),  # the latter is the part of a frame not yet counted as shed

@@ -89,7 +89,7 @@ def step(thread: Any, stream: Any, now: float, has_memory: bool) -> int:
                 continue
             if node.flags & HIDDEN:
                 append(stream.hidden, node.pts_us, 0)
-            stream.needs_flush = 1
+            stream.needs_flush, stream.epoch_us = 1, node.epoch_us
             return WORK
         if node.kind == CONTROL:
             if stream.decoder != OPENING:
@@ -179,7 +179,11 @@ def give(thread: Any, stream: Any, pts_us: int) -> int:
         return 0
     row = at(thread.ready + thread.ready_count * _ROW_BYTES, FRAME)
     row.counters, row.number, row.pts_s = stream.counters, position, pts_s
-    row.arrived_s = stream.arrived_s if stream.sent else 0.0
+    row.arrived_s, row.packet_s = stream.arrived_s if stream.sent else 0.0, stream.arrived_s
+    row.stamp_us, row.captured = (
+        pts_us,
+        (stream.epoch_us + pts_us) / 1e6 if stream.epoch_us and pts_us != NO_TIME else 0,
+    )
     row.time_s = advance(stream.timeline, pts_s, row.arrived_s, counted_s)
     copy_bytes(address_of(row.picture), address_of(stream) + _PICTURE_AT, _PICTURE_BYTES)
     thread.ready_count, stream.given = thread.ready_count + 1, stream.given + 1

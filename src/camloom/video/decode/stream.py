@@ -135,6 +135,7 @@ class Stream:
         wanted = stream.frames and -(-stream.frames // state.stride)
         camera.connection.total = min(filter(None, (wanted, self._max_frames)), default=None)
         width, height = stream.shown_size
+        camera.connection.size = None if stream.file else (width, height)
         camera.connection.video, self.file = (
             "pictures" if stream.file else f"{stream.codec} {width}x{height}",
             stream.file,

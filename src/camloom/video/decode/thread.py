@@ -25,7 +25,7 @@ from camloom.video.decode.state import MAX_READY, ThreadState
 from camloom.video.decode.stream import FREE, Services, Stream
 from camloom.video.frames import FRAME
 from camloom.video.ipc.link import Link
-from camloom.video.ipc.messages import WINDOW_BYTES, Command, Down, Ended, Report, Start, Stop
+from camloom.video.ipc.messages import WINDOW_BYTES, Command, Cut, CutDone, Down, Ended, Report, Start, Stop
 from camloom.video.ipc.wire import NO_TIME, pack_reports
 
 SILENCE_S = 10.0  # a healthy reader speaks every second
@@ -48,10 +48,11 @@ class Shared(NamedTuple):
     on_notice: Callable[[Camera, str], None]
     on_end: Callable[[Camera], None]
     on_fault: Callable[[BaseException], None]
+    buffer_s: float | None = None  # of a live camera's packets, for clips
 
 
 class DecodeThread:
-    """`add`, `remove`, `post`, `stop` and `close` are for other threads; all else runs in its own."""
+    """`add`, `cut`, `remove`, `post`, `stop` and `close` are for other threads; all else runs in its own."""
 
     def __init__(self, index: int, shared: Shared) -> None:
         self._shared, self._owners = shared, shared.batcher.owners
@@ -77,7 +78,11 @@ class DecodeThread:
     def reader(self) -> int:
         return self._link.pid
 
+    def cut(self, cuts: list[Cut]) -> list[CutDone]:
+        return self._link.cut(cuts)
+
     def add(self, camera: Camera) -> None:
+        camera.cut = self.cut
         self.post(partial(self._add, camera))
 
     def remove(self, camera: Camera) -> None:
@@ -171,7 +176,7 @@ class DecodeThread:
     def _add(self, camera: Camera) -> None:
         self._streams[camera.id] = Stream(camera, self._services, self._shared.max_frames)
         self._list_streams()
-        self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES, 0))
+        self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES, 0, self._shared.buffer_s))
 
     def _end(self, camera: Camera, error: str | None) -> None:
         if (stream := self._streams.get(camera.id)) in self._away:
@@ -270,7 +275,8 @@ class DecodeThread:
                 self._report(Ended(camera.id, f"{reason} {stream.readers_lost} times in a row"))
                 continue
             skip, state.owed = 0 if camera.live else state.delivered, 0
-            self._commands.append(Start(camera.id, camera.source, WINDOW_BYTES - state.charged, skip))
+            credit = WINDOW_BYTES - state.charged
+            self._commands.append(Start(camera.id, camera.source, credit, skip, self._shared.buffer_s))
 
     def _report(self, report: Report) -> None:
         data = np.frombuffer(b"".join(pack_reports([report])), np.uint8)

@@ -1,7 +1,7 @@
 """The commands that a reader process gets, and the reports that it gives."""
 
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -33,6 +33,7 @@ class Start(Message):
     source: Source
     credit: int
     skip: int  # messages that an earlier reader of this file has delivered
+    buffer_s: float | None = None  # for how long a live camera's packets are kept, for clips
 
 
 class Credit(Message):
@@ -89,6 +90,7 @@ class Packet(Message):
     key: bool = True
     hidden: bool = False  # later frames need it, but the file's edit list does not show it
     arrived_s: float = 0  # on the monotonic clock
+    epoch_us: int = 0  # the Unix time of a pts of 0, by the camera's clock, if it has told that
 
     @property
     def charge(self) -> int:
@@ -123,6 +125,26 @@ class Ended(Message):
     error: str | None
 
 
+class Cut(Message):
+    """Begin a clip, or go on with it. A mark is a live packet's `arrived_s`, or the number of a file's frame."""
+
+    path: bytes
+    source: Source | None  # of a file, which is read again
+    before_s: float
+    after_s: float
+    first: float  # the marks of its first and last event
+    last: float
+    seen: float  # the mark up to which frames have been analysed
+    covers: bytes | None  # rows of COVER since the last cut, if anything is to be blurred
+    is_final: bool
+
+
+class CutDone(msgspec.Struct, array_like=True):
+    size: int
+    is_over: bool = False  # its stream has ended, so it can show no later event
+    error: str | None = None
+
+
 Command = Start | Credit | Stop | Reconnect
 Report = Opened | Packet | Gap | Damaged | Orphans | Down | Ended
 
@@ -137,12 +159,12 @@ def undecodable(patience_s: float) -> str:
     return f"its data gave no frame for {patience_s:g} s"
 
 
-def pack(commands: Sequence[Command]) -> bytes:
-    data = msgspec.msgpack.encode(commands)
+def pack(messages: Sequence[object]) -> bytes:
+    data = msgspec.msgpack.encode(messages)
     return len(data).to_bytes(4, "little") + data
 
 
-def unpack(file: BinaryIO) -> Iterator[Command]:
-    """Until the parent closes its end."""
+def unpack(file: BinaryIO, kind: Any) -> Iterator[Any]:
+    """The lists that were packed, until the other end closes."""
     while (size := int.from_bytes(file.read(4), "little")) and len(data := file.read(size)) == size:
-        yield from msgspec.msgpack.decode(data, type=list[Command])
+        yield msgspec.msgpack.decode(data, type=kind)

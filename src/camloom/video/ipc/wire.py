@@ -7,7 +7,7 @@ import msgspec
 
 from camloom.video.ipc.messages import Damaged, Down, Ended, Gap, Opened, Orphans, Packet, Report
 
-HEADER = struct.Struct("<6qd")  # kind, flags, camera, the payload's size, a gap's frames, pts_us, arrived_s
+HEADER = struct.Struct("<6qd")  # kind, flags, camera, size, a gap's frames or a packet's epoch_us, pts_us, arrived_s
 HEARTBEAT, PACKET, GAP, DAMAGED, ORPHANS, CONTROL = range(6)
 KEY, HIDDEN, UNWANTED = 1, 2, 4  # the last is for a gap whose frames count as skipped
 NO_TIME = -(1 << 63)
@@ -23,7 +23,8 @@ def pack_reports(reports: Iterable[Report]) -> list[bytes]:
         camera = report.camera
         if isinstance(report, Packet):
             flags, data = report.key | HIDDEN * report.hidden, report.data
-            parts += HEADER.pack(PACKET, flags, camera, len(data), 0, _time(report.pts_us), report.arrived_s), data
+            times = report.epoch_us, _time(report.pts_us), report.arrived_s
+            parts += HEADER.pack(PACKET, flags, camera, len(data), *times), data
         elif isinstance(report, Damaged):
             parts.append(HEADER.pack(DAMAGED, 0, camera, 0, 0, _time(report.pts_us), 0))
         elif isinstance(report, Gap | Orphans):

@@ -1,4 +1,4 @@
-"""`python -m camloom.video.reader FD PARENT_PID`: serve the commands that arrive on a socket."""
+"""`python -m camloom.video.reader FD CLIPS_FD PARENT_PID`: serve the commands that arrive on the two sockets."""
 
 import os
 import signal
@@ -8,12 +8,15 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 
 from camloom import memory
 from camloom.video.descriptors import raise_limit
-from camloom.video.ipc.messages import Credit, Reconnect, Report, Start, unpack
+from camloom.video.ipc.messages import Command, Credit, Reconnect, Report, Start, unpack
 from camloom.video.ipc.wire import BEAT, pack_reports
 from camloom.video.reader.camera import CameraReader
+from camloom.video.reader.clips.cutter import Cutter
 from camloom.video.reader.watch import WAKE_SIGNAL
 
 _HEARTBEAT_S = 1.0
@@ -27,6 +30,7 @@ class ReaderProcess:
         self._link, self._parent = link, parent
         self._cameras: dict[int, CameraReader] = {}
         self._running: set[CameraReader] = set()  # also those that are removed, until their threads end
+        self.cutter = Cutter()
         self._outgoing: list[Report] = []  # bounded by the cameras' credit
         self._ready = threading.Condition()
 
@@ -36,9 +40,10 @@ class ReaderProcess:
             self._ready.notify()
 
     def listen(self) -> None:
-        for command in unpack(self._link.makefile("rb")):
+        for command in chain.from_iterable(unpack(self._link.makefile("rb"), list[Command])):
             if isinstance(command, Start):
                 camera = self._cameras[command.camera] = CameraReader(command, self.post)
+                self.cutter.attach(command.camera, camera.buffer)
                 threading.Thread(target=self._run, args=(camera,), daemon=True).start()
             elif command.camera not in self._cameras:
                 continue
@@ -48,6 +53,7 @@ class ReaderProcess:
                 self._cameras[command.camera].reconnect(command.reason)
             else:
                 self._cameras.pop(command.camera).stop()
+                self.cutter.detach(command.camera)
 
     def _run(self, camera: CameraReader) -> None:
         self._running.add(camera)
@@ -75,10 +81,11 @@ class ReaderProcess:
                 self._link.sendall(b"".join(pack_reports(reports[start : start + _REPORTS_A_SEND])) or BEAT)
 
 
-def _keep_trim() -> None:
+def _keep_trim(cutter: Cutter) -> None:
     """Each connection's probe decodes a picture, and leaves megabytes free between blocks that stay."""
     while True:
         time.sleep(_TRIM_S)
+        cutter.sweep()
         memory.trim()
 
 
@@ -101,7 +108,8 @@ if __name__ == "__main__":
     signal.signal(WAKE_SIGNAL, lambda *_: None)
     raise_limit()
     memory.use_one_heap()
-    server = ReaderProcess(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
-    for work in (server.send, server.watch, _keep_trim):
+    server = ReaderProcess(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[3]))
+    cut = partial(server.cutter.serve, socket.socket(fileno=int(sys.argv[2])))
+    for work in (server.send, server.watch, partial(_keep_trim, server.cutter), cut):
         threading.Thread(target=_until_exit, args=(work,), daemon=True).start()
     _until_exit(server.listen)

@@ -10,6 +10,7 @@ from itertools import islice
 
 from camloom.errors import one_line
 from camloom.video.ipc.messages import Down, Ended, Gap, Opened, Packet, Report, Start
+from camloom.video.reader.clips.buffer import PacketBuffer
 from camloom.video.reader.demux import RecordingError, demux
 from camloom.video.reader.looping import play
 from camloom.video.reader.pictures import read_pictures
@@ -22,6 +23,7 @@ _PACKETS_A_POST = 16  # for files; a live packet leaves at once
 
 class CameraReader:
     def __init__(self, start: Start, post: Callable[[list[Report]], None]) -> None:
+        self.buffer = None if start.buffer_s is None else PacketBuffer(start.buffer_s)
         self._camera, self._source, self._skip, self._post = start.camera, start.source, start.skip, post
         self._credit = start.credit
         self._granted = threading.Condition()
@@ -123,6 +125,8 @@ class CameraReader:
             resumes, report.arrived_s = report.key, time.monotonic()
             self._watch.frame_due_s = report.arrived_s + self._patience_s
             self._sent += 1
+        if self.buffer:
+            self.buffer.add(report, getattr(report, "arrived_s", 0))
         if not isinstance(report, Opened) and (self._credit <= 0 or (self._dropped and not resumes)):
             self._dropped += getattr(report, "count", 1)
             return

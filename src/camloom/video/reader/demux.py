@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -24,6 +25,7 @@ from camloom.video.reader.watch import Watch, silence
 from camloom.video.source import Source
 
 _RECORDINGS = ("mov", "matroska", "avi")
+_YEAR_2001_US = 978_307_200_000_000
 _Read = Callable[[Any], Iterator[Any]]  # from a stream to PyAV's packets
 
 
@@ -147,13 +149,24 @@ def _packets(raws: Iterator[Any], container: InputContainer, stream: Any, descri
     timed = not (described.live and _invents_times(container))
     # FFmpeg loses the time of an RTSP stream's first packet, which is one frame before the origin.
     missing_us = -round(1e6 / (described.fps or 25)) if container.format.name == "rtsp" else None
+    has_clock, epoch_us = missing_us is not None, 0
     for raw in raws:
         if raw.size:
             ticks = (raw.dts if described.decode_times else raw.pts) if timed else None
             pts_us, missing_us = missing_us if ticks is None else round((ticks - origin) * tick_us), None
-            packet = Packet(described.camera, b"", pts_us, raw.is_keyframe, raw.is_discard)
+            if has_clock and ticks is not None and (raw.is_keyframe or not epoch_us):
+                epoch_us = _epoch_us(raw, pts_us or 0)
+            packet = Packet(described.camera, b"", pts_us, raw.is_keyframe, raw.is_discard, 0, epoch_us)
             packet.data = _payload(raw, converter)
             yield packet
+
+
+def _epoch_us(packet: Any, pts_us: int) -> int:
+    """From RTCP's sender reports. A camera that has never been told the time counts from 1900 or 1970, and gives 0."""
+    if not packet.has_sidedata("prft"):
+        return 0
+    taken_us = int.from_bytes(bytes(packet.get_sidedata("prft"))[:8], sys.byteorder, signed=True)
+    return taken_us - pts_us if _YEAR_2001_US < taken_us - pts_us < 4 * _YEAR_2001_US else 0
 
 
 def _invents_times(container: InputContainer) -> bool:

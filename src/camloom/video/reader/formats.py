@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from camloom.errors import SourceError
 from camloom.video import annexb
+from camloom.video.ffmpeg import padded_packet
 from camloom.video.ipc.messages import MAX_PIXELS, NO_FRAME, Opened, Packet, size_problem
-from camloom.video.padding import padded_packet
 from camloom.video.reader.orientation import container_turn, frame_turn
 
 _UNSPECIFIED = 2

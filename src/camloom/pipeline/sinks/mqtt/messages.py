@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from camloom.errors import one_line
+from camloom.pipeline.sinks.lines import with_events
 from camloom.pipeline.sinks.names import CAMERA, escaped
 from camloom.pipeline.sinks.spool import Spool, Spooled
 
@@ -40,17 +41,17 @@ def selected(lines: bytes, send: str) -> bytes:
     """The lines that `mqtt_send` asks for."""
     if send == "all":
         return lines
-    if send == "events" and b'"events":' not in lines:
-        return b""
-    return b"".join(line for line in lines.splitlines(keepends=True) if _is_wanted(line, send))
+    if send == "events":
+        return with_events(lines)
+    return b"".join(line for line in lines.splitlines(keepends=True) if _has_anything(line))
 
 
-def _is_wanted(line: bytes, send: str) -> bool:
+def _has_anything(line: bytes) -> bool:
     try:
         outline = _outline(line)
     except _UNREADABLE:
         return True
-    return outline.events not in _NOTHING or (send == "objects" and outline.objects not in _NOTHING)
+    return outline.events not in _NOTHING or outline.objects not in _NOTHING
 
 
 @dataclass(eq=False, slots=True)

@@ -45,7 +45,7 @@ class Spool:
         self.ended_s: float | None = None  # when the run ended, if before `close`, so that sinks share one wait
         self.closed = threading.Event()
         self._title, self._losses = title, Losses(title)
-        self._folder: Path | None = None
+        self.folder: Path | None = None
         self._changed = threading.Condition()
         self._segments: list[Segment] = []
         self._taken: deque[Spooled] = deque()  # from the oldest that is not settled
@@ -73,7 +73,7 @@ class Spool:
                 ) from None
             raise
         with self._changed:
-            self._folder = folder
+            self.folder = folder
             self._segments += segments
             self._waiting = self._accepted = sum(segment.unread for segment in segments)
             self._losses.add(damaged, f'an earlier run left a damaged file in "{folder}"')
@@ -98,7 +98,7 @@ class Spool:
             self._changed.notify_all()
 
     def _append_to_disk(self, lines: bytes, count: int) -> bool:
-        if not (folder := self._folder) or time.monotonic() - self._disk_failed_s < _DISK_RETRY_S:
+        if not (folder := self.folder) or time.monotonic() - self._disk_failed_s < _DISK_RETRY_S:
             return False
         try:
             segment = self._last_segment(FileSegment, MAX_BYTES // _SEGMENTS, lambda: FileSegment.create(folder))
@@ -232,6 +232,6 @@ class Spool:
         if self._waiting:
             parts.append(
                 f"{self._title} has not taken {frames_text(self._waiting)} ({self.problem or 'it is too slow'}); "
-                f'the next run delivers what waits in "{self._folder}"'
+                f'the next run delivers what waits in "{self.folder}"'
             )
         return "; ".join(filter(None, parts)) or None

@@ -13,7 +13,7 @@ from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results import Frame
-from camloom.pipeline.results.pixels import to_rgb
+from camloom.pipeline.results.pixels import shown
 from camloom.pipeline.sinks.names import CAMERA
 from camloom.pipeline.sinks.video.encoding import FAILURES, VideoFile, check_suffix, even_size
 from camloom.pipeline.sinks.video.growing_file import is_being_written
@@ -56,7 +56,7 @@ class MosaicWriter:
             file = self._file = self._file or self._open(frames[0], decoded[0].camera)
             for frame, each in zip(frames, decoded, strict=True):
                 if each.camera in self._tiles or self._admit(each.camera):
-                    rgb, placement = to_rgb(each.picture, self._gpu, *self._size)
+                    rgb, placement = shown(each, self._gpu, *self._size)
                     tile = annotate(rgb, placement, frame, source=each.camera.source, font=self._font)
                     self._tiles[each.camera].append(tile)
                     while self._is_due():
@@ -66,7 +66,7 @@ class MosaicWriter:
 
     def _open(self, first: Frame, camera: Camera) -> VideoFile:
         cameras = self._cameras() or [camera]
-        self._tiles = {shown: deque() for shown in cameras[:MAX_TILES]}
+        self._tiles = {each: deque() for each in cameras[:MAX_TILES]}
         self._columns = math.ceil(math.sqrt(len(self._tiles)))
         rows = math.ceil(len(self._tiles) / self._columns)
         self._room = self._columns * rows

@@ -12,8 +12,8 @@ from camloom.errors import OutputError, one_line
 from camloom.files import check_writable
 from camloom.pipeline.annotate import annotate
 from camloom.pipeline.results import Frame
-from camloom.pipeline.results.pixels import to_rgb
-from camloom.pipeline.sinks.names import CAMERA, escaped
+from camloom.pipeline.results.pixels import shown
+from camloom.pipeline.sinks.names import CAMERA, UNSAFE, escaped
 from camloom.pipeline.sinks.video.encoding import FAILURES, VideoFile, check_suffix, even_size
 from camloom.pipeline.stats import is_over
 from camloom.video.camera import Camera
@@ -23,7 +23,6 @@ log = logging.getLogger("camloom")
 MAX_OPEN = 64
 _MAX_SIDE = 3840
 _MAX_NAME_BYTES = 120  # of what stands around the camera's name
-_UNSAFE = '\\:*?"<>|~'  # on the file systems of Windows too; ~ marks a number of ours
 
 
 class _Recording(NamedTuple):
@@ -92,7 +91,7 @@ class Recordings:
             size = even_size(full.width, full.height, _MAX_SIDE, _MAX_SIDE)
             self._open[camera] = _Recording(self._create(camera, size), decoded.time_s)
         file, before_s = self._open[camera]
-        rgb, placement = to_rgb(decoded.picture, self._gpu, *file.size)
+        rgb, placement = shown(decoded, self._gpu, *file.size)
         image = annotate(rgb, placement, frame, source=camera.source, font=self._font)
         self._open[camera] = _Recording(file, decoded.time_s)
         file.add(image, None if decoded.file else decoded.time_s - before_s)  # pictures have no times
@@ -127,7 +126,7 @@ class Recordings:
         return file
 
     def _path(self, camera: Camera, number: int) -> Path:
-        name = escaped(camera.name, _UNSAFE) + (f"~{number}" if number > 1 else "")
+        name = escaped(camera.name, UNSAFE) + (f"~{number}" if number > 1 else "")
         return self._pattern.with_name(self._before + name + self._after)
 
     def close(self) -> None:
