@@ -134,6 +134,11 @@ class Pipeline:
     def stopping(self) -> bool:
         return self._runner.stopping
 
+    @property
+    def stays_open(self) -> bool:
+        """Whether the run goes on without cameras: by `keep_open`, or since the API has paused or removed them."""
+        return self._runner.stays_open
+
     def close(self) -> None:
         """End the readers and threads, and complete the output files. `stats` still works afterwards."""
         atexit.unregister(self.close)

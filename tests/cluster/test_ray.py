@@ -17,6 +17,9 @@ from camloom.cluster import scheduler as scheduler
 from tests import needs
 from tests.live import Running, Server, refusing_port, sending, wait_for
 from tests.media import packets_of, read_events, spot_model, spot_pipeline, write_video
+from tests.site.scenes import LEFT, colour_model, colour_pipeline, stripes, write_scene
+from tests.site.test_cameras import FIRE, THINGS
+from tests.site.test_site import stays_with_an_outage
 
 needs.module("ray")
 head_node = needs.module("benchmarks.nodes").head_node
@@ -219,3 +222,28 @@ def test_what_is_wrong_is_said_before_ray_starts(settings, message, monkeypatch)
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
     with pytest.raises(CamloomError, match=message):
         spot_pipeline(**{"ray": "local"} | settings)
+
+
+def test_a_site_with_its_evidence_and_counts(nodes, tmp_path):
+    stays_with_an_outage(tmp_path, ray=nodes.address, workers=1)
+
+
+def test_cameras_have_their_own_jobs_and_the_model_is_swapped_on_every_worker_or_none(nodes, tmp_path):
+    video = write_scene(tmp_path / "still.mp4", [THINGS] * 30)
+    cameras = {"a": {"source": video, "classes": "red"}, "b": {"source": video, "models": "fire", "tile": 200}}
+    settings = {"loop": True, "models": {"fire": FIRE}, "track": True, "blur": "moss", "out": tmp_path / "a.sqlite"}
+
+    def last(name):
+        return [(x.label, round(x.score, 1)) for x in run.frames[name][-1].objects]
+
+    with Running(colour_pipeline(ray=nodes.address, cameras=cameras, **settings)) as run:
+        run.more(3)
+        with pytest.raises(CamloomError, match="names the class 'red'"):
+            run.pipeline.swap_model(colour_model(0.1), labels=["x", "y", "z"])
+        assert (last("a"), len(last("b"))) == ([("red", 0.9)], 4)
+        assert stripes(run.pipeline.snapshot("a").result(30).rgb, 240, 40) < 4
+        run.pipeline.swap_model(colour_model(0.67))
+        run.until(lambda: last("a") == [("red", 0.6)] and ("red", 0.6) in last("b"))
+        run.pipeline.update_camera("a", zones={"left": LEFT})
+        run.until(lambda: run.stats("a").counts == {"left": {"inside": 1, "entered": 1, "left": 0}})
+        assert running(run.pipeline) == [1, 1] and not any(x.moves for x in run.pipeline.stats().values())

@@ -44,7 +44,7 @@ def test_options_are_read_and_survive_a_second_reading_and_a_reader_process():
     assert lines == (Region("a", ((0, 9), (9, 9)), ("car", "7"), "center", 0), Region("b", ((0, 9), (9, 9)), ("0",)))
     assert hash(read_regions("lines", lines)) == hash(lines)
     (source,) = named_sources([{"source": "tcp://a", "lines": lines}]).values()
-    assert next(unpack(io.BytesIO(pack([Start(0, source, 0, 0)])))).source.lines == lines
+    assert next(unpack(io.BytesIO(pack([Start(0, source, 0, 0)])), list[Start]))[0].source.lines == lines
 
 
 def test_points_are_fractions_only_if_all_of_a_region_could_be():

@@ -169,7 +169,7 @@ def test_a_fault_in_one_batch_ends_the_run_and_leaves_no_thread_waiting(tmp_path
 def test_what_cannot_be_tracked_is_refused(tmp_path):
     with pytest.raises(CamloomError, match="finds no objects, so there are none to track"):
         Pipeline(colour_classifier(), track=True)
-    with spot_pipeline() as pipeline, pytest.raises(CamloomError, match=r'camera "a": zones and lines count tracks'):
+    with Pipeline(colour_classifier()) as pipeline, pytest.raises(CamloomError, match="none to track"):
         pipeline.add_camera("a", write_video(tmp_path / "a.mp4", 1), lines={"gate": [[0, 0], [9, 9]]})
 
 

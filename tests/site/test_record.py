@@ -120,7 +120,7 @@ def test_blur_fails_closed(tmp_path):
     # A face in the green one's crop, which takes in the red one. The blue one has none, and goes whole.
     crops = {"f": faces | {"classes": ["red", "blue"], "margin": 2}}
     assert striped(blur="face", crop_models=crops) == [True, False, False]
-    with pytest.raises(ArgumentError, match='blur names the class "face", which no model finds'):
+    with pytest.raises(ArgumentError, match=r"blur names the class .face., which no model finds"):
         striped(blur="face")
 
 

@@ -47,7 +47,7 @@ def test_a_bad_model_leaves_the_old_one_running(still, tmp_path):
             (other, {}, "yolov5"),
             (colour_model(16), {}, "scores"),
             (colour_model(), {"labels": ["x", "y", "z"]}, 'camera "a": classes names the class .red'),
-            (colour_model(), {"out": "x"}, '"out"'),
+            (colour_model(), {"out": "x"}, "the key .out. is unknown"),
         ):
             with pytest.raises(CamloomError, match=words):
                 running.pipeline.swap_model(model, **settings)

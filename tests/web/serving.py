@@ -15,12 +15,16 @@ from urllib.parse import urlencode
 import numpy as np
 
 from camloom.config import Settings
+from camloom.config.state import state_folder
+from camloom.heads.labels import Labels
 from camloom.ops.letterbox.geometry import Placement
 from camloom.pipeline.health import Health
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.stats import TOTALS, CameraStats
 from camloom.timing import Timer
+from camloom.video.source import Source
 from camloom.web import Server, account_key
 from tests import needs
 from tests.media import spot_pipeline
@@ -35,6 +39,7 @@ NAMES = [
     "门口 باب",
 ]
 RUNNING = CameraStats("running", None, True, "h264 320x180", None, 10, 7, 1, 2, 0, 0, 0)
+SOURCE = Source("url", (b"rtsp://192.0.2.1/a",), "a")
 DOWN = replace(RUNNING, state="reconnecting", problem="Connection refused")
 
 
@@ -67,6 +72,12 @@ class Client:
     def add(self, headers=None, **fields):
         headers = {"Content-Type": "application/json", **(headers or {})}
         return self.send("POST", "/api/cameras", json.dumps(fields), headers)
+
+    def call(self, method, path, fields, **query):
+        return self.send(method, path, json.dumps(fields), {"Content-Type": "application/json"}, **query)
+
+    def change(self, name, **fields):
+        return self.call("PATCH", "/api/cameras", fields, name=name)
 
     def remove(self, name, headers=None):
         return self.send("DELETE", "/api/cameras", None, headers, name=name)
@@ -112,7 +123,10 @@ class Staged:
     class Engine(str):
         reason = "<i>staged</i>"
 
-    settings = Settings()
+    settings, catalogue = Settings(), Catalogue.of(Labels())
+
+    def state_folder(self):
+        return state_folder(self.settings, repr(sorted(self.states)))
 
     def __init__(self, cameras):
         self.engine, self.states = self.Engine("none on cpu"), dict(cameras)
@@ -124,7 +138,7 @@ class Staged:
         return dict(self.states)
 
     def cameras(self):
-        return [SimpleNamespace(name=name, id=stats.id) for name, stats in self.states.copy().items()]
+        return [SimpleNamespace(name=name, id=stats.id, source=SOURCE) for name, stats in self.states.copy().items()]
 
     def health(self):
         timing, totals = self.timer.read(), dict.fromkeys(TOTALS, 0)

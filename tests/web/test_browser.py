@@ -8,39 +8,11 @@ import pytest
 
 from camloom.pipeline.sinks.delivery import Delivery
 from camloom.web import account_key
-from tests import needs
-from tests.web.serving import DOWN, NAMES, RUNNING, chromium, staged
+from tests.web.browsing import browser, expect, page, until
+from tests.web.serving import DOWN, NAMES, RUNNING, staged
 
-playwright = needs.module("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
+__all__ = ["browser", "page"]
 GREEN = "canvas => canvas.getContext('2d').getImageData(canvas.width / 2, canvas.height / 2, 1, 1).data[1] > 180"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield chromium(driver)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test if a script raises, a dialog opens or the page breaks its own policy."""
-    page, problems = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: problems.append(dialog))
-    page.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
-    yield page
-    page.close()
-    assert problems == []
-
-
-def until(page, condition):
-    for _ in range(300):
-        if condition():
-            return
-        page.wait_for_timeout(100)
-    pytest.fail("the page never got there")
 
 
 def test_the_page_shows_cameras_figures_and_trouble_as_text(page):
@@ -160,15 +132,16 @@ def test_no_old_picture_passes_for_a_live_one(page):
         page.goto(client.link)
         until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
         page.locator(".tile").click()
-        picture, caption = page.locator("#closeup canvas"), page.locator("#closeup figcaption")
+        picture, caption = page.locator("#picture"), page.locator("#closeup figcaption")
         expect(picture).to_have_css("filter", "none")
         pipeline.states["gate"] = DOWN
         expect(caption).to_have_text(re.compile(r"reconnectingThe picture is \d+ s old"))
         expect(picture).to_have_css("filter", "grayscale(1)")
 
         pipeline.states["gate"] = replace(DOWN, id=1)  # another camera takes the name
-        expect(page.locator("#closeup")).to_be_hidden()
+        until(page, lambda: not picture.evaluate(GREEN))
         assert not page.locator(".tile canvas").evaluate(GREEN)
+        page.get_by_role("button", name="Close").click()
 
         pipeline.states["gate"] = replace(RUNNING, id=2)
         until(page, lambda: page.locator(".tile canvas").evaluate(GREEN))
@@ -188,3 +161,22 @@ def test_a_stages_figure_holds_a_stall_of_half_a_minute_ago(page):
         ]
         page.goto(client.link)
         expect(page.locator("#stages li b")).to_have_text("2.35 ms")  # 3.475 s for 1,476 frames
+
+
+@pytest.mark.parametrize("page", [{"viewport": {"width": 390, "height": 800}, "has_touch": True}], indirect=True)
+def test_a_thousand_cameras_on_a_phone_keep_their_focus_and_show_their_trouble_first(page):
+    name, problem = "north/" * 12 + "gate", "the server refused the password (401)"
+    with staged({f"camera-{x}": RUNNING for x in range(999)} | {name: replace(DOWN, problem=problem)}) as (
+        staged_,
+        client,
+    ):
+        page.goto(client.link)
+        cause = page.locator(".tile[data-mood=bad] small")
+        expect(cause).to_be_in_viewport(ratio=1)
+        assert cause.evaluate("x => x.scrollHeight <= x.clientHeight && parseFloat(getComputedStyle(x).fontSize) >= 11")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        page.locator("#troubled button").focus()
+        staged_.states["camera-5"] = DOWN
+        expect(page.locator("#troubled button")).to_have_count(2)
+        expect(page.locator("#troubled button").last).to_be_focused()
+        assert len(set(staged_.snapshots)) < 30

@@ -61,15 +61,15 @@ def test_format_1_opens(tmp_path, state, dead, caplog):
 
 
 def test_a_camera_that_cannot_start_is_shown_and_still_kept(state, dead, caplog):
-    with running(track=True, **state) as (_, client):
-        assert {client.add(name=name, source=dead, zones=ZONES).status for name in ("gate", "old")} == {201}
-    with running(**state) as (pipeline, client):  # zones need tracks
+    with running(labels=["car"], **state) as (_, client):
+        assert {client.add(name=name, source=dead, classes=["car"]).status for name in ("gate", "old")} == {201}
+    with running(**state) as (pipeline, client):  # its model has no such class
         gate = client.cameras()["gate"]
-        assert (gate["state"], "track" in gate["problem"], pipeline.stats()) == ("failed", True, {})
+        assert (gate["state"], "car" in gate["problem"], pipeline.stats()) == ("failed", True, {})
         assert client.metrics()["camloom_camera_up", "gate"] == 0
         assert (client.add(name="yard", source=dead).status, client.remove("old").status) == (201, 204)
     assert "still kept" in caplog.text
-    with running(track=True, **state) as (pipeline, _):
+    with running(labels=["car"], **state) as (pipeline, _):
         assert list(pipeline.stats()) == ["gate", "yard"]
 
 
@@ -104,7 +104,7 @@ def test_a_change_that_cannot_be_kept_is_not_made(tmp_path, state, dead, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [('{"format": 2, "x": 1}', "format 2"), ('{"format": 1, "add', "repair it")]
+    ("text", "words"), [('{"format": 3, "x": 1}', "format 3"), ('{"format": 1, "add', "repair it")]
 )
 def test_a_file_that_cannot_be_read_is_refused_and_left(text, words, tmp_path, state):
     (tmp_path / "cameras.json").write_text(text)

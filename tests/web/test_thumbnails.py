@@ -16,7 +16,7 @@ from tests.web.serving import DOWN, RUNNING, running, staged, wait_for
 
 
 def thumbnails():
-    from camloom.web import thumbnails  # needs the extra
+    from camloom.web.pictures import thumbnails  # needs the extra
 
     return thumbnails
 

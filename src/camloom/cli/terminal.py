@@ -78,7 +78,7 @@ class Terminal:
         self._pipeline, started = pipeline, time.monotonic()
         try:
             with pipeline, progress(self.console, pipeline):
-                if not (pipeline.stats() or pipeline.settings.keep_open):
+                if not (pipeline.stats() or pipeline.stays_open):
                     raise ArgumentError("there are no cameras; list them under the cameras key, as NAME: SOURCE lines")
                 pipeline.run()
         finally:

@@ -59,7 +59,7 @@ class ClusterRunner(Runner):
         self._sinks.protect(inputs_of(sources.values(), model, settings))
         self._sinks.has_other_readers |= bool(settings.mqtt or settings.video or settings.record)
         self._assignments, self._removals, self._has_failed = Assignments(), itertools.count(1), False
-        bundle = Packer().pack(model, settings)
+        self.model, bundle = model, Packer().pack(model, settings)
         with ExitStack() as resources:
             resources.callback(self._sinks.close)
             resources.enter_context(connected(address, show_prints=settings.out != "-"))
@@ -84,16 +84,20 @@ class ClusterRunner(Runner):
     def _accept(self, started: Started) -> None:
         """A model, unless a camera names a class that it lacks."""
         self._check_for(started.catalogue, {camera.name: camera.source for camera in self.cameras()})
-        self._engine, self._reason, self._catalogue, _ = started
+        self._engine, self._reason, self.catalogue, _ = started
 
     def _check_for(self, catalogue: Catalogue, sources: dict[str, Source]) -> None:
         check_sources(catalogue, Zones(catalogue, 1, 0, 1) if self.settings.track else None, sources)
+
+    def _check(self, sources: dict[str, Source]) -> None:
+        _check(self.settings, sources)
+        self._check_for(self.catalogue, sources)
 
     def _swap(self, model: Any, settings: Settings) -> None:
         self._scheduler.swap(Packer().pack(model, settings), self._changing, self._accept)
 
     def _update(self, name: str, source: Source) -> None:
-        self._check_for(self._catalogue, {name: source})
+        self._check({name: source})
         with self._scheduler.changed:
             (camera := camera_named(self._assignments.cameras, name)).source = source
             if camera.member:
@@ -104,8 +108,7 @@ class ClusterRunner(Runner):
             self._scheduler.wanted += 1
 
     def _add(self, sources: dict[str, Source]) -> None:
-        _check(self.settings, sources)
-        self._check_for(self._catalogue, sources)
+        self._check(sources)
         with self._scheduler.changed:
             check_count(len(self._assignments.cameras) + len(sources), self._scheduler.wanted * MAX_CAMERAS)
             if self.settings.video and self.settings.overwrite:  # a disk may be shared, so every worker must know
@@ -163,13 +166,11 @@ class ClusterRunner(Runner):
                 is_over = (
                     not scheduler.members
                     if scheduler.is_stopping
-                    else not (self._assignments.unfinished or settings.keep_open)
+                    else not (self._assignments.unfinished or self.stays_open)
                 )
                 if is_over and not scheduler.events:
                     break
-                if scheduler.deserted_s > _DESERTED_S and not (
-                    settings.keep_open or any(x.live for x in self.cameras())
-                ):
+                if scheduler.deserted_s > _DESERTED_S and not (self.stays_open or any(x.live for x in self.cameras())):
                     raise ClusterError(f"no node has had room for a worker for {_DESERTED_S:g} s; see ray status")
             if self._relay(self._is_iterated):
                 return True

@@ -14,7 +14,6 @@ from camloom.cluster.messages import Progress, Reply
 from camloom.config import Settings
 from camloom.errors import ArgumentError, OutputError
 from camloom.pipeline.local import LocalRunner
-from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.runner import read_arguments
 from camloom.pipeline.sinks.lines import with_events
@@ -39,10 +38,6 @@ class Share(LocalRunner):
         self._left: dict[int, CameraStats] = {}
         self._oldest_s = self._swept_s = 0.0
         super().__init__(*read_arguments(model, head, None, settings | {"keep_open": True}))
-
-    @property
-    def catalogue(self) -> Catalogue:
-        return self._stages.catalogue
 
     def _keeps_history(self, settings: Settings) -> bool:
         """The driver does."""

@@ -57,6 +57,24 @@ def named_sources(cameras: Any, base: Path | None = None, defaults: Settings | N
     return named
 
 
+def options_of(source: Source) -> dict[str, Any]:
+    """Its settings by their keys, as they are in force."""
+    return {key: getattr(source, field) for key, field in (_FIELDS | {"models": "models"}).items()}
+
+
+def own_keys(source: Source) -> list[str]:
+    return [key for key in CAMERA_KEYS[1:] if _FIELDS.get(key, key) in source.own]
+
+
+def changed(name: str, source: Source, options: Mapping[str, Any], defaults: Settings) -> Source:
+    """With other options, and perhaps another URL. An option that is None goes back to the pipeline's."""
+    fields = {_FIELDS.get(key, key) for key in options if key != "source"}
+    source = replace(source, **{field: getattr(_PLAIN, field) for field in fields}, own=source.own - fields)
+    if url := options.get("source"):
+        source = replace(source, kind="url", locations=resolve(url)[0].locations, loop=False, own=source.own - {"loop"})
+    return named_sources({name: {**options, "source": source}}, defaults=defaults)[name]
+
+
 def _sources(which: str, entry: Any, base: Path | None) -> list[Source]:
     own = _options(which, entry, base) if isinstance(entry, Mapping) else {}
     origin = entry.get("source") if isinstance(entry, Mapping) else entry

@@ -18,7 +18,6 @@ MAX_POINTS = 64
 MAX_NAME_LENGTH = 64
 MAX_CLASSES = 256
 _MAX_TEXT = 64 * MAX_POINTS
-_MAX_COORDINATE = 2 * MAX_SIDE  # a region may reach beyond the frame
 _OPTIONS = {
     "classes": kinds.classes(MAX_CLASSES),
     "anchor": kinds.choice("bottom", "center"),
@@ -49,6 +48,12 @@ def read_regions(key: str, value: Any) -> tuple[Region, ...]:
     return tuple(regions.values())
 
 
+def plain_region(region: Region) -> dict[str, Any]:
+    """As a config file or a request would give it."""
+    plain = Region("", ())
+    return {key: getattr(region, key) for key in _KEYS if getattr(region, key) != getattr(plain, key)}
+
+
 def _misshapen(key: str, value: Any) -> ArgumentError:
     shown = quoted(value) if isinstance(value, str) else f"a {type(value).__name__} with no name"
     return ArgumentError(f'{key} holds {shown}; map names to points, or write "NAME={_EXAMPLES[key]}"')
@@ -56,7 +61,7 @@ def _misshapen(key: str, value: Any) -> ArgumentError:
 
 def _named(key: str, entry: Any) -> tuple[str, Any]:
     if isinstance(entry, Region):
-        return entry.name, {field: getattr(entry, field) or None for field in _KEYS} | {"margin": entry.margin}
+        return entry.name, plain_region(entry)
     if not isinstance(entry, str) or "=" not in entry:
         raise _misshapen(key, entry)
     name, _, points = entry.rpartition("=")
@@ -140,8 +145,8 @@ def _number(value: Any) -> float:
 def _coordinate(value: Any, advice: str) -> float:
     if math.isnan(number := _number(value)):
         raise ArgumentError(f"a coordinate is {quoted(value)}; {advice}")
-    if abs(number) > _MAX_COORDINATE:
-        raise ArgumentError(f"a coordinate is {number:g}; use pixels up to {_MAX_COORDINATE}, or fractions from 0 to 1")
+    if not 0 <= number <= MAX_SIDE:
+        raise ArgumentError(f"a coordinate is {number:g}, outside the frame; use its pixels, or fractions from 0 to 1")
     return number
 
 

@@ -55,6 +55,7 @@ class LocalRunner(Runner):
             resources.callback(lambda: self._models.first_resources.close())
             self._stages = Stages(models, settings)
             self._stages.check(self._completed(sources), settings)
+            self.model, self.catalogue = model, self._stages.catalogue
             self.engine, self.labels = models.build(), models.first.labels
             resources.callback(self._probes.close)
             resources.callback(self._sinks.close)
@@ -126,7 +127,7 @@ class LocalRunner(Runner):
                     stages.check({camera.name: camera.source for camera in self.cameras()})
                     self._workers.replace(stages)
                     old, self._models, self._stages = self._models, models, stages
-                    self.engine, self.labels = engine, models.first.labels
+                    self.engine, self.labels, self.catalogue = engine, models.first.labels, stages.catalogue
                 resources.pop_all()
                 old.first_resources.close()
                 log.info("the new model has taken over")
@@ -152,7 +153,7 @@ class LocalRunner(Runner):
         while not self._is_closed:
             if is_ending := self._is_ending():
                 self._batcher.close()
-            if (is_ending or not self.settings.keep_open) and self._workers.drained:
+            if self._is_through(is_ending):
                 self._raise_failures()
                 break
             if batch := self._workers.next(POLL_S):
@@ -160,6 +161,10 @@ class LocalRunner(Runner):
                 return True
             self._idle()
         return False
+
+    def _is_through(self, is_ending: bool) -> bool:
+        """A hold is looked at again afterwards, since it is taken before the camera that it is for is removed."""
+        return (is_ending or not self.stays_open) and self._workers.drained and (is_ending or not self.stays_open)
 
     def _publish(self, batch: Batch) -> bool:
         """False if a probe raised, and the frames are skipped."""

@@ -15,12 +15,14 @@ from typing import Any
 from msgspec import structs
 
 from camloom.config import Settings, model_and_settings, named_sources
+from camloom.config.cameras import changed
 from camloom.config.settings import convert
 from camloom.config.state import state_folder
 from camloom.errors import ArgumentError, SourceError, unknown_key
 from camloom.heads.labels import Labels
 from camloom.pipeline.health import Health
 from camloom.pipeline.health.history import History
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.results import Frame
 from camloom.pipeline.results.pixels import Snapshot
 from camloom.pipeline.sinks import Sinks
@@ -42,6 +44,9 @@ class Runner(ABC):
     """`Pipeline` says what its methods do."""
 
     engine: Any
+    model: Any  # as it was given
+    catalogue: Catalogue
+    is_held = False  # open, while cameras are paused or changed over the API
     labels: Labels | None = None
 
     def __init__(self, settings: Settings, sinks: Sinks, sources: Mapping[str, Source]) -> None:
@@ -72,6 +77,9 @@ class Runner(ABC):
     def _add(self, sources: dict[str, Source]) -> None: ...
 
     @abstractmethod
+    def _check(self, sources: dict[str, Source]) -> None: ...
+
+    @abstractmethod
     def _update(self, name: str, source: Source) -> None:
         """It differs from the camera's only in LIVE_KEYS."""
 
@@ -88,7 +96,7 @@ class Runner(ABC):
     @abstractmethod
     def _history(self) -> History: ...
 
-    def add_camera(self, name: str, source: str | int | os.PathLike[str], **options: Any) -> None:
+    def add_camera(self, name: str, source: str | int | os.PathLike[str] | Source, **options: Any) -> None:
         sources = named_sources({name: {"source": source, **options}}, defaults=self.settings)
         self._sinks.protect(inputs_of(sources.values()))
         with self._changing:
@@ -100,12 +108,15 @@ class Runner(ABC):
             raise ArgumentError(f"{min(strange)} cannot change while a camera runs, as {keys} can; add it anew")
         with self._changing:
             camera = camera_named({camera.name: camera for camera in self.cameras()}, name)
-            cleared = {key: getattr(Source("url", (), ""), key) for key in options}
-            bare = structs.replace(camera.source, **cleared, own=camera.source.own.difference(options))
-            sources = named_sources({name: {"source": bare, **options}}, defaults=self.settings)
-            if problem := camera.connection.size and sources[name].misfit(*camera.connection.size):
+            source = changed(name, camera.source, options, self.settings)
+            if problem := camera.connection.size and source.misfit(*camera.connection.size):
                 raise ArgumentError(f'camera "{name}": {problem}')
-            self._update(name, self._completed(sources, is_new=False)[name])
+            self._update(name, self._completed({name: source}, is_new=False)[name])
+
+    def check_camera(self, name: str, source: Source) -> None:
+        """Raises what adding it would, but for its name's being taken."""
+        with self._changing:
+            self._check(self._completed({name: source}, is_new=False))
 
     def _completed(self, sources: Mapping[str, Source], is_new: bool = True) -> dict[str, Source]:
         """With the models that no camera has claimed, and the counts that were kept."""
@@ -126,7 +137,7 @@ class Runner(ABC):
             given = {key: convert(key, value) for key, value in settings.items()}
             defaults = {key: SETTINGS[key].default for key, value in given.items() if value is None}
             self._swap(model, chosen := replace(self.settings, **given | defaults))
-            self.settings = chosen
+            self.model, self.settings = model, chosen
         finally:
             self._swapping.release()
 
@@ -173,6 +184,11 @@ class Runner(ABC):
         with self._swapping:
             self._is_closed = True
         self._resources.close()
+
+    @property
+    def stays_open(self) -> bool:
+        """When no camera is left."""
+        return self.settings.keep_open or self.is_held
 
     def _is_ending(self) -> bool:
         duration = self.settings.duration

@@ -14,7 +14,7 @@ from camloom.runtime.native import fields
 from camloom.video.ipc.messages import Cut, CutDone
 from camloom.video.source import Source
 
-State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+State = Literal["connecting", "running", "reconnecting", "finished", "failed", "paused"]
 
 
 @dataclass(slots=True)

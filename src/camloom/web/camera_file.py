@@ -13,7 +13,7 @@ from camloom.errors import ArgumentError, OutputError, one_line
 from camloom.files import written_whole
 
 NAME = "cameras.json"
-FORMAT = 1
+FORMAT = 2  # format 1 lacks `changed` and `paused`
 
 
 class _Header(msgspec.Struct):
@@ -23,15 +23,17 @@ class _Header(msgspec.Struct):
 class CameraChanges(_Header, forbid_unknown_fields=True):
     added: dict[str, dict[str, Any]] = {}  # by name: the source and the options, as the request gave them
     removed: list[str] = []  # of the cameras that the pipeline starts with
+    changed: dict[str, dict[str, Any]] = {}  # of those too: what goes before the config's; null clears a setting
+    paused: list[str] = []
 
 
 def read(path: Path) -> CameraChanges:
     subject, way_out = f'the cameras that were kept in "{path}"', "move the file away to start without them"
     try:
         data = path.read_bytes()
-        if (found := msgspec.json.decode(data, type=_Header).format) != FORMAT:
+        if (found := msgspec.json.decode(data, type=_Header).format) not in (1, FORMAT):
             raise ArgumentError(f"{subject} are in format {found}, not {FORMAT}; upgrade camloom, or {way_out}")
-        return msgspec.json.decode(data, type=CameraChanges)
+        return msgspec.structs.replace(msgspec.json.decode(data, type=CameraChanges), format=FORMAT)
     except FileNotFoundError:
         return CameraChanges(FORMAT)
     except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:

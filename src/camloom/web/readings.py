@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from msgspec.json import encode
@@ -58,8 +58,9 @@ class StatusCache:
         return self._shared("stats", lambda: (time.time(), self._unstarted() | self._pipeline.stats()))
 
     def _unstarted(self) -> dict[str, CameraStats]:
-        problems = self._cameras.unstarted.items()
-        return {name: CameraStats("failed", why, True, "", None, 0, 0, 0, 0, 0, 0, 0, id=-1) for name, why in problems}
+        resting = CameraStats("paused", None, True, "", None, 0, 0, 0, 0, 0, 0, 0, id=-1)
+        failed = {name: replace(resting, state="failed", problem=why) for name, why in self._cameras.unstarted.items()}
+        return failed | dict.fromkeys(self._cameras.paused, resting)
 
     def camera_id(self, name: str) -> str | None:
         """Of the camera that has the name at this moment. A reading may be older, and `stats` costs too much."""

@@ -7,24 +7,23 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from camloom.errors import ArgumentError, CamloomError, one_line, quoted
 from camloom.pipeline.runner import Runner
 from camloom.web import metrics
 from camloom.web.budget import Budget
+from camloom.web.console import Console
 from camloom.web.guard import HEADERS, Guard
-from camloom.web.kept import EXAMPLE, KeptCameras
+from camloom.web.kept import KeptCameras
+from camloom.web.messages import MAX_BODY_BYTES, camera_name, json_response, parameter, read_object, response
+from camloom.web.pictures.thumbnails import Thumbnails
 from camloom.web.readings import StatusCache
 from camloom.web.replies import RequestError, without_urls
-from camloom.web.thumbnails import Thumbnails
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -33,8 +32,6 @@ log = logging.getLogger("camloom")
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _MAX_NOTICES = 16
-MAX_BODY_BYTES = 16 << 10
-_BODY_S = 10.0
 Handler = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
 
 
@@ -42,7 +39,7 @@ def application(pipeline: Runner, kept: KeptCameras, guard: Guard) -> web.Applic
     """Call it in the server's thread."""
     from aiohttp import web
 
-    routes = Routes(pipeline, kept, guard)
+    routes, console = Routes(pipeline, kept, guard), Console(pipeline, kept)
     app = web.Application(middlewares=[web.middleware(partial(Routes.admit, routes))], client_max_size=MAX_BODY_BYTES)
     app.add_routes(
         [
@@ -53,11 +50,20 @@ def application(pipeline: Runner, kept: KeptCameras, guard: Guard) -> web.Applic
             web.get("/api/history", routes.history),
             web.get("/api/cameras", routes.cameras),
             web.post("/api/cameras", routes.add_camera),
+            web.patch("/api/cameras", routes.change_camera),
             web.delete("/api/cameras", routes.remove_camera),
             web.get("/api/thumbnail", routes.thumbnail),
+            web.get("/api/camera", console.camera),
+            web.get("/api/live", console.live, allow_head=False),
+            web.post("/api/try", console.try_source),
+            web.get("/api/config", console.config),
+            web.get("/api/events", console.events),
+            web.get("/api/recording", console.recording),
+            web.get("/api/counts", console.counts),
+            web.put("/api/model", console.swap_model),
         ]
     )
-    app.on_cleanup.append(routes.close)
+    app.on_cleanup.extend([routes.close, console.close])
     return app
 
 
@@ -71,8 +77,11 @@ class Routes:
         self._notices = 0
         # Read now, so that no request names a file and an upgrade cannot mix two versions of the page.
         self.files = {
-            "/" if path.name == "index.html" else f"/static/{path.name}": (path.read_bytes(), _TYPES[path.suffix])
-            for path in _STATIC.iterdir()
+            "/" if path.name == "index.html" else f"/static/{path.relative_to(_STATIC)}": (
+                path.read_bytes(),
+                _TYPES[path.suffix],
+            )
+            for path in _STATIC.rglob("*")
             if path.suffix in _TYPES
         }
 
@@ -85,11 +94,11 @@ class Routes:
             self._guard.check(request, public=request.path in self.files)
             if request.path != "/healthz":  # busy viewers must not get the process restarted
                 await self._budget.wait()
-            response = await handler(request)
+            reply = await handler(request)
         except Exception as error:
-            response = self._failure(request, error)
-        response.headers.update(HEADERS)
-        return response
+            reply = self._failure(request, error)
+        reply.headers.update(HEADERS)
+        return reply
 
     def _failure(self, request: web.Request, error: Exception) -> web.Response:
         from aiohttp import web
@@ -109,89 +118,58 @@ class Routes:
             if self._notices < _MAX_NOTICES:
                 self._notices += 1
                 log.warning("a request for %s failed: %s", quoted(request.path), without_urls(one_line(error)))
-        response = _json({"error": without_urls(message)}, status)
-        response.headers.update(headers)
-        return response
+        reply = json_response({"error": without_urls(message)}, status)
+        reply.headers.update(headers)
+        return reply
 
     async def file(self, request: web.Request) -> web.Response:
         body, kind = self.files[request.path]
-        return _response(body=body, content_type=kind, charset="utf-8")
+        return response(body=body, content_type=kind, charset="utf-8")
 
     async def healthz(self, _: web.Request) -> web.Response:
         faults = self._readings.status()["faults"]
-        return _json({"ok": not faults, "faults": faults}, 503 if faults else 200)
+        return json_response({"ok": not faults, "faults": faults}, 503 if faults else 200)
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return _response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
+        return response(body=self._readings.metrics(), headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def status(self, request: web.Request) -> web.Response:
-        return _json(self._readings.status() | {"authorized": self._guard.is_authorized(request)})
+        return json_response(self._readings.status() | {"authorized": self._guard.is_authorized(request)})
 
     async def history(self, request: web.Request) -> web.Response:
-        span = _parameter(request, "span", "recent|whole", "recent or whole", "recent")
-        after_s = _parameter(request, "after", r"[0-9]{1,12}(\.[0-9]{1,24})?", "a sample's uptime_s", "0")
-        return _json(self._readings.history(span == "whole", float(after_s)))
+        span = parameter(request, "span", "recent|whole", "recent or whole", "recent")
+        after_s = parameter(request, "after", r"[0-9]{1,12}(\.[0-9]{1,24})?", "a sample's uptime_s", "0")
+        return json_response(self._readings.history(span == "whole", float(after_s)))
 
     async def cameras(self, _: web.Request) -> web.Response:
-        return _json(self._readings.cameras())
+        return json_response(self._readings.cameras())
 
     async def add_camera(self, request: web.Request) -> web.Response:
         # In the one thread that makes changes, since it waits for the disk and may start a reader process.
-        name = await asyncio.to_thread(self._kept.add, await _read_object(request))
+        name = await asyncio.to_thread(self._kept.add, await read_object(request))
         self._changed(name)
-        return _json({"name": name}, 201)
+        return json_response({"name": name}, 201)
+
+    async def change_camera(self, request: web.Request) -> web.Response:
+        name = camera_name(request)
+        await asyncio.to_thread(self._kept.change, name, await read_object(request))
+        self._changed(name)
+        return response(status=204)
 
     async def remove_camera(self, request: web.Request) -> web.Response:
-        name = _name(request)
+        name = camera_name(request)
         await asyncio.to_thread(self._kept.remove, name)
         self._changed(name)
-        return _response(status=204)
+        return response(status=204)
 
     def _changed(self, name: str) -> None:
         self._readings.forget()
         self._thumbnails.forget(name)
 
     async def thumbnail(self, request: web.Request) -> web.Response:
-        width = _parameter(request, "width", "[1-9][0-9]{0,3}", "a whole number from 1 to 9999", "480")
-        wait = _parameter(request, "wait", "true|false", "true or false", "true") == "true"
-        if (picture := await self._thumbnails.get(_name(request), int(width), wait)) is None:
-            return _response(status=204)
+        width = parameter(request, "width", "[1-9][0-9]{0,3}", "a whole number from 1 to 9999", "480")
+        wait = parameter(request, "wait", "true|false", "true or false", "true") == "true"
+        if (picture := await self._thumbnails.get(camera_name(request), int(width), wait)) is None:
+            return response(status=204)
         headers = {"Age": str(int(time.monotonic() - picture.made_s)), "Camera-Id": picture.camera_id}
-        return _response(body=picture.jpeg, content_type="image/jpeg", headers=headers)
-
-
-def _name(request: web.Request) -> str:
-    return _parameter(request, "name", ".+", "?name= and a camera's name, percent-encoded", "")
-
-
-def _parameter(request: web.Request, key: str, pattern: str, allowed: str, default: str) -> str:
-    if not re.fullmatch(pattern, value := request.query.get(key, default)):
-        raise RequestError(400, f"{key} is {quoted(value)}; use {allowed}")
-    return value
-
-
-def _response(**parts: Any) -> web.Response:
-    from aiohttp import web
-
-    return web.Response(**parts)
-
-
-def _json(content: Any, status: int = 200) -> web.Response:
-    """Bytes are taken as JSON that is already encoded."""
-    body = content if isinstance(content, bytes) else msgspec.json.encode(content)
-    return _response(body=body, status=status, content_type="application/json")
-
-
-async def _read_object(request: web.Request) -> dict[str, Any]:
-    from aiohttp import web
-
-    if request.content_type != "application/json":  # which no other site's form can send
-        raise RequestError(415, f"Content-Type is {quoted(request.content_type)}; use application/json")
-    try:
-        return msgspec.json.decode(await asyncio.wait_for(request.read(), _BODY_S), type=dict[str, Any])
-    except web.HTTPRequestEntityTooLarge:
-        raise RequestError(413, f"the body is over {MAX_BODY_BYTES:,} bytes, the limit; send one camera") from None
-    except (asyncio.TimeoutError, ConnectionError, web.RequestPayloadError):
-        raise RequestError(408, f"the body had not arrived whole after {_BODY_S:g} s; send it again") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise RequestError(400, f"the body is not a JSON object; {EXAMPLE}") from None
+        return response(body=picture.jpeg, content_type="image/jpeg", headers=headers)

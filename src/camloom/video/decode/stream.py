@@ -130,6 +130,9 @@ class Stream:
 
     def _open(self, stream: Opened) -> None:
         camera, state, source = self.camera, self.state, self.camera.source
+        if not camera.connection.video and (misfit := source.misfit(*stream.shown_size)):
+            self.ending = Ended(camera.id, misfit)
+            return
         camera.counters.live, camera.connection.source_fps = stream.live, stream.fps or 25
         camera.connection.fps = stream.fps and min(stream.fps / state.stride, source.max_fps or stream.fps)
         wanted = stream.frames and -(-stream.frames // state.stride)

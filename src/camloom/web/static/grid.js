@@ -1,20 +1,19 @@
-// The cameras: their tiles, the list of troubled ones, and the close-up.
+// The cameras: their tiles, and the list of troubled ones. Both are updated in place.
 
+import { describeEnlarged, enlarge, enlarged } from "./closeup.js";
 import { showTallies } from "./tallies.js";
-import { count, duration, element, plural, rate, write } from "./text.js";
+import { byId, count, element, keepInStep, rate, write } from "./text.js";
 
-const [grid, filter, closeup, empty] = ["grid", "filter", "closeup", "empty"].map((id) => document.getElementById(id));
-const MIN_TILE_PX = 72;
+const [grid, filter, empty] = ["grid", "filter", "empty"].map(byId);
+const MIN_TILE_PX = 130; // in which a cause can still be read
 const RATE_WINDOW_S = 6;
 const DROPPING = 0.05;
-const OLD_PICTURE_S = 3;
 const MAX_LISTED = 8;
 const MAX_TALLIES = 3;
-const MOODS = { reconnecting: "bad", failed: "bad", dropping: "warn", connecting: "idle", finished: "idle" };
+const MOODS = { reconnecting: "bad", failed: "bad", dropping: "warn", connecting: "idle", finished: "idle", paused: "idle" };
 
 const tiles = new Map();
 const onScreen = new Set();
-let enlarged = null;
 
 const watcher = new IntersectionObserver((changes) => {
   for (const { target, isIntersecting } of changes) {
@@ -43,10 +42,14 @@ function removeTile(tile) {
   tile.node.remove();
   onScreen.delete(tile);
   tiles.delete(tile.name);
-  if (enlarged?.tile === tile) closeup.close();
 }
 
 function updateTile(tile, camera, time) {
+  if (tile.id !== camera.id) {
+    // The name may have passed to another camera, so the picture goes.
+    Object.assign(tile, { id: camera.id, past: [], takenAt: undefined });
+    tile.canvas.width = 16;
+  }
   const latest = tile.past.at(-1);
   if (latest && (camera.received < latest.received || time < latest.time)) tile.past = []; // it began anew
   if (time !== latest?.time) tile.past.push({ ...camera, time });
@@ -59,8 +62,8 @@ function updateTile(tile, camera, time) {
   tile.fps = processed / (time - first.time);
   tile.state = running && lost > DROPPING ? "dropping" : camera.state;
   tile.problem = tile.state === "dropping" ? `${count(100 * lost)}% dropped` : (camera.problem ?? "");
-  tile.node.dataset.state = tile.state;
-  tile.node.dataset.mood = MOODS[tile.state] ?? "good";
+  tile.mood = MOODS[tile.state] ?? "good";
+  if (tile.node.dataset.state !== tile.state) Object.assign(tile.node.dataset, { state: tile.state, mood: tile.mood });
   write(tile.rateText, running && time > first.time ? `${rate(tile.fps)} fps` : "");
   write(tile.stateText, tile.state === "running" ? "" : tile.state);
   write(tile.problemText, tile.state === "running" ? "" : tile.problem);
@@ -72,12 +75,12 @@ function layOut() {
   const wanted = filter.value.trim().toLowerCase();
   let shown = 0;
   for (const tile of tiles.values()) {
-    tile.node.hidden = !tile.name.toLowerCase().includes(wanted);
+    if (tile.node.hidden === tile.name.toLowerCase().includes(wanted)) tile.node.hidden = !tile.node.hidden;
     shown += !tile.node.hidden;
   }
-  filter.hidden = tiles.size <= 16 && !wanted;
   empty.hidden = shown > 0;
-  write(empty, tiles.size ? "No camera has that in its name." : "Add one with POST /api/cameras.");
+  write(empty, tiles.size ? "No camera has that in its name." : "There are no cameras yet.");
+  if (!grid.clientWidth) return;
   const gap = shown > 48 ? 3 : 8;
   const [across, down] = [grid.clientWidth + gap, grid.clientHeight + gap];
   let best = { columns: 1, width: 0 };
@@ -86,7 +89,7 @@ function layOut() {
     if (width > best.width) best = { columns, width };
   }
   const scrolls = best.width < MIN_TILE_PX;
-  const columns = scrolls ? Math.max(Math.floor(across / (1.5 * MIN_TILE_PX)), 1) : best.columns;
+  const columns = scrolls ? Math.max(Math.floor(across / (1.15 * MIN_TILE_PX)), 1) : best.columns;
   // Tiles may crop a little sky and ground to fill the wall, but not the sides, where things come in.
   const width = scrolls ? across / columns - gap : Math.min(across / columns - gap, best.width * 1.15);
   const height = scrolls ? (width * 9) / 16 : Math.min(down / Math.ceil(shown / columns) - gap, (width * 9) / 16);
@@ -99,57 +102,28 @@ function layOut() {
 function listTroubled() {
   const inMood = (mood) => [...tiles.values()].filter((tile) => MOODS[tile.state] === mood);
   const troubled = [...inMood("bad"), ...inMood("warn")];
-  const items = troubled.slice(0, MAX_LISTED).map((tile) => {
-    const item = element("button", "", MOODS[tile.state]);
-    item.append(element("bdi", tile.name), element("span", tile.problem || tile.state));
+  // Large tiles say it themselves.
+  const shown = tiles.size > 36 ? troubled.slice(0, MAX_LISTED) : [];
+  const items = keepInStep(byId("troubled"), shown, (tile) => {
+    const item = element("button");
+    item.append(element("bdi", tile.name), element("span"));
     item.onclick = () => enlarge(tile);
     return item;
   });
-  if (troubled.length > MAX_LISTED) items.splice(-1, 1, element("p", `and ${troubled.length - MAX_LISTED + 1} more`));
-  // Large tiles say it themselves.
-  document.getElementById("troubled").replaceChildren(...(tiles.size > 36 ? items : []));
+  for (const item of items) {
+    item.className = item.key.mood;
+    write(item.lastChild, item.key.problem || item.key.state);
+  }
 }
 
-function enlarge(tile) {
-  const canvas = closeup.querySelector("canvas");
-  Object.assign(canvas, { width: tile.canvas.width, height: tile.canvas.height });
-  canvas.getContext("2d").drawImage(tile.canvas, 0, 0);
-  enlarged = { name: tile.name, id: tile.id, takenAt: tile.takenAt, canvas, tile };
-  describeEnlarged();
-  closeup.showModal();
-}
-
-function describeEnlarged() {
-  const { name, camera, state, problem, rateText } = enlarged.tile;
-  const counters = ["processed", "dropped", "skipped"].map((key) => `${count(camera[key])} ${key}`);
-  const faults = [plural(camera.errors, "error"), plural(camera.reconnects, "reconnect")];
-  const facts = [state, problem, camera.video, rateText.textContent, ...counters, ...faults, camera.worker];
-  if (camera.moves) facts.push(`${plural(camera.moves, "move")}, ${count(camera.gap_s)} s of gaps`);
-  // A camera may be running while a probe that hangs or fails lets none of its frames out.
-  const age = (performance.now() - enlarged.takenAt) / 1000;
-  const [running, old] = [camera.state === "running", age > OLD_PICTURE_S];
-  closeup.dataset.mood = !running ? MOODS[state] : old ? "idle" : "good";
-  const dated = Number.isNaN(age) ? "" : `The picture is ${duration(age)} old`;
-  write(closeup.querySelector(".trouble b"), running ? "" : state);
-  write(closeup.querySelector(".trouble small"), running && !old ? "" : dated);
-  write(closeup.querySelector("h2"), name);
-  write(closeup.querySelector("p"), facts.filter(Boolean).join("  ·  "));
-  showTallies(closeup.querySelector(".tallies"), camera.counts);
-}
-
-closeup.onclick = () => closeup.close();
-closeup.onclose = () => {
-  enlarged.gone = true;
-  enlarged = null;
-};
 filter.oninput = layOut;
 new ResizeObserver(() => tiles.size && layOut()).observe(grid);
 
 // Returns how many are in each state.
 export function showCameras({ time, cameras }) {
-  const ids = new Map(cameras.map((camera) => [camera.name, camera.id])); // a name may pass to another camera
-  for (const tile of [...tiles.values()]) if (ids.get(tile.name) !== tile.id) removeTile(tile);
-  const states = { running: 0, dropping: 0, connecting: 0, reconnecting: 0, finished: 0, failed: 0 };
+  const names = new Set(cameras.map((camera) => camera.name));
+  for (const tile of [...tiles.values()]) if (!names.has(tile.name)) removeTile(tile);
+  const states = { running: 0, dropping: 0, connecting: 0, reconnecting: 0, finished: 0, failed: 0, paused: 0 };
   for (const camera of cameras) {
     const tile = tiles.get(camera.name) ?? addTile(camera);
     updateTile(tile, camera, time);
@@ -157,10 +131,8 @@ export function showCameras({ time, cameras }) {
   }
   listTroubled();
   layOut();
-  if (enlarged) describeEnlarged();
+  describeEnlarged();
   return states;
 }
 
-export function visibleViews() {
-  return (enlarged ? [enlarged] : [...onScreen]).filter((view) => (view.tile ?? view).camera.state === "running");
-}
+export const visibleTiles = () => (enlarged() ? [] : [...onScreen].filter((tile) => tile.camera.state === "running"));

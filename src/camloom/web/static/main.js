@@ -1,19 +1,26 @@
 // Polls the server while the tab is visible, and hands what it says to the parts of the page.
 
-import { showCameras, visibleViews } from "./grid.js";
+import { addCamera } from "./camera.js";
+import { showEvents } from "./events.js";
+import { showCameras, visibleTiles } from "./grid.js";
+import { showHours } from "./hours.js";
 import { showPanels } from "./panels.js";
 import { keepFresh } from "./pictures.js";
-import { Unauthorized, askJson, hasToken, setToken } from "./server.js";
-import { count, duration, element, plural, write } from "./text.js";
+import { Unauthorized, askJson, download, hasToken, setToken } from "./server.js";
+import { byId, count, duration, element, offer, plural, write } from "./text.js";
 
-const byId = (id) => document.getElementById(id);
 const RECENT_S = 600;
 const WHOLE_EVERY_MS = 10000;
 
 let [recent, whole, wholeAt, span] = [[], [], -Infinity, "recent"];
 let [connected, heardAt, version, uptime, pause] = [false, null, null, 0, 1000];
 let authorized = false; // without the key, the figures can be seen but not the pictures
-let wake = () => {};
+let [wake, isWoken, view] = [() => {}, false, "cameras"];
+
+function pollNow() {
+  isWoken = true;
+  wake();
+}
 
 function showHeadline(states, total, status) {
   const running = states.running + states.dropping;
@@ -29,6 +36,7 @@ function showHeadline(states, total, status) {
     [down, "down", "bad"],
     [states.dropping, "dropping frames", "warn"],
     [states.connecting, "connecting", "idle"],
+    [states.paused, "paused", "idle"],
     [states.finished, "finished", "idle"],
   ].filter(([number]) => number);
   byId("counts").replaceChildren(...counts.map(([n, what, mood]) => element("span", `${count(n)} ${what}`, mood)));
@@ -78,6 +86,11 @@ async function poll() {
   showStatus(status);
   showHeadline(showCameras(listing), listing.cameras.length, status);
   showCharts();
+  document.body.classList.toggle("authorized", authorized);
+  if (authorized && view !== "cameras") {
+    offer(byId("names"), listing.cameras.map((camera) => camera.name));
+    await (view === "events" ? showEvents() : showHours());
+  }
   [heardAt, pause] = [Date.now(), listing.cameras.length > 100 ? 2000 : 1000];
 }
 
@@ -105,20 +118,41 @@ byId("login").onsubmit = (event) => {
   event.preventDefault();
   setToken(byId("token").value);
   byId("token").value = "";
-  wake();
+  pollNow();
 };
-for (const button of document.querySelectorAll("nav button")) {
+for (const button of byId("spans").children) {
   button.onclick = () => {
     [span, wholeAt] = [button.dataset.span, -Infinity];
     for (const each of button.parentNode.children) each.setAttribute("aria-pressed", each === button);
-    wake();
+    pollNow();
   };
 }
-document.addEventListener("visibilitychange", () => wake());
+for (const button of byId("views").children) {
+  button.onclick = () => {
+    view = document.body.dataset.view = button.dataset.view;
+    for (const each of button.parentNode.children) {
+      each.setAttribute("aria-pressed", each === button);
+      byId(each.dataset.view).hidden = each !== button;
+    }
+    if (view === "hours") showHours(true).catch(showFailure);
+    pollNow();
+  };
+}
+for (const button of document.querySelectorAll("dialog .close")) button.onclick = () => button.closest("dialog").close();
+byId("add").onclick = addCamera;
+byId("config").onclick = () => download("pipeline.yaml", "config").catch(showFailure);
+byId("signout").onclick = () => {
+  setToken("");
+  location.reload(); // which leaves no picture behind
+};
+addEventListener("storage", () => location.reload()); // another tab has signed in or out
+addEventListener("changed", pollNow);
+document.addEventListener("visibilitychange", pollNow);
 addEventListener("resize", showCharts);
 
-keepFresh(() => (connected && authorized ? visibleViews() : []));
+keepFresh(() => (connected && authorized ? visibleTiles() : []));
 for (;;) {
+  isWoken = false;
   if (!document.hidden) {
     try {
       await poll();
@@ -134,6 +168,6 @@ for (;;) {
   }
   await new Promise((resolve) => {
     wake = resolve;
-    setTimeout(resolve, pause);
+    setTimeout(resolve, isWoken ? 0 : pause);
   });
 }

@@ -53,7 +53,8 @@ export function showPanels(samples, recent) {
         return item;
       }),
     );
-    draw(panel.querySelector("canvas"), samples, present, options);
+    const values = present.map((line) => samples.map((sample) => (options.log ? sample[line.key] || null : (sample[line.key] ?? null))));
+    draw(panel.querySelector(".chart"), [samples.map((x) => x.time ?? x.uptime_s), ...values], present, options);
   }
 
   const throughput = [

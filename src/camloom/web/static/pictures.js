@@ -14,7 +14,7 @@ function widthFor(canvas) {
 
 async function refresh(view, width) {
   // Waiting for slow cameras would fill every connection. Their frames are collected on the next round.
-  const response = await ask("thumbnail", { name: view.name, width, wait: (view.tile ?? view).fps >= 4 });
+  const response = await ask("thumbnail", { name: view.name, width, wait: view.fps >= 4 });
   if (response.status !== 200 || response.headers.get("Camera-Id") !== view.id) return;
   const picture = await createImageBitmap(await response.blob());
   if (!view.gone) {

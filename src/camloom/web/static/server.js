@@ -38,14 +38,33 @@ try {
 takeTokenFromAddress();
 addEventListener("hashchange", takeTokenFromAddress);
 
-// Paths are relative, so that the page also works under a proxy's prefix.
-export async function ask(route, query = {}) {
+// Paths are relative, so that the page also works under a proxy's prefix. A failure has the server's own line.
+export async function ask(route, query = {}, { method, body, signal = AbortSignal.timeout(TIMEOUT_MS) } = {}) {
   const headers = /^[!-~]+$/.test(token) ? { Authorization: `Bearer ${token}` } : {};
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const response = await fetch(`api/${route}?${new URLSearchParams(query)}`, { headers, signal });
-  if (response.status === 401) throw new Unauthorized();
-  if (!response.ok) throw new Error(`status ${response.status}`);
+  if (body) headers["Content-Type"] = "application/json";
+  const options = { method, headers, signal, body: body && JSON.stringify(body) };
+  const response = await fetch(`api/${route}?${new URLSearchParams(query)}`, options);
+  if (response.status === 401) throw new Unauthorized("the key is missing or wrong");
+  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).error ?? `status ${response.status}`);
   return response;
 }
 
 export const askJson = async (route, query) => (await ask(route, query)).json();
+
+// A change may have to compile a kernel, and a file may be large.
+export const patient = () => ({ signal: AbortSignal.timeout(120000) });
+
+export async function send(method, route, query, body) {
+  const response = await ask(route, query, { method, body, ...patient() });
+  dispatchEvent(new Event("changed"));
+  return response;
+}
+
+// An element's own request could not carry the token. Whoever takes the address revokes it.
+export const addressOf = async (route, query) => URL.createObjectURL(await (await ask(route, query, patient())).blob());
+
+export async function download(name, route, query) {
+  const href = await addressOf(route, query);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}

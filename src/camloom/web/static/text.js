@@ -27,3 +27,26 @@ export function element(tag, text = "", className = "") {
 export function write(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+export const byId = (id) => document.getElementById(id);
+export const listed = (text) => text.split(",").map((each) => each.trim()).filter(Boolean);
+
+// Makes `parent` hold one element for each key, in their order. Those that are there stay, with their focus.
+export function keepInStep(parent, keys, make, drop = () => {}) {
+  const old = new Map([...parent.children].map((node) => [node.key, node]));
+  const wanted = new Set(keys);
+  for (const [key, node] of old) {
+    if (wanted.has(key)) continue;
+    node.remove();
+    drop(node);
+  }
+  let next = parent.firstElementChild;
+  return keys.map((key) => {
+    const node = old.get(key) ?? Object.assign(make(key), { key });
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+    return node;
+  });
+}
+
+export const offer = (list, values) => keepInStep(list, values, (value) => new Option(value, value));

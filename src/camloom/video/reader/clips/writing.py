@@ -35,6 +35,16 @@ def writer_for(cut: Cut, stream: Opened) -> "ClipFile":
     return (CopiedClip if is_plain and cut.covers is None else EncodedClip)(cut.path, stream)
 
 
+def upright(frame: Any, stream: Opened) -> Image.Image:
+    """With square pixels and even sides."""
+    width, height = stream.stretched(stream.width), stream.height
+    image, turn = frame.to_image(width=width + width % 2, height=height + height % 2), stream.turn or Turn()
+    ways = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
+    for way, is_due in zip(ways, (turn.flip_x, turn.flip_y, turn.transpose), strict=True):
+        image = image.transpose(way) if is_due else image
+    return image
+
+
 class ClipFile:
     def __init__(self, path: bytes, stream: Opened) -> None:
         self._path, self._source, self._step = path, stream, round(1 / _TICK / (stream.fps or 25))
@@ -133,7 +143,7 @@ class EncodedClip(ClipFile):
                 return
             boxes = boxes_at(self._covers, time_s := self._covers["time_s"][found[-1]])
             self._covers = self._covers[np.searchsorted(self._covers["time_s"], time_s - 2 * HOLD_S) :]
-        image = self._upright(frame)
+        image = upright(frame, self._source)
         if boxes is not None:
             pixelate(image, boxes)
         yuv = av.VideoFrame.from_image(image).reformat(
@@ -143,14 +153,6 @@ class EncodedClip(ClipFile):
         yuv.time_base = _TICK
         for packet in (self._stream or self._start(image.size)).encode(yuv):
             self._mux(packet)
-
-    def _upright(self, frame: Any) -> Image.Image:
-        width, height = self._source.stretched(self._source.width), self._source.height
-        image, turn = frame.to_image(width=width + width % 2, height=height + height % 2), self._source.turn or Turn()
-        ways = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
-        for way, is_due in zip(ways, (turn.flip_x, turn.flip_y, turn.transpose), strict=True):
-            image = image.transpose(way) if is_due else image
-        return image
 
     def _start(self, size: tuple[int, int]) -> Any:
         options = {"preset": "superfast", "crf": "23", "tune": "zerolatency"}

@@ -53,7 +53,9 @@ class Thumbnails:
             raise missing(name)
         key = name, next((each for each in PER_S if each >= width), max(PER_S))
         old, now = self._kept.get(key), time.monotonic()
-        if stats.state in ("finished", "failed") or (old and (now - old.made_s < FRESH_S or now < self._next_order_s)):
+        if stats.state in ("finished", "failed", "paused") or (
+            old and (now - old.made_s < FRESH_S or now < self._next_order_s)
+        ):
             return old
         deadline = now + (_WAIT_WITH_PICTURE_S if old else _WAIT_S)
         while self._kept.get(key) is old and (now := time.monotonic()) < deadline:
