@@ -48,9 +48,9 @@ def test_options_are_read_and_survive_a_second_reading_and_a_reader_process():
 
 
 def test_points_are_fractions_only_if_all_of_a_region_could_be():
-    half, fixed = read_regions("lines", ["half=0,0.5 1,0.5", "fixed=0,0.5 -5,300"])
+    half, fixed = read_regions("lines", ["half=0,0.5 1,0.5", "fixed=0,0.5 5,300"])
     assert half.pixels(640, 480) == [(0, 240), (640, 240)]
-    assert fixed.pixels(640, 480) == [(0, 0.5), (-5, 300)]
+    assert fixed.pixels(640, 480) == [(0, 0.5), (5, 300)]
 
 
 def test_a_cameras_own_regions_replace_the_pipelines(tmp_path):
@@ -89,7 +89,7 @@ def test_a_cameras_own_regions_replace_the_pipelines(tmp_path):
         ("lines", {"a": [[0, 9, 9], [9]]}, "a point has 3 numbers"),
         ("lines", {"a": "0,9 9,nine"}, "a coordinate is 'nine'"),
         ("lines", {"a": "0,9 9,nan"}, "a coordinate is 'nan'"),
-        ("lines", {"a": "0,9 9,1e9"}, "a coordinate is 1e+09; use pixels up to 32768"),
+        ("lines", {"a": "0,9 9,1e9"}, "a coordinate is 1e+09, outside the frame"),
         ("lines", {"a": "0,0.5 1.05,0.5"}, "a coordinate is 1.05 among fractions"),
         ("lines", {"a": "9,9 9,9"}, "it needs 2 different points, and has 1"),
         ("lines", {"a": [[at, 9] for at in range(65)]}, "over 64 points"),

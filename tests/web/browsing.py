@@ -28,7 +28,7 @@ def page(browser, request):
     )
     yield page
     page.close()
-    assert problems == []
+    assert not problems, [getattr(each, "stack", each) for each in problems]
 
 
 def until(page, condition):

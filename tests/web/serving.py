@@ -58,7 +58,7 @@ class Client:
         self.address, self.port = address, int(address.rpartition(":")[2])
         self.link, self._headers = f"{address}/#token={key}", {"Authorization": f"Bearer {key}"} if key else {}
 
-    def send(self, method, path, body=None, headers=None, **query):
+    def send(self, method, path, /, body=None, headers=None, **query):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
             connection.request(
                 method, f"{path}?{urlencode(query)}" if query else path, body, self._headers | (headers or {})
@@ -66,7 +66,7 @@ class Client:
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read())
 
-    def get(self, path, headers=None, **query):
+    def get(self, path, /, headers=None, **query):
         return self.send("GET", path, None, headers, **query)
 
     def add(self, headers=None, **fields):

@@ -131,7 +131,7 @@ def test_bad_requests_get_one_line(client, dead):
         (client.add(name="x", source=source, max_fps=-1), 400, "max_fps is -1; use"),
         (client.add(name="x", source=source, tls={"ca_file": "site.pem"}), 400, "give a fingerprint"),
         (client.add(name="a\nb", source=source), 400, "printable"),
-        (client.add(name="x" * 20_000, source=source), 413, "16,384 bytes"),
+        (client.add(name="x" * 140_000, source=source), 413, "131,072 bytes"),
         (post(iter([b" " * 9000] * 2)), 413, "16,384 bytes"),
         (post("{}", "text/plain"), 415, "use application/json"),
         *((post(body), 400, "JSON object") for body in (b"{", b"[]", b'{"a":"\xff"}', b'{"a":' + b"[" * 9000)),

@@ -81,7 +81,7 @@ def test_a_camera_is_added_drawn_on_looked_back_at_and_there_after_a_restart(pag
         page.get_by_role("button", name="New zone").focus()
         for key in ("Enter", "Enter", *["Shift+ArrowLeft"] * 9, "Space", *["Shift+ArrowUp"] * 2):
             page.keyboard.press(key)
-        page.get_by_label("Dwell").fill("0.2")
+        page.get_by_label("Dwell, seconds").fill("0.2")
         page.keyboard.press("Tab")
         until(page, lambda: points_of(client, "zones", "zone 1") == [[0, 0.2], [0.4, 0.3], [0.4, 0.7], [0, 0.7]])
         expect(page.locator("#closeup .tallies")).to_contain_text(re.compile(r"<i>door</i> [1-9]\d* in"))

@@ -14,7 +14,7 @@ function say(text, mood) {
 }
 
 function showNextStep() {
-  write(submit, fields.source.value.trim() !== tried ? "Try the address" : "Save");
+  write(submit, fields.source.value.trim() !== tried || !(edited || tried) ? "Try the address" : "Save");
 }
 
 function forgetTrial() {

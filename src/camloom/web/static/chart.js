@@ -18,7 +18,7 @@ export function draw(node, data, lines, { format, log = false, bars = false }) {
   charts.delete(node);
   if (!lines.length) return;
   const style = getComputedStyle(node);
-  const em = parseFloat(style.fontSize);
+  const em = Math.round(parseFloat(style.fontSize)); // uPlot misreads a fraction
   const axis = { stroke: LABEL, font: `${em}px ${style.fontFamily}`, ticks: { show: false }, gap: 2 };
   const clock = (time) => new Date(time * 1000).toLocaleTimeString([], { timeStyle: "short" });
   const times = bars ? { size: 4 * em } : { size: 1.6 * em, incrs: [60, 120, 300, 900, 3600, 21600, 86400, 604800] };
@@ -33,7 +33,7 @@ export function draw(node, data, lines, { format, log = false, bars = false }) {
         ...axis,
         size: 4.8 * em,
         space: 2 * em,
-        grid: { stroke: RULE, width: 1, filter: log ? powersOfTen : undefined },
+        grid: { stroke: RULE, width: 1, filter: log ? powersOfTen : (_, ticks) => ticks },
         filter: log ? powersOfTen : (_, ticks) => ticks.map((x) => (bars && x % 1 ? null : x)),
         values: (_, ticks) => ticks.map((x) => (x === null ? "" : x ? format(x) : "0")),
       },

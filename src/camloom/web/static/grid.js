@@ -96,7 +96,7 @@ function layOut() {
   const sizes = { columns, gap: `${gap}px`, width: `${Math.floor(width)}px`, height: `${Math.floor(height)}px` };
   for (const [key, value] of Object.entries(sizes)) grid.style.setProperty(`--${key}`, value);
   grid.classList.toggle("scrolls", scrolls);
-  grid.classList.toggle("dense", width < 190);
+  grid.classList.toggle("dense", width < 190 && shown > 36);
 }
 
 function listTroubled() {
