@@ -68,3 +68,9 @@ def _import_file(path: Path) -> ModuleType:
 def _is_another(name: str, path: Path) -> bool:
     spec = importlib.util.find_spec(name) if name.isidentifier() else None
     return spec is not None and spec.origin != str(path)
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python that is started in "/". It finds the modules that we found, and none from the user's folder."""
+    folders = {key: str(Path(os.environ[key]).absolute()) for key in ["NUMBA_CACHE_DIR"] if os.environ.get(key)}
+    return os.environ | folders | {"PYTHONPATH": os.pathsep.join(str(Path(x).absolute()) for x in sys.path if x)}

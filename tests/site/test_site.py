@@ -78,7 +78,11 @@ def stays_with_an_outage(tmp_path, **settings):
     assert abs(frames[-1].arrived - frames[-1].captured) < 1
     entries = frames[-1].counts["till"]["entered"]
     with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database:
-        assert dict(database.execute("SELECT kind, count FROM totals")) == {"entered": entries, "dwell": 3, "left": entries}
+        assert dict(database.execute("SELECT kind, count FROM totals")) == {
+            "entered": entries,
+            "dwell": 3,
+            "left": entries,
+        }
 
 
 def test_each_stay_gives_one_alert_with_its_evidence_through_an_outage(tmp_path):

@@ -1,17 +1,20 @@
 """From a model to a running back end: the rewrites that a profile needs, and the first back end that takes it."""
 
+import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 
 from camloom.devices import Device
-from camloom.engine import choice
+from camloom.engine import cache, choice
 from camloom.engine.backends.base import Backend, Capability, GpuMemoryError, Plan
 from camloom.engine.choice import Choices
 from camloom.errors import DeviceError, LayerError, ModelError
+from camloom.files import cache_dir
 from camloom.graph import TensorSpec, exported_batch, inputs_of
 from camloom.graph.dynamic.convert import dynamic_copy
 from camloom.graph.dynamic.resizing import with_input_size
@@ -42,7 +45,14 @@ def prepared(model: onnx.ModelProto, subject: str, choices: Choices, input_size:
         model = inline_layers(model)
     if choices.batch.min == choices.batch.max == (exported_batch(model) or 1) or suppresses_any_batch(model):
         return model
-    return dynamic_copy(model, subject)
+    if custom_nodes(model):  # whose layers may have changed
+        return dynamic_copy(model, subject)
+    code = cache.source_digest(Path(__file__).parents[1] / "graph"), onnx.__version__
+    key = hashlib.sha256(repr(code).encode() + model.SerializeToString(deterministic=True)).hexdigest()
+    if kept := cache.read(path := cache_dir() / "graphs" / f"{key[:32]}.graph"):
+        return onnx.load_from_string(bytes(kept))
+    cache.keep(path, (model := dynamic_copy(model, subject)).SerializeToString())
+    return model
 
 
 def _goes_to_gpu(choices: Choices) -> bool:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from camloom.config import Settings
@@ -22,6 +24,7 @@ from camloom.pipeline.health.history import History
 from camloom.pipeline.hooks.probes import Probes
 from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.model.loading import Models
+from camloom.pipeline.precompile import Precompiler
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.results.pixels import Pixels, Snapshot
 from camloom.pipeline.runner import POLL_S, Runner, inputs_of
@@ -44,13 +47,26 @@ class Candidate(NamedTuple):
     install: Callable[[], None]
 
 
+@contextmanager
+def _starting(settings: Settings, sources: dict[str, Source]) -> Iterator[None]:
+    """Loading makes millions of objects that stay, which the garbage collector would walk again and again."""
+    has_regions = settings.zones or settings.lines or any(x.zones or x.lines for x in sources.values())
+    is_on_cpu = settings.device == "cpu" or not Path("/dev/nvidiactl").exists()  # a guess, without importing CuPy
+    tags = compress(("track", "zones", "cpu"), (settings.track, has_regions, is_on_cpu))
+    with closing(Precompiler(*tags)), ExitStack() as undo:
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        yield
+
+
 class LocalRunner(Runner):
     def __init__(self, model: Any, settings: Settings, sources: dict[str, Source]) -> None:
         check_count(len(sources))
         super().__init__(settings, Sinks(settings), sources)
         self._sinks.protect(inputs_of(sources.values(), model, settings))
         self._probes = Probes(settings)
-        with ExitStack() as resources:
+        with ExitStack() as resources, _starting(settings, sources):
             self._models = models = Models(model, settings, resources)
             resources.callback(lambda: self._models.first_resources.close())
             self._stages = Stages(models, settings)

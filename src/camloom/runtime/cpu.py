@@ -32,7 +32,7 @@ def kernel(function: Callable[..., Any], nogil: bool = True) -> Any:
     Numba loses writes to an array inside a record in a function that has a comprehension, so make lists otherwise.
     """
     options = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return _cached(numba.njit(function, **options), function, options)
+    return _cached(_for_any_number(numba.njit(function, **options)), function, options)
 
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
@@ -60,7 +60,20 @@ def brief(function: Callable[..., Any]) -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A small piece of a kernel."""
-    return numba.njit(function, nogil=True, error_model="numpy", forceinline=True, no_cpython_wrapper=True)
+    options = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return _for_any_number(numba.njit(function, forceinline=True, **options))
+
+
+def _for_any_number(compiled: Any) -> Any:
+    """Numba would compile it anew for each constant that it is called with. LLVM folds those in anyway."""
+    template_for = compiled.get_call_template
+
+    def general(arguments: Any, keywords: Any) -> Any:
+        numbers = types.IntegerLiteral, types.BooleanLiteral
+        return template_for([x.literal_type if isinstance(x, numbers) else x for x in arguments], keywords)
+
+    compiled.get_call_template = general
+    return compiled
 
 
 @intrinsic

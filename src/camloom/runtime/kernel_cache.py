@@ -32,9 +32,20 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function)
         self._options = dict(options)
+        self._name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}.{sys.implementation.cache_tag}"
+        self.on_miss: Callable[[], None] | None = None  # returns when it is worth looking again
+
+    def is_empty(self) -> bool:
+        return not any(Path(self.cache_path).glob(f"{self._name}.*.kernel"))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
+        if (compiled := self._load(signature, context)) is None and (wait := self.on_miss):
+            wait()
+            return self._load(signature, context)
+        return compiled
+
+    def _load(self, signature: Any, context: Any) -> Any:
         try:
             stored = self._path(signature, context.codegen()).read_bytes()
         except OSError:
@@ -58,8 +69,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         variant = hashlib.sha256(f"{signature} {codegen.magic_tuple()}".encode()).hexdigest()[:16]
-        name = f"{Path(self._py_func.__code__.co_filename).stem}.{self._py_func.__name__}"
-        return Path(self.cache_path, f"{name}.{sys.implementation.cache_tag}.{variant}.kernel")
+        return Path(self.cache_path, f"{self._name}.{variant}.kernel")
 
     def _checksum(self, signature: Any, code: bytes) -> bytes:
         arguments = tuple(getattr(signature, "args", signature))

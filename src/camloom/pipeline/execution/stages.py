@@ -76,14 +76,14 @@ class Stages:
         self._stamp, self._redrawn = object(), deque[Camera]()
         self._rules: WeakValueDictionary[Any, Rules] = WeakValueDictionary()
         self._selects = bool(settings.track or settings.blur or models.further)  # else every candidate is reported
+        self._counts = bool(settings.zones or settings.lines)
         self._chooses = bool(models.further)  # else every picture is for the first model
 
     def check(self, sources: Mapping[str, Source], defaults: Settings | None = None) -> None:
         """Refuse cameras that the models cannot serve, and get ready for the others."""
         check_sources(self.catalogue, self._zones, sources, defaults)
-        if self._zones and (
-            self._settings.zones or self._settings.lines or any(x.zones or x.lines for x in sources.values())
-        ):
+        self._counts |= any(x.zones or x.lines for x in sources.values())
+        if self._zones and self._counts and self.detectors:
             self._zones.compile()
         if self._settings.tile or any(map(attrgetter("tile"), sources.values())):
             if self.model.gives != "objects":
@@ -145,6 +145,8 @@ class Stages:
             self._crops.run(batch.plan, batch.table, None, self.detectors[0])
         self.finish(batch)
         batch.serialize()
+        if self._zones and self._counts:
+            self._zones.compile()
         self.timers = timers
 
     def begin_at(self, number: int) -> None:

@@ -6,8 +6,8 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
+from camloom.importing import child_environment
 from camloom.video.ipc.messages import Command, Cut, CutDone, pack, unpack
 
 _CUTTING_S = 600.0
@@ -27,9 +27,8 @@ class Link:
                 stdout=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 start_new_session=True,
-                # It finds the modules that we found, and none that happen to lie in the user's folder.
                 cwd="/",
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(x).absolute()) for x in sys.path if x)},
+                env=child_environment(),
             )
         self.pid = self._process.pid
         self._socket.setblocking(False)

@@ -1,23 +1,20 @@
 """What a tape holds, and where tapes are kept. One fits only the software and the card that made it."""
 
 import hashlib
-import os
-import zlib
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import torch
 
+from camloom.engine import cache
 from camloom.engine.backends.base import Plan
-from camloom.files import cache_dir, written_whole
+from camloom.files import cache_dir
 
 # A place in memory is a region and an offset in bytes. The inputs' regions follow these two, and then one for each
 # tensor that a library call allocates.
 WEIGHTS, SCRATCH, FIRST_INPUT = range(3)
-_MOST_TAPES, _MOST_BYTES = 64, 8 << 30
 
 
 class View(msgspec.Struct, array_like=True):
@@ -62,22 +59,17 @@ class Tape(msgspec.Struct, array_like=True):
     has_tail: bool = False
 
     def encoded(self) -> bytes:
-        data = msgspec.msgpack.encode(self)
-        return zlib.crc32(data).to_bytes(4, "little") + data
+        return cache.sealed(msgspec.msgpack.encode(self))
 
 
 def name_for(plan: Plan, half: bool) -> str:
     """In an engine's code."""
     digest = hashlib.sha256(plan.model.SerializeToString(deterministic=True))
     card = torch.cuda.get_device_name(plan.device.gpu)
-    digest.update(repr((_source_digest(), str(torch.__version__), card, plan.batch, half)).encode())
+    digest.update(
+        repr((cache.source_digest(Path(__file__).parents[1]), str(torch.__version__), card, plan.batch, half)).encode()
+    )
     return f"torch/{digest.hexdigest()[:32]}.tape"
-
-
-@cache
-def _source_digest() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def path_of(name: str) -> Path:
@@ -85,24 +77,12 @@ def path_of(name: str) -> Path:
 
 
 def find(plan: Plan, name: str) -> Tape | None:
-    """In the engine's file or in the cache. A damaged one is as good as none."""
-    with suppress(OSError, msgspec.DecodeError):
-        data = memoryview(plan.code.get(name) or path_of(name).read_bytes())
-        if zlib.crc32(data[4:]).to_bytes(4, "little") == data[:4]:
-            with suppress(OSError):
-                os.utime(path_of(name))
-            return msgspec.msgpack.decode(data[4:], type=Tape)
+    """In the engine's file or in the cache."""
+    with suppress(msgspec.DecodeError):
+        if data := cache.unsealed(plan.code[name]) if name in plan.code else cache.read(path_of(name)):
+            return msgspec.msgpack.decode(data, type=Tape)
     return None
 
 
 def keep(name: str, tape: Tape) -> None:
-    """Those that were used least recently make room. Without a cache, the next start is only slower."""
-    with suppress(OSError):
-        (path := path_of(name)).parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(path) as partial:
-            partial.write_bytes(tape.encoded())
-        total, files = 0, sorted(path.parent.glob("[!.]*.tape"), key=lambda file: -file.stat().st_mtime)
-        for count, file in enumerate(files):
-            total += file.stat().st_size
-            if count and (count >= _MOST_TAPES or total > _MOST_BYTES):
-                file.unlink()
+    cache.keep(path_of(name), msgspec.msgpack.encode(tape))
