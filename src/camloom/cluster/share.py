@@ -1,8 +1,11 @@
 """A worker's share of the cameras: an ordinary pipeline whose results wait for the driver."""
 
+import dataclasses
+import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from camloom.cluster.messages import Progress, Reply
+from camloom.cluster.bundle import Bundle
+from camloom.cluster.messages import Progress, Reply, Started
 from camloom.config import Settings
-from camloom.errors import ArgumentError, OutputError
+from camloom.config.settings import convert
+from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
 from camloom.pipeline.local import LocalRunner
 from camloom.pipeline.results.batch import Batch
-from camloom.pipeline.runner import read_arguments
+from camloom.pipeline.runner import MODEL_KEYS, read_arguments
 from camloom.pipeline.sinks.lines import with_events
 from camloom.pipeline.stats import CameraStats, is_over
 from camloom.video.camera import Camera
@@ -127,3 +132,26 @@ class Share(LocalRunner):
 
     def _raise_failures(self) -> None:
         """The driver does."""
+
+
+class Swap:
+    """A worker's part in a swap of the model. None installs the new one before all have loaded it."""
+
+    def __init__(self, share: Share, number: int, bundle: Bundle, scratch: str) -> None:
+        self.number, self.verdict = number, Future[bool]()
+        self.answer: Started | str | None = None
+        self._folder = tempfile.TemporaryDirectory(dir=scratch)
+        threading.Thread(target=self._run, args=(share, bundle), name="camloom-swap", daemon=True).start()
+
+    def _run(self, share: Share, bundle: Bundle) -> None:
+        try:
+            values = bundle.unpack(Path(self._folder.name))
+            settings = dataclasses.replace(share.settings, **{key: convert(key, values[key]) for key in MODEL_KEYS})
+            with share.loaded(values["model"], settings) as new:
+                self.answer = Started(str(new.engine), new.engine.reason, new.catalogue, [])
+                if self.verdict.result():
+                    new.install()
+        except Exception as error:
+            self.answer = (
+                str(error) if isinstance(error, CamloomError) else f"{type(error).__name__}: {one_line(error)}"
+            )

@@ -16,8 +16,7 @@ from PIL import Image
 
 from camloom.cluster.bundle import Bundle
 from camloom.cluster.messages import Orders, Reply, Started, Status
-from camloom.cluster.share import Share
-from camloom.cluster.swapping import Swap
+from camloom.cluster.share import Share, Swap
 from camloom.devices import limit_cpus
 from camloom.errors import ArgumentError, CamloomError, OutputError, one_line
 from camloom.pipeline.results.batch import ENCODER

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from camloom.runtime.native import fields
-from camloom.video.ipc.messages import Cut, CutDone
+from camloom.video.ipc.messages import ClipCut, CutDone
 from camloom.video.source import Source
 
 State = Literal["connecting", "running", "reconnecting", "finished", "failed", "paused"]
@@ -60,7 +60,7 @@ class Camera:
         self.run = source.resume.run or secrets.token_hex(8)  # within which its frame numbers and track ids are unique
         self.connection, self.counters = Connection(), Counters(live=live, regular=sys.maxsize)
         self.address = ctypes.addressof(self.counters)
-        self.cut: Callable[[list[Cut]], list[CutDone]] | None = None  # has its reader process write clips
+        self.cut: Callable[[list[ClipCut]], list[CutDone]] | None = None  # has its reader process write clips
         self.past: Any = None  # the pipeline's stages keep its tracks, counts and votes here
 
     @property

@@ -21,7 +21,7 @@ from camloom.pipeline.sinks.events import EventWriter
 from camloom.pipeline.sinks.function import FunctionSink
 from camloom.pipeline.sinks.mqtt import MqttSink
 from camloom.pipeline.sinks.names import CAMERA
-from camloom.pipeline.sinks.record import Recorder
+from camloom.pipeline.sinks.record import EvidenceRecorder
 from camloom.pipeline.sinks.spool import Spool
 from camloom.pipeline.sinks.tables.csv import CsvWriter
 from camloom.pipeline.sinks.tables.ledger import Ledger
@@ -80,7 +80,7 @@ class Sinks:
         # Whether the results also go elsewhere, so that the run has a purpose when every output has failed.
         self.has_other_readers = bool(settings.serve)
         self._events = _writer_for(settings.out, settings) if settings.out else None
-        self.recorder = Recorder(settings.record, font) if settings.record else None
+        self.recorder = EvidenceRecorder(settings.record, font) if settings.record else None
         self.ledger: Ledger | None = None  # its runner's
         self._video: MosaicWriter | Recordings | None = None
         self._direct: dict[str, DirectOutput] = {"events": DirectOutput("the events file")} if self._events else {}

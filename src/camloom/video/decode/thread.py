@@ -25,7 +25,7 @@ from camloom.video.decode.state import MAX_READY, ThreadState
 from camloom.video.decode.stream import FREE, Services, Stream
 from camloom.video.frames import FRAME
 from camloom.video.ipc.link import Link
-from camloom.video.ipc.messages import WINDOW_BYTES, Command, Cut, CutDone, Down, Ended, Report, Start, Stop
+from camloom.video.ipc.messages import WINDOW_BYTES, ClipCut, Command, CutDone, Down, Ended, Report, Start, Stop
 from camloom.video.ipc.wire import NO_TIME, pack_reports
 
 SILENCE_S = 10.0  # a healthy reader speaks every second
@@ -78,7 +78,7 @@ class DecodeThread:
     def reader(self) -> int:
         return self._link.pid
 
-    def cut(self, cuts: list[Cut]) -> list[CutDone]:
+    def cut(self, cuts: list[ClipCut]) -> list[CutDone]:
         return self._link.cut(cuts)
 
     def add(self, camera: Camera) -> None:

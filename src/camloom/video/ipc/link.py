@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 
 from camloom.importing import child_environment
-from camloom.video.ipc.messages import Command, Cut, CutDone, pack, unpack
+from camloom.video.ipc.messages import ClipCut, Command, CutDone, pack, unpack
 
 _CUTTING_S = 600.0
 
@@ -49,7 +49,7 @@ class Link:
                 del self._outgoing[: self._socket.send(self._outgoing, socket.MSG_NOSIGNAL)]
         return bool(self._outgoing)
 
-    def cut(self, cuts: list[Cut]) -> list[CutDone]:
+    def cut(self, cuts: list[ClipCut]) -> list[CutDone]:
         """From any thread. It waits for the reader."""
         with self._cutting, suppress(OSError, StopIteration):
             try:

@@ -125,7 +125,7 @@ class Ended(Message):
     error: str | None
 
 
-class Cut(Message):
+class ClipCut(Message):
     """Begin a clip, or go on with it. A mark is a live packet's `arrived_s`, or the number of a file's frame."""
 
     path: bytes

@@ -1,6 +1,6 @@
 // The cameras: their tiles, and the list of troubled ones. Both are updated in place.
 
-import { describeEnlarged, enlarge, enlarged } from "./closeup.js";
+import { describeEnlarged, enlarge, enlarged } from "./closeup/closeup.js";
 import { showTallies } from "./tallies.js";
 import { byId, count, element, keepInStep, rate, write } from "./text.js";
 

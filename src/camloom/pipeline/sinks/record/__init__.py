@@ -26,7 +26,7 @@ _MAX_WIDTH = 1920
 _SWEEP_S, _SWEEP_SHARE = 60.0, 0.05  # the folder is swept after this time, or this share of its limit
 
 
-class Recorder:
+class EvidenceRecorder:
     """A failure costs an event its evidence, and nothing else. It is counted."""
 
     def __init__(self, record: Record, font: str | None) -> None:

@@ -15,7 +15,7 @@ from camloom.config.record import Record
 from camloom.pipeline.stats import is_over
 from camloom.video.camera import Camera
 from camloom.video.frames import Frames
-from camloom.video.ipc.messages import Cut
+from camloom.video.ipc.messages import ClipCut
 
 LAG_S = 5.0  # that a live camera's buffer allows between a packet and the order for its clip
 MAX_CLIP_S = 300.0  # from its first event to its last
@@ -30,7 +30,7 @@ class OpenClip:
     camera: Camera
     name: str  # inside the folder
     stream: object  # what tells one connection of the camera from the next
-    first: float  # marks, as a Cut has them
+    first: float  # marks, as a ClipCut has them
     began_s: float  # on the camera's timeline
     last: float = 0.0
     last_s: float = 0.0
@@ -133,18 +133,18 @@ class Clips:
                     if is_complete:
                         del self.unfinished[os.fsdecode(cut.path)]
 
-    def _cut(self, order: tuple[Any, list[OpenClip]]) -> list[tuple[OpenClip, Cut, Any]]:
+    def _cut(self, order: tuple[Any, list[OpenClip]]) -> list[tuple[OpenClip, ClipCut, Any]]:
         cuts = list(map(self._order, order[1]))
         return list(zip(order[1], cuts, order[0](cuts), strict=True))
 
-    def _order(self, clip: OpenClip) -> Cut:
+    def _order(self, clip: OpenClip) -> ClipCut:
         camera, is_final, seen, covers = clip.camera, clip.is_final, clip.seen, None
         if camera.past.covers:
             covers = b"".join([clip.covers.popleft() for _ in range(len(clip.covers))])
             seen -= _BEHIND_S if camera.live else _BEHIND_FRAMES
         path, source = os.fsencode(self._folder / clip.name), None if camera.live else camera.source
         times = self._record.before, self._record.after, clip.first, clip.last, seen
-        return Cut(camera.id, path, source, *times, covers, is_final)
+        return ClipCut(camera.id, path, source, *times, covers, is_final)
 
     def close(self) -> None:
         """While the readers still run."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from camloom.errors import SourceError, one_line
-from camloom.video.ipc.messages import Cut, CutDone, Opened, Packet, Report, pack, unpack
+from camloom.video.ipc.messages import ClipCut, CutDone, Opened, Packet, Report, pack, unpack
 from camloom.video.reader.clips.buffer import PacketBuffer
 from camloom.video.reader.clips.clock import MediaClock
 from camloom.video.reader.demux import demux
@@ -22,7 +22,7 @@ _REORDER = 16  # frames, by which a packet may come after one that is shown late
 class FileFeed:
     """A file, read again only as far as its clips need."""
 
-    def __init__(self, cut: Cut) -> None:
+    def __init__(self, cut: ClipCut) -> None:
         assert cut.source
         self.buffer, self.count = PacketBuffer(cut.before_s + cut.after_s + 10), 0
         self._reports: Generator[Report, None, None] = demux(cut.camera, cut.source)
@@ -48,7 +48,7 @@ class FileFeed:
 
 
 class Clip:
-    def __init__(self, cut: Cut, buffer: PacketBuffer, feed: FileFeed | None) -> None:
+    def __init__(self, cut: ClipCut, buffer: PacketBuffer, feed: FileFeed | None) -> None:
         from camloom.video.reader.clips.writing import writer_for  # with NumPy, which most readers never need
 
         if feed:
@@ -59,13 +59,13 @@ class Clip:
         self._clock, self._end_us, self.is_over = MediaClock(group.stream.fps), math.inf, False
         self.writer: Any = writer_for(cut, group.stream)
 
-    def write(self, cut: Cut) -> None:
+    def write(self, cut: ClipCut) -> None:
         self.writer.learn(cut.covers)
         limit = math.inf if cut.is_final else cut.seen
         while self._write_kept(cut, limit) and self.feed and not self.feed.has_ended:
             self.feed.read_to(self.feed.count + _STEP)
 
-    def _write_kept(self, cut: Cut, limit: float) -> bool:
+    def _write_kept(self, cut: ClipCut, limit: float) -> bool:
         """Whether it wants more than the buffer has."""
         last = cut.last + _REORDER * bool(self.feed and self._stream.reordered)
         for group, index in self._buffer.following(*self._place):
@@ -101,10 +101,10 @@ class Cutter:
                 del self._buffers[camera], self._removed_s[camera]
 
     def serve(self, link: socket.socket) -> None:
-        for cuts in unpack(link.makefile("rb"), list[Cut]):
+        for cuts in unpack(link.makefile("rb"), list[ClipCut]):
             link.sendall(pack(list(map(self._cut, cuts))))
 
-    def _cut(self, cut: Cut) -> CutDone:
+    def _cut(self, cut: ClipCut) -> CutDone:
         clip = self._clips.pop(cut.path, None)
         try:
             clip = clip or self._begin(cut)
@@ -119,7 +119,7 @@ class Cutter:
                 clip.writer.abandon()
             return CutDone(0, True, one_line(error))
 
-    def _begin(self, cut: Cut) -> Clip:
+    def _begin(self, cut: ClipCut) -> Clip:
         if not cut.source:
             return Clip(cut, self._buffers.get(cut.camera) or PacketBuffer(0), None)
         feed = self._feeds[cut.camera] = self._feeds.pop(cut.camera) if cut.camera in self._feeds else FileFeed(cut)

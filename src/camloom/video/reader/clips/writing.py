@@ -16,7 +16,7 @@ from camloom.errors import SourceError
 from camloom.video import annexb
 from camloom.video.covers import COVER, HOLD_S, boxes_at, pixelate
 from camloom.video.ffmpeg import decoder_for, padded_packet
-from camloom.video.ipc.messages import Cut, Opened, Packet, Turn
+from camloom.video.ipc.messages import ClipCut, Opened, Packet, Turn
 
 _MUXING = {
     "movflags": "empty_moov+delay_moov+default_base_moof+frag_keyframe",
@@ -29,7 +29,7 @@ _ARRIVAL_US = 100_000  # by which a frame without a timestamp may have come out 
 _BT709 = _LIMITED_RANGE = 1
 
 
-def writer_for(cut: Cut, stream: Opened) -> "ClipFile":
+def writer_for(cut: ClipCut, stream: Opened) -> "ClipFile":
     """Packets are copied wherever a player would then show what the model saw."""
     is_plain = stream.codec in annexb.CODECS and not stream.turn and not (stream.reordered and stream.decode_times)
     return (CopiedClip if is_plain and cut.covers is None else EncodedClip)(cut.path, stream)

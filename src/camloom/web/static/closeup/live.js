@@ -1,6 +1,6 @@
 // Live video with its results drawn on it. docs/serving.md has the stream's format.
 
-import { ask } from "./server.js";
+import { ask } from "../server.js";
 
 const TRAIL_S = 2;
 // Between COCO's 17 points.

@@ -1,8 +1,8 @@
 // A camera's lines and zones, changed by mouse, touch or keyboard. Every change is sent at once.
 
-import { send } from "./server.js";
+import { send } from "../server.js";
 import { Shapes, shifted, within } from "./shapes.js";
-import { byId, listed, write } from "./text.js";
+import { byId, listed, write } from "../text.js";
 
 const [form, stage, canvas] = ["editor", "stage", "picture"].map(byId);
 const fields = form.elements;

@@ -1,11 +1,11 @@
 // One camera, large: its live video, its figures, and what an operator can do with it.
 
-import { editCamera } from "./camera.js";
+import { editCamera } from "../camera.js";
 import { fitRegions, loadRegions, setEditing } from "./editor.js";
 import { watch } from "./live.js";
-import { askJson, send } from "./server.js";
-import { showTallies } from "./tallies.js";
-import { byId, count, duration, offer, plural, write } from "./text.js";
+import { askJson, send } from "../server.js";
+import { showTallies } from "../tallies.js";
+import { byId, count, duration, offer, plural, write } from "../text.js";
 
 const [closeup, canvas, refused] = ["closeup", "picture", "refused"].map(byId);
 const OLD_PICTURE_S = 3;
