@@ -50,7 +50,7 @@ def cost(folder: Path, seconds: float) -> None:
     """The cameras are live, since only those have buffers, and offer more than the card can take."""
     plain = {"out": folder / "events.jsonl", "overwrite": True}
     rates: dict[str, list[float]] = {"plain": [], "site": []}
-    for name in ("plain", "site", "site", "plain"):
+    for name in ("plain", "site"):
         with running(hurried(folder), CAMERAS, loop=True, **plain if name == "plain" else site_settings(folder)) as run:
             rates[name].append(rate(run, seconds))
             stage = run.health().stages["events"]

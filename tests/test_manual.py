@@ -73,13 +73,15 @@ def folder(tmp_path, monkeypatch):
         Path(f"{name}.onnx").symlink_to(needs.data(f"models/{file}.onnx"))
     for name in ("models", "recordings"):
         Path(name).symlink_to(".")
+    write_video(Path("gate.mp4"), 2, (960, 540))
     for name in ("street.mp4", "yard.mp4"):
-        Path(name).symlink_to(write_video(Path("gate.mp4"), 2))
+        Path(name).symlink_to("gate.mp4")
     Path("lprnet_chars.txt").symlink_to(needs.data("models/lprnet_chars.txt"))
     onnx.save(colour_classifier(), "colour.onnx")
     Path("colours.txt").write_text("red\ngreen\nblue\n")
     Path("pipeline.yaml").write_text("model: yolox-nano\ncameras: [gate.mp4]\n")
-    Path("config_infer_primary.txt").write_text("[property]\nnet-scale-factor=0.0039215686\nnum-detected-classes=80\n")
+    Path("config_infer_primary.txt").symlink_to(needs.data("deepstream/yolo/config_infer_primary_yoloV8.txt"))
+    Path("labels.txt").symlink_to(needs.data("deepstream/yolo/labels.txt"))
     Path("probes.py").write_text(blocks(ROOT / "docs/probes.md", "python")[0].partition("pipeline =")[0])
     Path("my_layers.py").write_text(blocks(ROOT / "docs/layers.md", "python")[0].partition("x, slope =")[0])
 

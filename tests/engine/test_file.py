@@ -259,12 +259,13 @@ def test_trusted_code_spares_a_new_machine_the_compiling(tmp_path):
     net.output("y", flat(net.input("x", ("batch", 1, 4, 4)).conv2d(noise(1, 1, 1, 1) * 0 + 2).clip(-99, 99)))
     build(net, 4, COMPILED.values[0]).save(tmp_path / "a.loom")
     needs.module("torch")
-    setup = f"""import os, atexit, sys
+    setup = f"""import os, atexit
 os.environ["CAMLOOM_CACHE"] = {str(tmp_path / "cache")!r}
-import tests.layers.samples
-atexit.register(lambda: print("torch._inductor.compile_fx" in sys.modules))"""
-    values, has_compiled = in_a_fresh_process(tmp_path / "a.loom", setup, "trust=True").splitlines()
-    assert (json.loads(values), has_compiled) == ([list(range(-20, 11, 2))], "False")
+for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"): os.environ.pop(name, None)
+import tests.layers.samples, torch._dynamo.utils as u
+atexit.register(lambda: print(u.counters["inductor"]["fxgraph_cache_miss"]))"""
+    values, misses = in_a_fresh_process(tmp_path / "a.loom", setup, "trust=True").splitlines()
+    assert (json.loads(values), misses) == ([list(range(-20, 11, 2))], "0")
 
 
 def test_compiled_code_is_found_whichever_module_imported_torch(tmp_path):

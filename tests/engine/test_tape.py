@@ -12,7 +12,8 @@ from camloom import Engine
 pytestmark = pytest.mark.gpu
 WARM = """
 import sys, numpy as np, camloom
-with camloom.Engine.build(sys.argv[1], 4, device="cuda", wait=False) as engine:
+built = sys.argv[1].endswith(".loom") and camloom.Engine.load(sys.argv[1], trust=True)
+with built or camloom.Engine.build(sys.argv[1], 4, device="cuda") as engine:
     print(engine.run({"x": np.ones((3, 16, 8, 8), "f4")})["y"].sum(), {"torch._dynamo", "triton"} & set(sys.modules))
 """
 
@@ -31,8 +32,11 @@ def test_the_compiled_model_takes_over_and_is_kept(tmp_path, monkeypatch):
         expected, early = plain.run(x)["y"], engine.run(x)["y"]
         assert not list(tmp_path.glob("tapes/*.tape"))
         engine.wait()
+        engine.save(tmp_path / "small.loom")
         for found in (early, engine.run(x)["y"]):
             np.testing.assert_allclose(found, expected, atol=0.02)
     assert len(list(tmp_path.glob("tapes/*.tape"))) == 1
-    total, imported = subprocess.check_output([sys.executable, "-c", WARM, path], text=True).split()
-    assert (float(total), imported) == (pytest.approx(expected.sum(), rel=0.01), "set()")
+    for file, cache in ((path, tmp_path), (tmp_path / "small.loom", tmp_path / "another machine's")):
+        monkeypatch.setenv("CAMLOOM_CACHE", str(cache))
+        total, imported = subprocess.check_output([sys.executable, "-c", WARM, file], text=True).split()
+        assert (float(total), imported) == (pytest.approx(expected.sum(), rel=0.01), "set()")

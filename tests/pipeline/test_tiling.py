@@ -79,7 +79,7 @@ def test_different_objects_stay_apart_and_the_best_are_kept():
 def colour_head(outputs):
     """Boxes what is lit in each colour, whose number is its class. Its keypoints are two of its corners."""
     (pixels,) = outputs.values()
-    lit = (pixels.get() if hasattr(pixels, "get") else np.asarray(pixels)) > 0.5
+    lit = np.asarray(pixels.cpu() if hasattr(pixels, "cpu") else pixels) > 0.5
     spans = [lit.any(2), lit.any(3)]
     boxes = np.stack([x.argmax(2) for x in spans] + [64 - x[..., ::-1].argmax(2) for x in spans], 2).astype("f4")
     return {

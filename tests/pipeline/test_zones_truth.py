@@ -54,8 +54,8 @@ def true_visits(tracks, x1, y1, x2, y2):
     return entered, inside
 
 
-def regions(xs, ys, rectangles, **options):
-    lines = {f"x{x}": [(x, 2000), (x, 0)] for x in xs} | {f"y{y}": [(0, y), (2000, y)] for y in ys}
+def regions(size, xs, ys, rectangles, **options):
+    lines = {f"x{x}": [(x, size[1]), (x, 0)] for x in xs} | {f"y{y}": [(0, y), (size[0], y)] for y in ys}
     zones = {str(box): [box[:2], (box[2], box[1]), box[2:], (box[0], box[3])] for box in rectangles}
     given = {"lines": lines, "zones": zones}
     return {key: {name: {"points": x, **options} for name, x in each.items()} for key, each in given.items()}
@@ -101,7 +101,7 @@ def scenes(tmp_path_factory):
 
 def test_the_demo_scene_is_counted(scenes):
     places = range(80, 640, 80), [], [(x, 0, x + 160, 360) for x in (40, 240, 440)]
-    with Pipeline(MODEL, cameras=list(scenes), device="cpu", **regions(*places)) as pipeline:
+    with Pipeline(MODEL, cameras=list(scenes), device="cpu", **regions((640, 360), *places)) as pipeline:
         frames, tally = list(pipeline), Counter()
         for path, scene in scenes.items():
             own = [frame for frame in frames if frame.camera == path.stem]
@@ -114,7 +114,7 @@ def test_the_demo_scene_is_counted(scenes):
 def test_the_people_in_a_real_street_are_counted():
     rectangles = [(x, y, x + 200, y + 150) for x in (50, 200, 350, 500) for y in (170, 270)]
     places = range(100, 701, 75), range(220, 421, 50), rectangles
-    settings = {"max_fps": 5, "device": "cpu", **regions(*places, classes="person")}
+    settings = {"max_fps": 5, "device": "cpu", **regions((768, 576), *places, classes="person")}
     with Pipeline(needs.data("models/yolox_nano.onnx"), cameras=needs.data("video/street.avi"), **settings) as pipeline:
         tally = compare(list(pipeline), street_tracks(), *places)
     check("street", tally, crossings=0.9, entries=0.15, exact=0.85)

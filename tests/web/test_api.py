@@ -132,7 +132,7 @@ def test_bad_requests_get_one_line(client, dead):
         (client.add(name="x", source=source, tls={"ca_file": "site.pem"}), 400, "give a fingerprint"),
         (client.add(name="a\nb", source=source), 400, "printable"),
         (client.add(name="x" * 140_000, source=source), 413, "131,072 bytes"),
-        (post(iter([b" " * 9000] * 2)), 413, "16,384 bytes"),
+        (post(iter([b" " * 70_000] * 2)), 413, "131,072 bytes"),
         (post("{}", "text/plain"), 415, "use application/json"),
         *((post(body), 400, "JSON object") for body in (b"{", b"[]", b'{"a":"\xff"}', b'{"a":' + b"[" * 9000)),
         (client.send("PUT", "/api/cameras"), 405, "DELETE, GET"),

@@ -101,6 +101,8 @@ def step(thread: Any, stream: Any, now: float, has_memory: bool) -> int:
             lose(numbering, counters, node.frames)
         else:
             _count_gap(stream, node)
+            if stream.clock.source_us == NO_TIME:  # they came before the connection's first frame
+                stream.clock.time_us += round(node.frames * stream.clock.step_us)
             numbering.next, numbering.troubled = numbering.next + node.frames, 1
         libc("free", (pop(stream),))
     return IDLE

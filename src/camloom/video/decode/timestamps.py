@@ -35,7 +35,7 @@ def steady_seconds(clock: Any, pts_us: int, arrived_s: float) -> float:
     """NaN until there has been a timestamp."""
     if clock.source_us == NO_TIME:
         clock.source_us, clock.arrived_s = pts_us, arrived_s
-        return math.nan if pts_us == NO_TIME else 0.0
+        return math.nan if pts_us == NO_TIME else clock.time_us / 1e6
     passed_s, clock.arrived_s = arrived_s - clock.arrived_s, arrived_s
     owed_s = 0.9 * clock.owed_s + passed_s
     if pts_us == NO_TIME:

@@ -63,6 +63,7 @@ class Torch(Backend):
         self._tail: Any = None
         self._layers: Any = None
         self._tape_name = ""
+        self._work: dict[str, bytes] = {}  # for an engine file, of a model that has no tape
         self._upgrading: threading.Thread | None = None
         self._closing = threading.Event()
         with _explained(plan.batch.max):
@@ -149,12 +150,13 @@ class Torch(Backend):
         return replayer
 
     def _compiled(self) -> "Replayer":
-        from camloom.engine.backends.torch.compile import Compilation
+        from camloom.engine.backends.torch.compile import Compilation, carried_work
         from camloom.engine.backends.torch.cuda_graphs import Replayer
         from camloom.engine.backends.torch.tape.format import keep
 
         network, replayer = self._lower(), Replayer(self._plan, self._device, self._half)
-        with replayer.preparing():
+        carried = nullcontext() if self._tape_name else carried_work(self._plan.code, self._work)
+        with replayer.preparing(), carried:
             result = Compilation(network, replayer, self._plan, self._half, bool(self._tape_name))
         self.notices += result.notices
         if result.tape and not result.notices:  # a later start may do better
@@ -216,7 +218,7 @@ class Torch(Backend):
 
         self.wait()
         tape = find(self._plan, self._tape_name) if self._tape_name else None
-        return {self._tape_name: tape.encoded()} if tape else {}
+        return {self._tape_name: tape.encoded()} if tape else self._work
 
     @contextmanager
     def staged(self) -> Iterator[Stage]:

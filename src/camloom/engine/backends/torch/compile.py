@@ -5,7 +5,7 @@ import logging
 import os
 import pkgutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -126,6 +126,23 @@ def _fused(module: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> tuple[to
         raise
     except Exception as error:  # Triton's compiler raises all kinds
         return module, one_line(error)
+
+
+@contextmanager
+def carried_work(stored: Mapping[str, bytes], made: dict[str, bytes]) -> Iterator[None]:
+    """PyTorch's own record of what is compiled in the block, from one engine file and for the next."""
+    from torch.compiler._cache import CacheArtifactManager
+
+    name = f"torch/inductor-{torch.__version__}"
+    with CacheArtifactManager.with_fresh_cache(), _inductor():  # a fresh one holds no other model's work
+        try:
+            if name in stored:
+                torch.compiler.load_cache_artifacts(stored[name])
+        except Exception as error:  # it unpickles, so anything can be raised
+            log.warning("the engine file's compiled code does not load, so it is compiled again: %s", one_line(error))
+        yield
+        if saved := torch.compiler.save_cache_artifacts():
+            made[name] = saved[0]
 
 
 @contextmanager

@@ -66,7 +66,12 @@ def open_database(path: Path, kind: int, version: int, schema: tuple[str, ...]) 
     database = connect(path)
     try:
         format_of(database, kind, version)
-        for pragma in ("journal_mode = WAL", "synchronous = NORMAL", f"journal_size_limit = {64 << 20}"):
+        for pragma in (
+            "page_size = 8192",
+            "journal_mode = WAL",
+            "synchronous = NORMAL",
+            f"journal_size_limit = {64 << 20}",
+        ):
             database.execute(f"PRAGMA {pragma}")
         with transaction(database):
             if not format_of(database, kind, version):

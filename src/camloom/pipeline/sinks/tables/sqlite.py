@@ -16,21 +16,25 @@ from camloom.pipeline.sinks.tables import database as sql
 FORMAT = 1
 _KIND = int.from_bytes(b"Loom", "big")
 _CHECKPOINT_S = 0.5
-_LOG_PAGES = 16384  # at which the writer itself empties the log, if the thread for that has never caught up
+_LOG_PAGES = 8192  # at which the writer itself empties the log, if the thread for that has never caught up
 _FRAME = {"time": "REAL", "camera": "TEXT", "run": "TEXT", "frame": "INTEGER", "pts_s": "REAL", "arrived": "REAL"}
-_FRAME |= {"captured": "REAL", "width": "INTEGER", "height": "INTEGER"}
-_FRAME |= dict.fromkeys(("file", "objects", "counts", "data"), "TEXT")
+_FRAME |= {"captured": "REAL", "width": "INTEGER", "height": "INTEGER", "file": "TEXT"}
 _OBJECT = {key: key for key in ("class_id", "label", "score", "track_id", "text", "model")}
 _OBJECT |= {name: f"box[{side}]" for side, name in enumerate(("x1", "y1", "x2", "y2"))}
 _SCHEMA = (
-    f"CREATE TABLE frames (id INTEGER PRIMARY KEY, {sql.declared(_FRAME)})",
+    f"CREATE TABLE frames (id INTEGER PRIMARY KEY, {sql.declared(_FRAME)}, json TEXT)",
     "CREATE INDEX frames_by_time ON frames (time)",
     f"CREATE VIEW objects (frame_id, time, camera, run, frame, {', '.join(_OBJECT)}, json) AS "
     f"SELECT frames.id, time, camera, run, frame, {sql.extracted('o', *_OBJECT.values())}, o.value "
-    "FROM frames, json_each(frames.objects) AS o",
+    "FROM frames, json_each(frames.json, '$.objects') AS o",
     *sql.EVENTS,
 )
-_ADD_FRAMES = f"INSERT INTO frames SELECT NULL, {sql.extracted('f', *_FRAME)} FROM {sql.FRAMES}"
+# Each json_extract parses all its text, so one takes the columns out as a short list. The OFFSET keeps it at one.
+_PATHS, _PLACES = (f"'$.{key}'" for key in _FRAME), (f"json_extract(short, '$[{x}]')" for x in range(len(_FRAME)))
+_ADD_FRAMES = (
+    f"INSERT INTO frames SELECT NULL, {', '.join(_PLACES)}, value "
+    f"FROM (SELECT value, json_extract(value, {', '.join(_PATHS)}) AS short FROM {sql.FRAMES} LIMIT -1 OFFSET 0)"
+)
 
 
 class SqliteWriter:
