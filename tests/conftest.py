@@ -3,12 +3,41 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from camloom.devices import cuda_problem
+from camloom.devices import cpu_count, cuda_problem
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 if cuda_problem(0):  # before anything imports Triton
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+# `pytest -m long`: soaks, clusters, fresh installs, other people's compilers, and real models on whole data sets.
+LONG = (
+    *("cluster/", "diagnose/test_soak", "pipeline/test_live_leaks", "site/test_site", "test_install.py", "test_memory"),
+    *("trt/", "plugins/", "ops/test_c.py", "engine/test_lowering", "engine/test_fusion", "layers/test_in_engines"),
+    *("test_example", "test_manual", "nvinfer/test_apps", "nvinfer/test_models", "graph/test_real_models"),
+    *("heads/test_answers", "heads/test_tasks", "heads/test_sets", "heads/test_misreading", "cli/test_models"),
+    *(
+        "pipeline/test_accuracy",
+        "pipeline/test_zones_truth",
+        "pipeline/test_tracker.py::test_idf1",
+        "demo/test_detector",
+    ),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The long ones go first, so that no worker is left with one at the end."""
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(LONG):
+            item.add_marker("long")
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(LONG[:6]))
+
+
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for cameras."""
+    return min(cpu_count() + 2, 16)
 
 
 def pytest_runtest_setup(item):

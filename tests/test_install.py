@@ -18,7 +18,6 @@ from tests import needs
 from tests.media import read_events
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.long
 UNIT = ROOT / "deploy" / "camloom.service"
 
 
