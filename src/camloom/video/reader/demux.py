@@ -25,6 +25,7 @@ from camloom.video.reader.watch import Watch, silence
 from camloom.video.source import Source
 
 _RECORDINGS = ("mov", "matroska", "avi")
+_EARLY_PACKETS = 50  # among which most cameras send their first sender report
 _YEAR_2001_US = 978_307_200_000_000
 _Read = Callable[[Any], Iterator[Any]]  # from a stream to PyAV's packets
 
@@ -149,13 +150,14 @@ def _packets(raws: Iterator[Any], container: InputContainer, stream: Any, descri
     timed = not (described.live and _invents_times(container))
     # FFmpeg loses the time of an RTSP stream's first packet, which is one frame before the origin.
     missing_us = -round(1e6 / (described.fps or 25)) if container.format.name == "rtsp" else None
-    has_clock, epoch_us = missing_us is not None, 0
+    has_clock, epoch_us, early = missing_us is not None, 0, _EARLY_PACKETS
     for raw in raws:
         if raw.size:
             ticks = (raw.dts if described.decode_times else raw.pts) if timed else None
             pts_us, missing_us = missing_us if ticks is None else round((ticks - origin) * tick_us), None
-            if has_clock and ticks is not None and (raw.is_keyframe or not epoch_us):
+            if has_clock and ticks is not None and (raw.is_keyframe or early):  # asking takes microseconds
                 epoch_us = _epoch_us(raw, pts_us or 0)
+                early = 0 if epoch_us else max(early - 1, 0)
             packet = Packet(described.camera, b"", pts_us, raw.is_keyframe, raw.is_discard, 0, epoch_us)
             packet.data = _payload(raw, converter)
             yield packet
