@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--model", default="yolox-nano", choices=DETECTORS)
     parser.add_argument("--track", action="store_true", help="with tracks and a line")
+    parser.add_argument("--frames", default="600", help="on the CPU, where the whole run is timed")
     parser.add_argument("--cache", type=Path, help="an empty folder that keeps the caches")
     arguments = parser.parse_args()
     detector, on_gpu = DETECTORS[arguments.model], arguments.device == "cuda"
@@ -54,8 +55,8 @@ def main() -> None:
         if on_gpu:
             times = [first_event([*run, "--loop"], environment, not turn) for turn in range(4)]
         else:
-            times = [timed(run, environment) for _ in range(4)]
-    what, warm = "first event" if on_gpu else "whole clip", statistics.median(times[1:])
+            times = [timed([*run, "--max-frames", arguments.frames], environment) for _ in range(4)]
+    what, warm = "first event" if on_gpu else f"{arguments.frames} frames", statistics.median(times[1:])
     print(f"{what}: cold {times[0]:.1f} s, warm {warm:.1f} s ({times[0] / warm:.1f} times)")
     print(f"--help: {statistics.median(timed([*CAMLOOM, '--help'], dict(os.environ)) for _ in range(9)):.2f} s")
 

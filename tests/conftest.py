@@ -7,6 +7,9 @@ from camloom.devices import cpu_count, cuda_problem
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+# Idle threads that spin would take the cores from the other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 if cuda_problem(0):  # before anything imports Triton
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -37,7 +40,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_xdist_auto_num_workers():
     """Many tests wait for cameras."""
-    return min(cpu_count() + 2, 16)
+    return min(cpu_count() + 1, 16)
 
 
 def pytest_runtest_setup(item):

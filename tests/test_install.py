@@ -61,7 +61,7 @@ def commands():
 def test_a_fresh_install_runs_a_pipeline(site, tmp_path, origin):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     pip = sys.executable, "-m", "pip", "--python", tmp_path / "venv" / "bin" / "python"
-    source = f"camloom @ git+file://{site}/clone"
+    source = f"git+file://{site}/clone"
     if origin == "wheel":
         run(*pip[:3], "wheel", "-q", "--no-deps", "-w", tmp_path, site / "clone")
         (source,) = tmp_path.glob("camloom-*.whl")

@@ -20,7 +20,7 @@ import pytest
 import yaml
 
 import camloom
-from camloom import cli
+from camloom import cli, demo
 from camloom.config import read_config
 from camloom.heads import zoo
 from camloom.layers import registry
@@ -65,12 +65,15 @@ def pages_with(language):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(zoo, "fetch", lambda name: needs.data("models/yolox_nano.onnx"))
     monkeypatch.setattr(registry, "_DEFINED", registry.known())
     for name, file in MODELS.items():
         Path(f"{name}.onnx").symlink_to(needs.data(f"models/{file}.onnx"))
+    if "[checking]" in request.node.name:  # which compares every node, in fp16 on the CPU
+        Path("yolov8n.onnx").unlink()
+        Path("yolov8n.onnx").symlink_to(demo.MODEL)
     for name in ("models", "recordings"):
         Path(name).symlink_to(".")
     write_video(Path("gate.mp4"), 2, (960, 540))

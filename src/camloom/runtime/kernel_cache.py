@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from numba.core import serialize
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import builtin_registry
 
 from camloom.files import written_whole
@@ -39,7 +40,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         return not any(Path(self.cache_path).glob(f"{self._name}.*.kernel"))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that machine code needs; Numba would import its whole compiler
         if (compiled := self._load(signature, context)) is None and (wait := self.on_miss):
             wait()
             return self._load(signature, context)

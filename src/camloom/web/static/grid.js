@@ -10,10 +10,12 @@ const RATE_WINDOW_S = 6;
 const DROPPING = 0.05;
 const MAX_LISTED = 8;
 const MAX_TALLIES = 3;
+const URGENCY = { bad: 2, warn: 1 };
 const MOODS = { reconnecting: "bad", failed: "bad", dropping: "warn", connecting: "idle", finished: "idle", paused: "idle" };
 
 const tiles = new Map();
 const onScreen = new Set();
+let rows = { tiles: [], columns: 1, height: Infinity }; // all that match the search, in their order
 
 const watcher = new IntersectionObserver((changes) => {
   for (const { target, isIntersecting } of changes) {
@@ -31,7 +33,6 @@ function addTile({ name, id }) {
   node.tile = tile;
   node.onclick = () => enlarge(tile);
   tiles.set(name, tile);
-  grid.append(node);
   watcher.observe(node);
   return tile;
 }
@@ -73,11 +74,8 @@ function updateTile(tile, camera, time) {
 // The largest 16:9 tiles that all fit. Below a legible size the grid scrolls instead.
 function layOut() {
   const wanted = filter.value.trim().toLowerCase();
-  let shown = 0;
-  for (const tile of tiles.values()) {
-    if (tile.node.hidden === tile.name.toLowerCase().includes(wanted)) tile.node.hidden = !tile.node.hidden;
-    shown += !tile.node.hidden;
-  }
+  const found = [...tiles.values()].filter((tile) => tile.name.toLowerCase().includes(wanted));
+  const shown = found.length;
   empty.hidden = shown > 0;
   write(empty, tiles.size ? "No camera has that in its name." : "There are no cameras yet.");
   if (!grid.clientWidth) return;
@@ -95,8 +93,22 @@ function layOut() {
   const height = scrolls ? (width * 9) / 16 : Math.min(down / Math.ceil(shown / columns) - gap, (width * 9) / 16);
   const sizes = { columns, gap: `${gap}px`, width: `${Math.floor(width)}px`, height: `${Math.floor(height)}px` };
   for (const [key, value] of Object.entries(sizes)) grid.style.setProperty(`--${key}`, value);
+  // Trouble comes first, or it could be out of sight.
+  if (scrolls) found.sort((a, b) => (URGENCY[b.mood] ?? 0) - (URGENCY[a.mood] ?? 0));
+  rows = { tiles: found, columns, height: (Math.floor(height) || 1) + gap };
+  grid.style.setProperty("--rows", Math.max(Math.ceil(shown / columns), 1));
   grid.classList.toggle("scrolls", scrolls);
   grid.classList.toggle("dense", width < 190 && shown > 36);
+  placeTiles();
+}
+
+// Only the rows in sight, and their neighbours, are in the page. A thousand tiles would make every click slow.
+function placeTiles() {
+  const first = Math.max(Math.floor(grid.scrollTop / rows.height) - 1, 0);
+  const last = Math.ceil((grid.scrollTop + grid.clientHeight) / rows.height) + 1;
+  keepInStep(grid, rows.tiles.slice(first * rows.columns, last * rows.columns), (tile) => tile.node);
+  grid.style.setProperty("--above", first);
+  grid.classList.toggle("scrolled", first > 0);
 }
 
 function listTroubled() {
@@ -116,7 +128,11 @@ function listTroubled() {
   }
 }
 
-filter.oninput = layOut;
+filter.oninput = () => {
+  grid.scrollTop = 0;
+  layOut();
+};
+grid.onscroll = placeTiles;
 new ResizeObserver(() => tiles.size && layOut()).observe(grid);
 
 // Returns how many are in each state.
