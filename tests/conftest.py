@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,10 +16,12 @@ if cuda_problem(0):  # before anything imports Triton
     os.environ["TRITON_INTERPRET"] = "1"
 
 
-# `pytest -m long`: soaks, clusters, fresh installs, other people's compilers, and real models on whole data sets.
+# `pytest -m long`: soaks, clusters, fresh installs, other people's programs and compilers, and real models.
 LONG = (
     *("cluster/", "diagnose/test_soak", "pipeline/test_live_leaks", "site/test_site", "test_install.py", "test_memory"),
     *("trt/", "plugins/", "ops/test_c.py", "engine/test_lowering", "engine/test_fusion", "layers/test_in_engines"),
+    *("web/test_browser", "web/test_operator", "gstreamer/", "cli/test_outage", "pipeline/test_live_rtsp"),
+    *("graph/test_precision", "graph/test_exports", "demo/test_command"),
     *("test_example", "test_manual", "nvinfer/test_apps", "nvinfer/test_models", "graph/test_real_models"),
     *("heads/test_answers", "heads/test_tasks", "heads/test_sets", "heads/test_misreading", "cli/test_models"),
     *(
@@ -27,6 +31,18 @@ LONG = (
         "demo/test_detector",
     ),
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Once, before there are workers, what each of them and hundreds of their processes would do again."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if getattr(session.config.option, "numprocesses", 0) and not hasattr(session.config, "workerinput"):
+        from camloom.pipeline.precompile.jobs import JOBS
+
+        if missing := [name for name, job in JOBS.items() if job.kernel._cache.is_empty()]:
+            command = [sys.executable, "-m", "camloom.pipeline.precompile", str(cpu_count()), *missing]
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
 
 
 @pytest.hookimpl(tryfirst=True)
