@@ -21,7 +21,7 @@ LONG = (
     *("cluster/", "diagnose/test_soak", "pipeline/test_live_leaks", "site/test_site", "test_install.py", "test_memory"),
     *("trt/", "plugins/", "ops/test_c.py", "engine/test_lowering", "engine/test_fusion", "layers/test_in_engines"),
     *("web/test_browser", "web/test_operator", "gstreamer/", "cli/test_outage", "pipeline/test_live_rtsp"),
-    *("graph/test_precision", "graph/test_exports", "demo/test_command"),
+    *("graph/test_precision", "graph/test_exports", "demo/test_command", "deepstream/test_export"),
     *("test_example", "test_manual", "nvinfer/test_apps", "nvinfer/test_models", "graph/test_real_models"),
     *("heads/test_answers", "heads/test_tasks", "heads/test_sets", "heads/test_misreading", "cli/test_models"),
     *(
