@@ -23,6 +23,5 @@ def test_every_link_leads_somewhere():
     assert not broken
 
 
-def test_the_index_lists_every_page():
-    index = ROOT / "docs" / "README.md"
-    assert [page.name for page in PAGES[1:] if f"({page.name})" not in prose(index)] == [index.name]
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []

@@ -60,6 +60,7 @@ def test_the_packages_are_those_of_the_project():
     def importable(lines):
         return dict(line.split(">=") for line in lines if not line.startswith("nvidia-"))
 
+    project["dependencies"].remove("ml-dtypes!=0.7.0")  # onnx's, of which camloom only rules out a version
     assert importable(project["dependencies"]) == doctor.BASE
     extras = project["optional-dependencies"]
     assert {name: importable(extras[name]) for name in extras.keys() - {"benchmark", "dev", "test"}} == doctor.EXTRAS
