@@ -139,7 +139,8 @@ def test_commands(page, monkeypatch):
 
 @pages_with("sql")
 def test_sql(page):
-    camloom.Pipeline("yolox-nano", cameras=["gate.mp4"], out="events.sqlite").run()
+    with camloom.Pipeline("yolox-nano", cameras=["gate.mp4"], out="events.sqlite") as pipeline:
+        pipeline.run()
     with closing(sqlite3.connect("events.sqlite")) as database:
         assert [database.execute(text).fetchall() for text in blocks(page, "sql")] == [[]]
 

@@ -180,6 +180,6 @@ def test_a_thousand_cameras_on_a_phone_keep_their_focus_and_show_their_trouble_f
         expect(page.locator("#troubled button")).to_have_count(2)
         expect(page.locator("#troubled button").last).to_be_focused()
         assert len(set(staged_.snapshots)) < 30
-        page.locator("#grid").evaluate("x => x.scrollTo(0, x.scrollHeight)")
+        page.locator("#grid").evaluate("x => (x.scrollTo(0, x.scrollHeight), x.scrollIntoView(false))")
         expect(page.get_by_title("camera-998")).to_be_in_viewport()
         until(page, lambda: "camera-998" in staged_.snapshots)

@@ -85,8 +85,9 @@ def test_cameras_of_format_2_are_restored(tmp_path):
 
 def test_a_config_with_a_point_outside_the_frame_is_refused(tmp_path):
     video = write_scene(tmp_path / "a.mp4", [{}] * 3)
-    with pytest.raises(SourceError, match=r"the point 100,1080 of .door. is outside its 320x240 frame"):
-        colour_pipeline(cameras=[video], lines={"door": [[100, 0], [100, 1080]]}).run()
+    pipeline = colour_pipeline(cameras=[video], lines={"door": [[100, 0], [100, 1080]]})
+    with pipeline, pytest.raises(SourceError, match=r"the point 100,1080 of .door. is outside its 320x240 frame"):
+        pipeline.run()
     with pytest.raises(ArgumentError, match="outside the frame"):
         colour_pipeline(cameras=[video], region=[[-10, 0], [100, 0], [100, 100]])
 

@@ -64,7 +64,9 @@ class Precompiler:
             done.set()
 
     def _wait(self, name: str) -> None:
-        if not self._process:  # the files are there, but from another version
+        if not self._process:  # the files are there, but from another version, or for other types
+            if JOBS[name].tag == "cpu":  # which these kernels often are
+                return
             self._start([each for each in self._caches if not JOBS[each].kernel.signatures])
         self._done[name].wait(_PATIENCE_S)
 
