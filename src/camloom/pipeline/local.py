@@ -27,7 +27,7 @@ from camloom.pipeline.model.loading import Models
 from camloom.pipeline.precompile import Precompiler
 from camloom.pipeline.results.batch import Batch
 from camloom.pipeline.results.pixels import Pixels, Snapshot
-from camloom.pipeline.runner import POLL_S, Runner, inputs_of
+from camloom.pipeline.runner import POLL_S, Runner, has_regions, inputs_of
 from camloom.pipeline.sinks import Sinks
 from camloom.pipeline.sinks.record.clips import LAG_S
 from camloom.pipeline.stats import CameraStats
@@ -50,9 +50,8 @@ class Candidate(NamedTuple):
 @contextmanager
 def _starting(settings: Settings, sources: dict[str, Source]) -> Iterator[None]:
     """Loading makes millions of objects that stay, which the garbage collector would walk again and again."""
-    has_regions = settings.zones or settings.lines or any(x.zones or x.lines for x in sources.values())
     is_on_cpu = settings.device == "cpu" or not Path("/dev/nvidiactl").exists()  # a guess, without importing CuPy
-    tags = compress(("track", "zones", "cpu"), (settings.track, has_regions, is_on_cpu))
+    tags = compress(("track", "zones", "cpu"), (settings.track, has_regions(settings, sources), is_on_cpu))
     with closing(Precompiler(*tags)), ExitStack() as undo:
         if gc.isenabled():
             gc.disable()
@@ -79,11 +78,10 @@ class LocalRunner(Runner):
             self._batcher = batcher = Batcher(self.engine.batch.max, settings.batch_wait_ms / 1000)
             # A frame that a camera has counted towards max_frames must come out.
             self._workers = Workers(self._stages, batcher, may_thin=settings.max_frames is None)
-            limits, buffer_s = (
-                (settings.decode_threads, settings.max_frames),
-                settings.record and settings.record.before + LAG_S,
+            buffer_s = settings.record and settings.record.before + LAG_S
+            self._camera_set = CameraSet(
+                batcher, gpu, settings.decode_threads, settings.max_frames, self._workers.fail, buffer_s
             )
-            self._camera_set = CameraSet(batcher, gpu, *limits, self._workers.fail, buffer_s)
             resources.callback(self._skip_the_rest)
             resources.callback(self._camera_set.close)
             if self._sinks.recorder:
@@ -111,9 +109,11 @@ class LocalRunner(Runner):
 
     def _check(self, sources: dict[str, Source]) -> None:
         """The first zone or line turns tracking on."""
-        if not self.settings.track and any(source.zones or source.lines for source in sources.values()):
-            self._restage(self._models, settings := replace(self.settings, track=True), sources)
-            self.settings = settings
+        if not self.settings.track and has_regions(self.settings, sources):
+            settings = replace(self.settings, track=True)
+            self._workers.prepare(stages := self._new_stages(self._models, settings, sources))
+            self._workers.replace(stages)
+            self._stages, self.settings = stages, settings
         self._stages.check(sources)
 
     def _update(self, name: str, source: Source) -> None:
@@ -154,11 +154,6 @@ class LocalRunner(Runner):
         stages = Stages(models, settings)
         stages.check({camera.name: camera.source for camera in self.cameras()} | more, settings)
         return stages
-
-    def _restage(self, models: Models, settings: Settings, more: dict[str, Source]) -> None:
-        self._workers.prepare(stages := self._new_stages(models, settings, more))
-        self._workers.replace(stages)
-        self._stages = stages
 
     def _advance(self) -> bool:
         self._pixels.take_back()

@@ -213,10 +213,13 @@ def read_arguments(
     """The model, the settings and the cameras' sources. What needs tracks turns them on."""
     model, settings = model_and_settings(model, {"head": head, **values})
     sources = {} if cameras is None else named_sources(cameras, defaults=settings)
-    has_regions = settings.zones or settings.lines or any(x.zones or x.lines for x in sources.values())
-    if has_regions or settings.track_score or settings.track_memory:
+    if has_regions(settings, sources) or settings.track_score or settings.track_memory:
         settings = replace(settings, track=True)
     return model, settings, sources
+
+
+def has_regions(settings: Settings, sources: Mapping[str, Source]) -> bool:
+    return bool(settings.zones or settings.lines or any(x.zones or x.lines for x in sources.values()))
 
 
 def inputs_of(sources: Iterable[Source], model: Any = None, settings: Settings | None = None) -> Iterator[Path]:
