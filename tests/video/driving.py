@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
+from camloom.runtime.cpu import kernel
 from camloom.video.batcher import Batcher
 from camloom.video.camera import Camera
 from camloom.video.decode import rounds
@@ -17,6 +18,11 @@ from camloom.video.ipc.messages import Opened
 from camloom.video.reader.demux import demux
 from camloom.video.source import Source
 from camloom.video.sources import resolve
+
+
+@kernel
+def one_round(address, now):
+    return rounds.one_round(address, now)
 
 
 def reports_of(path, live=False):
@@ -69,7 +75,7 @@ class Driven(DecodeThread):
         ):
             assert not self.faults and time.monotonic() < deadline
             self._requests.popleft()() if self._requests else time.sleep(0.001)
-        outcome = rounds.one_round(self._address, float(now))
+        outcome = one_round(self._address, float(now))
         has_work = bool(outcome == rounds.WORK or self._state.called_count or self._away)
         self._follow_up()
         while self._takes and self.batcher.state.count:

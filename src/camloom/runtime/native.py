@@ -3,13 +3,12 @@
 from ctypes import c_int64
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from camloom.runtime.cpu import I64, inline, kernel, pointer, untyped
+from camloom.runtime.cpu import I64, inline, kernel, pointer
 
 MUTEX = c_int64 * 8  # room for a pthread_mutex_t or a pthread_cond_t, which are ready for use when zeroed
 _WORD = ir.IntType(64)
@@ -21,10 +20,14 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-@inline
-def at(address: int, dtype: Any) -> Any:
-    """The record at an address."""
-    return numba.carray(untyped(address), 1, dtype)[0]
+@intrinsic
+def at(_context: Any, address: Any, dtype: Any) -> Any:
+    """The record at an address. To Numba, a record is a pointer."""
+
+    def generate(target: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], target.get_value_type(dtype.dtype))
+
+    return dtype.dtype(types.int64, dtype), generate
 
 
 @intrinsic

@@ -58,10 +58,10 @@ class Batcher:
         library, options = ctypes.CDLL(None), MUTEX()
         library.pthread_condattr_setclock(options, time.CLOCK_MONOTONIC)
         library.pthread_cond_init(self.state.changed, options)
+        self._pop(0).count_as(PROCESSED)  # so that no camera waits for a compiler
         compile_for(_change, 0, 0, False)
         compile_for(_wait, 0)
         compile_for(_forget_bell, 0, 0)
-        self._pop(0).count_as(PROCESSED)
 
     def join(self, camera: Camera) -> None:
         with self._lock:

@@ -84,23 +84,28 @@ def _visible(
     placed: Any, lowest: float, dropped: Any, counts: Any, boxes: Any, scores: Any, class_ids: Any
 ) -> tuple[Any, Any, Any, Any, Any, Any]:
     """The objects that are not wholly in the padding, rounded, and the slot of each."""
-    counts = np.minimum(np.maximum(counts[: len(placed)], 0), scores.shape[1])  # a user's head may give any
-    most = counts.sum()
+    most, sizes = 0, np.empty((len(placed), 2), np.int64)
+    for image in range(len(placed)):  # loops, since array expressions take far longer to compile
+        most += min(max(counts[image], 0), scores.shape[1])  # a user's head may give any count
+        sizes[image, 0], sizes[image, 1] = placed[image, 4], placed[image, 5]
     corners, rounded, ids = np.empty((most, 4)), np.empty(most), np.empty(most, np.int32)
-    ends, slots, count = np.zeros(len(placed) + 1, np.int64), np.empty(most, np.int64), 0
-    for image, place in enumerate(placed):
-        for slot in range(counts[image]):
+    ends, slots, count = np.empty(len(placed) + 1, np.int64), np.empty(most, np.int64), 0
+    ends[0] = 0
+    for image in range(len(placed)):
+        for slot in range(min(counts[image], scores.shape[1])):
             for side in range(4):
-                corners[count, side] = _in_picture(boxes[image, slot, side], place, side % 2)
+                corners[count, side] = _in_picture(boxes[image, slot, side], placed[image], side % 2)
             rounded[count], ids[count] = (
                 rounded_to(np.float64(scores[image, slot]), SCORE_PLACES),
                 class_ids[image, slot],
             )
             is_visible = corners[count, 2] > corners[count, 0] and corners[count, 3] > corners[count, 1]
-            if is_visible and scores[image, slot] >= np.float32(lowest) and ids[count] not in dropped:
+            for index in range(len(dropped)):
+                is_visible &= ids[count] != dropped[index]
+            if is_visible and scores[image, slot] >= np.float32(lowest):
                 slots[count], count = slot, count + 1
         ends[image + 1] = count
-    return ends, placed[:, 4:6].astype(np.int64), corners[:count], rounded[:count], ids[:count], slots[:count]
+    return ends, sizes, corners[:count], rounded[:count], ids[:count], slots[:count]
 
 
 @kernel

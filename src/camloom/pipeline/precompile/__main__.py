@@ -16,15 +16,16 @@ from camloom.runtime.kernel_cache import KernelCache
 
 
 class _Nesting(event.Listener):  # type: ignore[misc]
-    """Numba makes machine code and a C wrapper for each function that a kernel calls, though the kernel gets only
-    their optimized LLVM code. Leaving that out is quicker. It would break a program's own use of
-    Numba, so only this process does it.
+    """Numba optimizes each function that a kernel calls, and makes machine code and a C wrapper for it, though the
+    kernel takes only its LLVM code and optimizes that again. Leaving those out is quicker. It would break a program's
+    own use of Numba, so only this process does it.
     """
 
     def __init__(self) -> None:
         self._stack: list[Any] = []
         event.register("numba:compile", self)
         self._skip(codegen.CPUCodeLibrary, "_finalize_final_module", lambda library: library, _mark_final)
+        self._skip(codegen.CPUCodeLibrary, "_optimize_final_module", lambda library: library, lambda _: None)
         self._skip(lowering.BaseLower, "create_cfunc_wrapper", lambda lower: lower.library, lambda _: None)
         for name in ("load_overload", "save_overload"):  # of a kernel that another calls
             setattr(KernelCache, name, self._outermost(getattr(KernelCache, name)))

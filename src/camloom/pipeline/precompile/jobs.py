@@ -1,4 +1,4 @@
-"""The kernels that take a second or more, longest first, each with a call that compiles it as a pipeline would."""
+"""The kernels that pipelines need, longest first, each with a call that compiles it as a pipeline would."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camloom import ops
+from camloom.heads import monitor
 from camloom.heads.labels import Labels
 from camloom.ops.decode_yolo import cpu as decoding
 from camloom.ops.letterbox import cpu as letterboxing
@@ -20,10 +21,12 @@ from camloom.pipeline.tracking import Tracker, step
 from camloom.pipeline.zones import Zones, kernel
 from camloom.runtime.arrays import borrow
 from camloom.runtime.cpu import compile_for
+from camloom.video import batcher
 from camloom.video.decode import rounds
 from camloom.video.frames import FRAME
 
 _NOTHING = table.empty_table(np.zeros((0, 2), np.int64))
+_FOUND = [np.zeros(1, np.int32), np.zeros((1, 2, 4), "f4"), np.zeros((1, 2), "f4"), np.zeros((1, 2), np.int32)]
 
 
 class Job(NamedTuple):
@@ -39,8 +42,7 @@ def _letterbox() -> Any:
 
 
 def _locate() -> None:
-    arrays = [np.zeros(1, np.int32), np.zeros((1, 2, 4), "f4"), np.zeros((1, 2), "f4"), np.zeros((1, 2), np.int32)]
-    objects.locate(np.ones((1, 6), np.int32), arrays, 0.5, np.empty(0, np.int64))
+    objects.locate(np.ones((1, 6), np.int32), _FOUND, 0.5, np.empty(0, np.int64))
 
 
 def _lines() -> None:
@@ -52,11 +54,13 @@ JOBS = {
     "tracker": Job("track", step.track_batch, lambda: Tracker(1).update([], [], _NOTHING)),
     "decoding": Job("", rounds.run, rounds.compile_now),
     "zones": Job("zones", kernel.follow, lambda: Zones(Catalogue.of(Labels()), 1, 1, 1).update([], [], _NOTHING)),
+    "batching": Job("", batcher._pop, lambda: batcher.Batcher(1, 0)),
     "yolo": Job("cpu", decoding._decode, lambda: ops.decode_yolo(np.zeros((1, 2, 6), np.float32), "yolov5")),
     "events": Job("zones", json._happenings, lambda: json.compile_happenings(json.Happenings())),
     "letterbox": Job("cpu", letterboxing._letterbox, _letterbox),
     "objects": Job("", table._objects, _NOTHING.serialize),
     "locating": Job("", objects._visible, _locate),
     "lines": Job("", json._lines, _lines),
+    "extremes": Job("", monitor._extremes, lambda: monitor._extremes(_FOUND[0], _FOUND[2], 1)),
     "selection": Job("track", selection._judge, lambda: selection.selected(_NOTHING, np.empty(0, np.int64), 0)),
 }

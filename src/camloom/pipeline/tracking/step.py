@@ -22,6 +22,7 @@ from camloom.pipeline.tracking.motion import (
 )
 from camloom.pipeline.tracking.votes import open_vote, vote
 from camloom.runtime.cpu import inline, kernel, untyped
+from camloom.runtime.native import at
 
 LOWEST_SCORE = 0.1
 NEIGHBOURS = 256  # the most boxes, nearest from left to right, that a track or a box is compared with
@@ -64,7 +65,7 @@ def track_batch(
     Returns the picture whose camera needs more room first, or their number.
     """
     for picture in range(first, len(addresses)):
-        camera = numba.carray(untyped(addresses[picture]), 1, CAMERA)[0]
+        camera = at(addresses[picture], CAMERA)
         tracks = numba.carray(untyped(camera.address), camera.room, TRACK)
         looks = numba.carray(untyped(camera.looks), (camera.room, vectors.shape[1]), np.float32)
         low, high, width, height = ends[picture], ends[picture + 1], sizes[picture, 0], sizes[picture, 1]
@@ -195,7 +196,7 @@ def _gain(track: Any, guess: Any, box: Any) -> float:
 
 @inline
 def _confirm(camera: Any, track: Any) -> None:
-    counter = numba.carray(untyped(camera.ids), 1, CAMERA)[0]
+    counter = at(camera.ids, CAMERA)
     track.id = counter.next_id
     counter.next_id += 1
 

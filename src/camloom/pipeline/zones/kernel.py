@@ -15,6 +15,7 @@ from camloom.pipeline.results.json import COUNT, CROSS_IN, CROSS_OUT, ENTER, EVE
 from camloom.pipeline.results.table import of_class
 from camloom.pipeline.zones.dwell import watch_stays
 from camloom.pipeline.zones.state import CAMERA, MARK, POINT, SHAPE, STAY, TRACK
+from camloom.runtime import native
 from camloom.runtime.cpu import inline, kernel, untyped
 
 # Anchors keep this far from the frame's edges, so that a clipped box is within a region that is drawn up to them.
@@ -189,7 +190,7 @@ def follow(
     for picture in range(len(addresses)):
         if not addresses[picture]:
             continue
-        camera, time_s = numba.carray(untyped(addresses[picture]), 1, CAMERA)[0], times_s[picture]
+        camera, time_s = native.at(addresses[picture], CAMERA), times_s[picture]
         shapes = numba.carray(untyped(camera.shapes), camera.shape_count, SHAPE)
         points = numba.carray(untyped(camera.points), camera.point_count, POINT)
         classes = numba.carray(untyped(camera.classes), camera.class_count, np.int32)
@@ -246,7 +247,7 @@ def follow(
 def _region_count(addresses: Any) -> int:
     count = 0
     for address in addresses:
-        count += numba.carray(untyped(address), 1, CAMERA)[0].shape_count if address else 0
+        count += native.at(address, CAMERA).shape_count if address else 0
     return count
 
 
@@ -256,7 +257,7 @@ def _event_rows(addresses: Any, events: Any) -> Any:
     for index in range(len(events)):
         row = rows[index]
         row.picture, region, row.kind, row.track_id, row.class_id, row.dwell_s = events[index]
-        camera = numba.carray(untyped(addresses[row.picture]), 1, CAMERA)[0]
+        camera = native.at(addresses[row.picture], CAMERA)
         shape = numba.carray(untyped(camera.shapes), camera.shape_count, SHAPE)[region]
         row.name[0], row.name[1] = shape.name_start, shape.name_stop
     return rows

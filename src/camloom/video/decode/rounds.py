@@ -85,7 +85,7 @@ def _receive(thread: Any, address: int, timeout_s: float) -> None:
             break
 
 
-@kernel
+@inline
 def one_round(address: int, now: float) -> int:
     """One step for each stream. WORK if there is more to do at once, and NO_ROOM if packets wait for that."""
     thread, outcome, began_s = at(address, THREAD), 0, monotonic()
