@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -22,7 +23,15 @@ LONG = (
     *("trt/", "plugins/", "ops/test_c.py", "engine/test_lowering", "engine/test_fusion", "layers/test_in_engines"),
     *("web/test_browser", "web/test_operator", "gstreamer/", "cli/test_outage", "pipeline/test_live_rtsp"),
     *("graph/test_precision", "graph/test_exports", "demo/test_command", "deepstream/test_export"),
-    *("test_example", "test_manual", "nvinfer/test_apps", "nvinfer/test_models", "graph/test_real_models"),
+    *(
+        "test_example",
+        "manual/test_examples",
+        "manual/test_start",
+        "manual/test_plugins",
+        "nvinfer/test_apps",
+        "nvinfer/test_models",
+        "graph/test_real_models",
+    ),
     *("heads/test_answers", "heads/test_tasks", "heads/test_sets", "heads/test_misreading", "cli/test_models"),
     *(
         "pipeline/test_accuracy",
@@ -46,12 +55,19 @@ def pytest_sessionstart(session):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The long ones go first, so that no worker is left with one at the end."""
+def pytest_collection_modifyitems(config, items):
+    """The long ones go first, so that no worker is left with one at the end. A bare `pytest` leaves them out."""
+    if config.args_source != pytest.Config.ArgsSource.ARGS:
+        config.option.markexpr = config.option.markexpr or "not long"
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(LONG):
             item.add_marker("long")
     items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(LONG[:6]))
+
+
+def pytest_collection_finish():
+    """Or each of the tests' collections would walk PyTorch's objects."""
+    gc.freeze()
 
 
 def pytest_xdist_auto_num_workers():

@@ -15,6 +15,7 @@ import pytest
 from camloom import demo
 from camloom.demo.run import CAMERAS, Scene, write_clip
 from tests import needs
+from tests.manual.pages import blocks
 from tests.media import read_events
 
 ROOT = Path(__file__).parents[1]
@@ -59,19 +60,18 @@ def commands():
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_fresh_install_runs_a_pipeline(site, tmp_path, origin):
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = sys.executable, "-m", "pip", "--python", tmp_path / "venv" / "bin" / "python"
-    source = f"git+file://{site}/clone"
+    source = f'"camloom @ git+file://localhost{site}/clone"'
     if origin == "wheel":
-        run(*pip[:3], "wheel", "-q", "--no-deps", "-w", tmp_path, site / "clone")
-        (source,) = tmp_path.glob("camloom-*.whl")
-    run(*pip, "install", "-q", "--no-compile", source)
-    (package,) = tmp_path.glob("venv/lib/*/site-packages/camloom")
+        run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, site / "clone")
+        source = f'"{next(tmp_path.glob("camloom-*.whl"))}[serve]"'
+    script = blocks("installing", "sh")[0].replace('".[serve]"', f"-q --no-compile {source}", 1)
+    assert "PROBLEM" not in run("bash", "-ec", script, cwd=tmp_path).partition("Extras")[0]
+    (package,) = tmp_path.glob(".venv/lib/*/site-packages/camloom")
     for kernel in (ROOT / "src/camloom").rglob("*.kernel") if origin == "git" else ():  # one cold start is enough
         (copy := package / kernel.relative_to(ROOT / "src/camloom")).parent.mkdir(exist_ok=True)
         shutil.copy(kernel, copy)
     _, verb, _, flag, _ = commands()[origin]
-    said = run(tmp_path / "venv/bin/camloom", verb, site / "pipeline.yaml", flag, tmp_path / "state", cwd=tmp_path)
+    said = run(tmp_path / ".venv/bin/camloom", verb, site / "pipeline.yaml", flag, tmp_path / "state", cwd=tmp_path)
     events = read_events(site / "out.jsonl")
     assert [event["frame"] for event in events] == list(range(10)) and all(event["objects"] for event in events)
     assert (package / "web/static/vendor/konva.min.js").exists() and (

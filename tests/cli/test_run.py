@@ -244,3 +244,9 @@ def test_a_run_that_is_kept_open_needs_no_camera():
     )
     assert done.returncode == 0, done.stderr
     assert subprocess.run([*CAMLOOM, "run", *SPOT], capture_output=True, check=False).returncode == 2
+
+
+def test_a_file_that_a_probe_leaves_open_is_flushed():
+    Path("notes.py").write_text("file = open('notes.txt', 'w')\ndef note(frames):\n    file.write('x' * len(frames))\n")
+    assert camloom("run", "clip.mp4", *SPOT, "--probe", "notes.py:note", "--max-frames", "3").returncode == 0
+    assert Path("notes.txt").read_text() == "xxx"

@@ -1,4 +1,4 @@
-"""The interface that back ends stand behind, and docs/backends.md."""
+"""The interface that back ends stand behind, and docs/extending.md."""
 
 import re
 import subprocess
@@ -17,13 +17,13 @@ from tests.graph.models import parse
 from tests.layers.samples import leaky
 from tests.media import assert_shows, spot_pipeline, write_video
 
-PAGE = (Path(__file__).parents[2] / "docs" / "backends.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
 def evaluator(monkeypatch):
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[-1], names)
     monkeypatch.setitem(choice.BACKENDS, "evaluator", names["Evaluator"])
 
 

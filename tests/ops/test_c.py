@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,10 +19,11 @@ from camloom.ops.find_peaks import reference as peak_reference
 from camloom.ops.max_pool2d import reference as pool_reference
 from tests import needs
 from tests.arrays import assert_same, get, put
+from tests.manual.pages import blocks, commands
 from tests.ops.test_decode_yolo import EXP_ROUNDING, counted, raw_output, records
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "c" / "postprocess.c"
-ELEMENT = Path(__file__).parents[2] / "examples" / "gstreamer" / "cpp"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ELEMENT = EXAMPLES / "gstreamer" / "cpp"
 KINDS = {"p": ctypes.c_void_p, "i": ctypes.c_int, "f": ctypes.c_float}
 INVALID_VALUE = 1
 dtypes = pytest.mark.parametrize("dtype", ["f4", "f2"])
@@ -33,13 +35,16 @@ def built(tmp_path_factory):
     # Machine code for the oldest card, and PTX from which the driver makes it for any other.
     command = [nvcc, "-O2", "-std=c++17", "-arch=sm_75", f"-I{ops.get_include()}", "-Xcompiler=-fPIC,-Wall,-Werror"]
     command.append(f"-L{Path(nvcc).parents[1] / 'lib'}")  # where its wheel keeps the runtime
-    for arguments in (["-c", f"{ops.get_include()}/camloom_ops.cu"], [EXAMPLE, "camloom_ops.o", "-o", "example"]):
-        subprocess.run([*command, *arguments], cwd=folder, check=True)
+    subprocess.run([*command, "-c", f"{ops.get_include()}/camloom_ops.cu"], cwd=folder, check=True)
+    # The manual's command, with what is compiled already.
+    script = blocks("operators", "sh")[0].replace('"$OPS/camloom_ops.cu"', f"camloom_ops.o {' '.join(command[-2:])}")
+    script = script.replace("python", sys.executable).replace("native", "sm_75").replace("examples", str(EXAMPLES))
+    subprocess.run(["bash", "-ec", script], cwd=folder, check=True)
     subprocess.run([*command, "-shared", "camloom_ops.o", "-o", "ops.so"], cwd=folder, check=True)
     library = ctypes.CDLL(folder / "ops.so")
     library.camloom_last_error.restype = ctypes.c_char_p
     library.camloom_find_peaks_workspace.restype = library.camloom_decode_yolo_workspace.restype = ctypes.c_size_t
-    return SimpleNamespace(example=folder / "example", library=library, folder=folder, command=command)
+    return SimpleNamespace(example=folder / "postprocess", library=library, folder=folder, command=command)
 
 
 def struct(kinds, *values):
@@ -188,6 +193,14 @@ def test_the_elements_gstreamer_half(plugins, heatmaps, tmp_path):
     done = launch(plugins["host"], tmp_path)
     assert done.returncode == 0, done.stderr
     assert_staged(heatmaps, tmp_path, done.stdout)
+
+
+def test_the_manuals_launch(plugins):
+    folder = plugins["host"].parent
+    np.random.default_rng(0).normal(size=(17, 64, 48)).astype("f4").tofile(folder / "heatmaps.f32")
+    line = commands("max-pooling-in-cpp")[1]  # `plugins` has run the first
+    said = subprocess.check_output(["bash", "-c", line], cwd=folder, text=True, timeout=20)
+    assert "heatmap-peaks" in said and (folder / "pooled.f32").stat().st_size == 4 * 17 * 64 * 48
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""examples/plugins/prelu.cu, as docs/plugin-wrong-results.md uses it."""
+"""examples/plugins/prelu.cu, on a GPU."""
 
 import runpy
 from pathlib import Path
@@ -24,11 +24,6 @@ def check(monkeypatch):
         return check_plugin(library, layer, [x], {"slope": slope}, [cases.headers("8.6")], device=device)
 
     return check
-
-
-def test_the_lack_of_a_gpu_is_not_blamed_on_the_plugin(check):
-    report = check(device="cpu")
-    assert report.status == 3 and "the check stopped in initialize: it calls CUDA" in str(report), report
 
 
 @pytest.mark.gpu

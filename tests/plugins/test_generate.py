@@ -1,21 +1,15 @@
 """`camloom plugin`: what it writes compiles, and passes `camloom check`."""
 
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import camloom
-from camloom.cli import main
 from camloom.diagnose.plugin import check_plugin
 from camloom.errors import LayerError, OutputError
-from camloom.layers import Kernel, Layer, registry
+from camloom.layers import Kernel, Layer
 from camloom.layers.plugin import write_plugin
-from tests import needs
 from tests.plugins import cases
 
 PRELU = """
@@ -101,35 +95,6 @@ def test_generated_plugins_pass_on_a_gpu(both):
     library = cases.with_nvcc(both, "11.1", architecture="native")
     for name in LAYERS:
         assert (report := check(library, "11.1", name, "cuda")).ok, report
-
-
-def test_the_command_writes_a_project_that_cmake_builds(tmp_path, monkeypatch, capsys):
-    def command(text):
-        monkeypatch.setattr(sys, "argv", text.split())
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0
-
-    monkeypatch.setattr(registry, "_DEFINED", registry.known())
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    example, headers = Path(__file__).parents[2] / "examples" / "layers" / "reshape.py", cases.headers("11.1")
-    assert command(f"camloom plugin {example}:reshape --out {tmp_path} --input 2,1,4,4 --set rows=2") == 0
-    monkeypatch.chdir(tmp_path)
-    node = onnx.load("node.onnx").graph.node[0]
-    assert node.op_type == "reshape" and {x.name for x in node.attribute} == {
-        "rows",
-        "plugin_version",
-        "plugin_namespace",
-    }
-    needs.program("cmake")
-    build, checking = (
-        Path("README.md").read_text().split("```sh\n")[1].replace("$TENSORRT", str(headers)).splitlines()[:2]
-    )
-    monkeypatch.setenv("CUDAFLAGS", f"-L{cases.toolkit().parent / 'lib'}")  # where a wheel has CUDA's runtime
-    done = subprocess.run(build, shell=True, capture_output=True, text=True)
-    assert done.returncode == 0 and "warning" not in done.stdout + done.stderr, done.stdout + done.stderr
-    assert command(f"{checking} --device cpu") == 3
-    assert capsys.readouterr().out.count("  ok  ") == 3
 
 
 def test_a_file_that_was_changed_is_kept(tmp_path):

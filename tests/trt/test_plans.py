@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import camloom
 from camloom import Engine
 from camloom.engine.backends.tensorrt import cache, gpu, library
 from camloom.engine.backends.tensorrt.building import Piece
@@ -17,6 +18,7 @@ from camloom.errors import ArgumentError, DeviceError, EngineFileError, ModelErr
 from tests import needs
 from tests.graph.models import parse
 from tests.layers.samples import noise
+from tests.manual.pages import blocks
 from tests.trt.networks import W, build, build_plan, close, layered, layered_answer, plain
 
 X = noise(3, 6)
@@ -155,3 +157,15 @@ def test_an_old_tensorrt_is_refused(host_trt):
     host_trt.__version__ = "8.6.1"
     with pytest.raises(DeviceError, match=r"TensorRT 8.6.1 is too old; .* needs 10 or later"):
         library.Library(host_trt, is_rtx=False)
+
+
+def test_the_manuals_examples(host_trt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("yolov8n.onnx", "model.onnx"):
+        plain().save(name)
+    compiled("libmyplugins.so", "void getCreators(void) {}")
+    building, loading = blocks("tensorrt", "python")
+    exec(building, given := {"camloom": camloom})
+    shutil.copy("yolov8n.plan", "model.engine")
+    exec(loading, given)
+    close(given["engine"].run({"x": X})["y"], X @ W + 1, 1e-2)

@@ -1,9 +1,10 @@
 """The `camloom` command. Commands import the library when they run, so that `--help` is instant."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
+from typer.core import TyperGroup
 
 from camloom import CamloomError, __version__
 from camloom.cli.check import check, doctor
@@ -37,22 +38,25 @@ for command in (
     export_probe,
     doctor,
 ):
-    app.command("eval" if command is evaluate else None)(command)
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command("eval" if command is evaluate else None, short_help=summary)(command)
 
 
 @app.callback()
 def _top(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """Vision models on hundreds of cameras from one GPU."""
+    """Vision models on a thousand cameras from one GPU."""
     if version or context.invoked_subcommand is None:
         print(f"camloom {__version__}" if version else context.get_help())
         raise typer.Exit
 
 
 def main() -> None:
+    group = cast(TyperGroup, typer.main.get_command(app))
+    group.rich_markup_mode = None  # for the list of commands, whose help is twice as quick without Rich
     try:
-        sys.exit(app(prog_name="camloom", standalone_mode=False))
+        sys.exit(group(prog_name="camloom", standalone_mode=False))
     except CamloomError as error:
         _fail(str(error), 1)
     except (KeyboardInterrupt, typer.Abort):

@@ -1,5 +1,8 @@
 """`camloom run` and `camloom demo`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,10 +36,25 @@ def run(
     from camloom.cli.terminal import Terminal
 
     with Terminal() as terminal:
-        from camloom import Pipeline
+        with _for_good():
+            from camloom import Pipeline
 
         pipeline = Pipeline.from_yaml(config, **settings) if config else Pipeline(cameras=sources, **settings)
         terminal.run(pipeline)
+
+
+@contextmanager
+def _for_good() -> Iterator[None]:
+    """The collector would walk the libraries' objects as they come and at the exit, for a fifth of a short run.
+
+    The user's code must not be loaded here: its files are flushed when they are collected.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def settings_of(flags: dict[str, Any]) -> dict[str, Any]:

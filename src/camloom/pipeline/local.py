@@ -51,8 +51,8 @@ class Candidate(NamedTuple):
 def _starting(settings: Settings, sources: dict[str, Source]) -> Iterator[None]:
     """Loading makes millions of objects that stay, which the garbage collector would walk again and again."""
     is_on_cpu = settings.device == "cpu" or not Path("/dev/nvidiactl").exists()  # a guess, without importing CuPy
-    tags = compress(("track", "zones", "cpu"), (settings.track, has_regions(settings, sources), is_on_cpu))
-    with closing(Precompiler(*tags)), ExitStack() as undo:
+    tags = compress(("track", "zones"), (settings.track, has_regions(settings, sources)))
+    with closing(Precompiler("cpu" if is_on_cpu else "gpu", *tags)), ExitStack() as undo:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)

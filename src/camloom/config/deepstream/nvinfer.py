@@ -41,7 +41,7 @@ _IRRELEVANT = {
     "the head finds its outputs": "output-blob-names",
     "they manage DeepStream's buffers": "output-tensor-meta disable-output-host-copy tensor-meta-pool-size "
     "auto-inc-mem scaling-compute-hw classifier-async-mode stabilize-buffer-count dynamic-properties classifier-type",
-    "no masks are made": "segmentation-threshold segmentation-output-order output-instance-mask",
+    "masks come from the head": "segmentation-threshold segmentation-output-order output-instance-mask",
     "they debug nvinfer; camloom check compares tensors": "raw-output-file-write dump-input-tensor "
     "dump-output-tensor overwrite-input-tensor overwrite-output-tensor ip-tensor-file op-tensor-files",
 }
@@ -155,12 +155,12 @@ class Nvinfer:
         parser, known = (keys.text(key) or "").strip(), _PARSERS.get(self._type, {})
         advice = "pass --head with the model's layout, or with a Python function"
         if self._type == _INSTANCES and "head" in given:
-            keys.warn("network-type", "is instance segmentation; camloom gives the boxes, and no masks")
+            keys.warn("network-type", "is instance segmentation; there are masks only if that head reads them")
         if "head" in given:
             keys.ignore("another head is given", key)
             return given["head"], parser in known
         if self._type in (_SEGMENTATION, _INSTANCES):
-            raise keys.refusal("network-type", f"is segmentation, and camloom makes no masks; for boxes, {advice}")
+            raise keys.refusal("network-type", f"is segmentation, whose parser camloom does not have; {advice}")
         if self._type != _UNPARSED and parser not in known:
             raise keys.refusal(key, f"is {quoted(parser, 80)}, a C++ parser that camloom does not know; {advice}")
         return known.get(parser), True

@@ -1,4 +1,4 @@
-"""What a back end must do, and what it may be able to. docs/backends.md says how to add one."""
+"""What a back end must do, and what it may be able to. docs/extending.md says how to add one."""
 
 import threading
 from abc import ABC, abstractmethod

@@ -46,7 +46,8 @@ class _Nesting(event.Listener):  # type: ignore[misc]
 
         def replacement(*arguments: Any) -> Any:
             is_kernel = len(self._stack) == 1 and library_of(*arguments).name == self._stack[0].py_func.__qualname__
-            return whole(*arguments) if is_kernel else instead(arguments[0])
+            is_callback = not self._stack  # whose compiling is no event
+            return whole(*arguments) if is_kernel or is_callback else instead(arguments[0])
 
         setattr(owner, name, replacement)
 

@@ -21,8 +21,10 @@ from camloom.pipeline.tracking import Tracker, step
 from camloom.pipeline.zones import Zones, kernel
 from camloom.runtime.arrays import borrow
 from camloom.runtime.cpu import compile_for
-from camloom.video import batcher
+from camloom.runtime.native import make_calls
+from camloom.video import batcher, pool
 from camloom.video.decode import rounds
+from camloom.video.decode.nvdec import parsing
 from camloom.video.frames import FRAME
 
 _NOTHING = table.empty_table(np.zeros((0, 2), np.int64))
@@ -50,10 +52,18 @@ def _lines() -> None:
     compile_for(json._lines, np.empty(0, FRAME), ends, 0.0, 0.0, _NOTHING.names.spans, _NOTHING.names.spans)
 
 
+def _gpu_glue() -> None:
+    parsing.callbacks()
+    compile_for(make_calls, 0, 0)
+    compile_for(pool._stock, 0, 0, 0, 0)
+    compile_for(parsing.drop_frames, 0, 0, 0)
+
+
 JOBS = {
     "tracker": Job("track", step.track_batch, lambda: Tracker(1).update([], [], _NOTHING)),
     "decoding": Job("", rounds.run, rounds.compile_now),
     "zones": Job("zones", kernel.follow, lambda: Zones(Catalogue.of(Labels()), 1, 1, 1).update([], [], _NOTHING)),
+    "nvdec": Job("gpu", parsing.drop_frames, _gpu_glue),
     "batching": Job("", batcher._pop, lambda: batcher.Batcher(1, 0)),
     "yolo": Job("cpu", decoding._decode, lambda: ops.decode_yolo(np.zeros((1, 2, 6), np.float32), "yolov5")),
     "events": Job("zones", json._happenings, lambda: json.compile_happenings(json.Happenings())),

@@ -1,8 +1,6 @@
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.manual.pages import PAGES, ROOT
 
 
 def prose(page):
@@ -15,7 +13,7 @@ def anchors(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in PAGES:
+    for page in PAGES.values():
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
@@ -24,4 +22,10 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+    assert [name for name in PAGES if f"(docs/{name}.md)" not in prose(PAGES["README"])] == ["README"]
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [x for folder in ("src", "examples", "deploy") for x in (ROOT / folder).rglob("*") if x.is_file()]
+    texts = (x.read_text() for x in files if x.suffix in (".py", ".js", ".h", ".yaml", ".service", ""))
+    assert {name for text in texts for name in re.findall(r"docs/([\w-]+)\.md", text)} <= PAGES.keys()

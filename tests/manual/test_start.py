@@ -16,7 +16,7 @@ from camloom.diagnose.soak.holdings import Holdings
 from camloom.layers import registry
 from camloom.pipeline.hooks.user_code import UserCode
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")
 JOBS = PAGE.split("\n## ")[1:]
 KERNEL_BUG = ROOT / "examples" / "layers" / "prelu_bug.py"
