@@ -22,6 +22,7 @@ from camloom.cluster import worker_handle as member
 from camloom.cluster.messages import Orders, Progress, Reply, Started
 from camloom.cluster.worker import GPU_PACE_S
 from camloom.heads.labels import Labels
+from camloom.pipeline.model.catalogue import Catalogue
 from camloom.pipeline.stats import CameraStats
 from camloom.version import __version__
 
@@ -101,7 +102,7 @@ class Replayer:
     def start(self, *_: Any) -> Started:
         self._tokens, self._replied_s = [], 0.0
         self._count = self.events.count(b"\n")
-        return Started("a recording", "", (Labels(), None), [])
+        return Started("a recording", "", Catalogue.of(Labels()), [])
 
     def exchange(self, orders: Orders) -> Reply:
         self._tokens += [token for token, _, _ in orders.add]

@@ -1,4 +1,4 @@
-"""What RTSP cameras cost the readers, up to and beyond the machine's cores. Decoders and the network are stood in for."""
+"""What RTSP cameras cost the readers, also beyond the machine's cores. Decoders and the network are stood in for."""
 
 import argparse
 import os
@@ -30,8 +30,8 @@ def measure(pipeline: Pipeline, seconds: float) -> None:
     time.sleep(seconds)
     received, processed, own, readers = ((now - then) / seconds for now, then in zip(reading(), before, strict=True))
     print(
-        f"{len(pipeline.stats())} cameras: {received:,.0f} frames/s received, {processed:,.0f} processed; CPU µs a frame: "
-        f"{1e6 * readers / received:.0f} in the readers, {1e6 * own / received:.0f} in the main process",
+        f"{len(pipeline.stats())} cameras: {received:,.0f} frames/s received, {processed:,.0f} processed; "
+        f"CPU µs a frame: {1e6 * readers / received:.0f} in the readers, {1e6 * own / received:.0f} in the pipeline",
         flush=True,
     )
 

@@ -16,7 +16,7 @@ import camloom
 from camloom.engine.backends.torch.fusion import operators, tiles
 from camloom.runtime.cuda import compiled, read_source
 
-ARCHITECTURES = ("75", "80", "86", "89", "90", "100", "120")  # as in docs/installing.md
+ARCHITECTURES = ("75", "80", "86", "89", "90", "100", "120")  # from the T4 to the RTX 50
 FUSING = ("80", "90", "100", "120")  # one for each kind of tensor core; older cards run no fused convolutions
 OPTIMISED = "75"  # the others are compiled without optimising, which takes a tenth of the time
 C_INTERFACE = "camloom_ops.cu"  # it includes kernels that are compiled by themselves too

@@ -1,4 +1,4 @@
-"""Counts from video, against those of the true tracks. With -s, it prints the figures of docs/zones.md."""
+"""Counts from video, against those of the true tracks. With -s, it prints the figures of docs/accuracy.md."""
 
 import subprocess
 import sys

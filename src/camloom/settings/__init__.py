@@ -204,7 +204,7 @@ class Settings:
         OUTPUT, kinds.FOLDER, "Where counts, undelivered events and the API's changes [are kept](site.md#state)",
         unset="a folder for the config file in `$XDG_STATE_HOME/camloom`")
     serve: str | None = setting(
-        OUTPUT, text("[HOST:]PORT", "PORT or HOST:PORT"), "The [dashboard, metrics and camera API](serving.md)",
+        OUTPUT, text("[HOST:]PORT", "PORT or HOST:PORT"), "The [console, metrics and API](serving.md)",
         DRIVER, DEPLOYMENT)
     token: str | None = setting(
         OUTPUT, text("TEXT", "text", secret=True), "The server's token; prefer `$CAMLOOM_TOKEN` to the flag", DRIVER)
