@@ -6,11 +6,13 @@ import av
 from benchmarks.accuracy import iou, precision_recall
 from camloom.demo import LABELS, Scene
 from camloom.demo.run import CAMERAS, FRAMES
+from tests.manual.pages import commands
 from tests.media import read_events
 
 
 def test_the_demo_finds_what_the_scene_knows_to_be_there(tmp_path):
-    result = subprocess.run([sys.executable, "-m", "camloom", "demo"], cwd=tmp_path, capture_output=True, text=True)
+    command = commands("README")[0].rpartition(".venv/bin/")[2].split()
+    result = subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "camloom-demo/mosaic.mp4" in result.stdout
     events, images = read_events(tmp_path / "camloom-demo" / "events.jsonl"), []

@@ -136,7 +136,7 @@ def test_yaml(page, monkeypatch):
             assert isinstance(yaml.safe_load(text), dict)
             continue
         Path("example.yaml").write_text(text if re.search("(?m)^model:", text) else f"model: yolox-nano\n{text}")
-        if "mqtt" not in read_config(Path("example.yaml"), {}):  # tests/pipeline/test_mqtt.py has a broker for that
+        if "mqtt" not in read_config(Path("example.yaml"), {}):
             changes = {"device": "cpu", "max_frames": 1, "keep_open": False, "serve": 0, "overwrite": True}
             with camloom.Pipeline.from_yaml("example.yaml", **changes) as pipeline:
                 assert len(list(pipeline)) == len(pipeline.stats())
@@ -159,7 +159,21 @@ def test_commands(page):
             assert status_of(f"{line} {more}") in ((0, 3) if "my_layers" in line else (0,)), line  # 3 without a GPU
 
 
-def test_the_api(monkeypatch):
+def test_mqtt(tmp_path, monkeypatch):
+    from tests.pipeline.broker import Broker, Subscriber, certificate
+
+    key, pem = certificate(tmp_path)
+    with Broker(tmp_path, "allow_anonymous true", f"certfile {pem}", f"keyfile {key}") as broker:
+        (text,) = blocks("outputs", "yaml")
+        text = text.replace("broker.example", f"127.0.0.1:{broker.port}").replace("/etc/camloom/ca.pem", str(pem))
+        Path("example.yaml").write_text(Path("pipeline.yaml").read_text() + text)
+        monkeypatch.setenv("MQTT_PASSWORD", "x/%")
+        with Subscriber(broker) as subscriber:
+            camloom.Pipeline.from_yaml("example.yaml", mqtt_send="all").run()
+            assert len(subscriber.events(2)) == 2 and subscriber.messages[0].topic == "site/gate"
+
+
+def test_the_api():
     needs.program("curl")
     with refusing_port() as port, camloom.Pipeline(demo.MODEL, serve=0, keep_open=True) as pipeline:
         script = blocks("serving", "sh")[1].replace("localhost:8080", pipeline.address)

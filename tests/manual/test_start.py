@@ -4,7 +4,6 @@ import ast
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -15,8 +14,8 @@ from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
 from camloom.layers import registry
 from camloom.pipeline.hooks.user_code import UserCode
+from tests.manual.pages import ROOT, commands, status_of
 
-ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")
 JOBS = PAGE.split("\n## ")[1:]
 KERNEL_BUG = ROOT / "examples" / "layers" / "prelu_bug.py"
@@ -73,3 +72,8 @@ def test_the_soaks_verdict_on_each_probe(name, leaks):
     holdings.close()
     verdict.judge_resources(report, [{"uptime_s": 0}, {"uptime_s": 60}], [holdings])
     assert found.label == "vehicle" and [finding.text.partition(",")[0] for finding in report.findings] == leaks
+
+
+def test_the_soak_names_the_leak(capsys):
+    answer = re.search("It answers `(.*?)`", PAGE)[1]
+    assert status_of(commands("start")[1]) == 1 and answer in " ".join(capsys.readouterr().out.split())

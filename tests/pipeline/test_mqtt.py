@@ -15,7 +15,7 @@ from camloom.pipeline.sinks.mqtt.address import parse
 from tests import needs
 from tests.live import Running, Server, refusing_port, wait_for
 from tests.media import read_events, spot_pipeline, write_video
-from tests.pipeline.broker import Broker, Subscriber, program
+from tests.pipeline.broker import Broker, Subscriber, certificate, program
 from tests.pipeline.outputs import falling_short, feed, frames, started, write
 
 connection = needs.module("camloom.pipeline.sinks.mqtt.connection")
@@ -110,10 +110,7 @@ def test_passwords(tmp_path, caplog, brief):
 
 
 def test_tls(tmp_path, brief):
-    key, pem = tmp_path / "key.pem", tmp_path / "cert.pem"
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", pem]
-    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
+    key, pem = certificate(tmp_path)
     lines = "allow_anonymous true", f"cafile {pem}", f"certfile {pem}", f"keyfile {key}", "require_certificate true"
     with Broker(tmp_path, *lines) as broker:
         url = f"mqtts://127.0.0.1:{broker.port}/t?certfile={pem}&keyfile={key}"

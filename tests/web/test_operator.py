@@ -89,6 +89,7 @@ def test_a_camera_is_added_drawn_on_looked_back_at_and_there_after_a_restart(pag
         assert "hunter2" not in page.content() and page.get_by_label("Address").input_value() == ""
         page.get_by_label("Lowest score").fill("0.5")
         press(page, "Save")
+        expect(page.locator("#camera")).to_be_hidden()  # it has a Close button too
         press(page, "Close")
 
         press(page, "Events")
