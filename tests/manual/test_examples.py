@@ -44,7 +44,7 @@ ELSEWHERE = {
 OTHERS = ("python3 -m venv", "OPS=", "nvcc", "#", "api")
 # Added to what would take hours, or a port that may be in use.
 BRIEFLY = {
-    "camloom soak": "--duration 10s --cameras 1 --fps 2",
+    "camloom soak": "--duration 10s --cameras 2 --fps 5 --no-faults",
     "camloom bench": "--duration 1s",
     "--serve": "--serve 0",
 }
@@ -154,9 +154,11 @@ def test_commands(page):
         if line.startswith("python "):
             arguments = *shlex.split(line)[1:], "fire.onnx"
             assert subprocess.run([sys.executable, *arguments]).returncode == 0
+        elif more := " ".join(flags for word, flags in BRIEFLY.items() if word in line):
+            # In a process of its own, since a soak judges the memory of its process.
+            assert subprocess.run([sys.executable, "-m", *shlex.split(f"{line} {more}")]).returncode == 0, line
         else:
-            more = " ".join(flags for word, flags in BRIEFLY.items() if word in line)
-            assert status_of(f"{line} {more}") in ((0, 3) if "my_layers" in line else (0,)), line  # 3 without a GPU
+            assert status_of(line) in ((0, 3) if "my_layers" in line else (0,)), line  # 3 without a GPU
 
 
 def test_mqtt(tmp_path, monkeypatch):
