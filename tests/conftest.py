@@ -17,9 +17,17 @@ if cuda_problem(0):  # before anything imports Triton
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+SLOWEST = (
+    "cluster/",
+    "diagnose/test_soak",
+    "pipeline/test_live_leaks",
+    "site/test_site",
+    "test_install.py",
+    "test_memory",
+)
 # `pytest -m long`: soaks, clusters, fresh installs, other people's programs and compilers, and real models.
 LONG = (
-    *("cluster/", "diagnose/test_soak", "pipeline/test_live_leaks", "site/test_site", "test_install.py", "test_memory"),
+    *SLOWEST,
     *("trt/", "plugins/", "ops/test_c.py", "engine/test_lowering", "engine/test_fusion", "layers/test_in_engines"),
     *("web/test_browser", "web/test_operator", "gstreamer/", "cli/test_outage", "pipeline/test_live_rtsp"),
     *("graph/test_precision", "graph/test_exports", "demo/test_command", "deepstream/test_export"),
@@ -56,18 +64,23 @@ def pytest_sessionstart(session):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """The long ones go first, so that no worker is left with one at the end. A bare `pytest` leaves them out."""
+    """The slowest go first, so that no worker ends with one. A bare `pytest` leaves the long ones out."""
     if config.args_source != pytest.Config.ArgsSource.ARGS:
         config.option.markexpr = config.option.markexpr or "not long"
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(LONG):
             item.add_marker("long")
-    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(LONG[:6]))
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOWEST))
 
 
 def pytest_collection_finish():
     """Or each of the tests' collections would walk PyTorch's objects."""
     gc.freeze()
+
+
+def pytest_sessionfinish():
+    """Or Triton's bindings would report the frozen objects as leaks."""
+    gc.unfreeze()
 
 
 def pytest_xdist_auto_num_workers():

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,15 +14,16 @@ from camloom.engine.backends import onnxruntime as ort_backend
 from camloom.errors import ArgumentError, ModelError
 from tests.graph.models import parse
 from tests.layers.samples import leaky
+from tests.manual.pages import PAGES, blocks
 from tests.media import assert_shows, spot_pipeline, write_video
 
-PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
+PAGE = PAGES["extending"].read_text(encoding="utf-8")
 
 
 @pytest.fixture
 def evaluator(monkeypatch):
     names = {}
-    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[-1], names)
+    exec(blocks("extending", "python")[-1], names)
     monkeypatch.setitem(choice.BACKENDS, "evaluator", names["Evaluator"])
 
 

@@ -17,7 +17,7 @@ PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs"
 
 def blocks(page, *languages):
     found = re.findall(r"```(\w+)\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
-    return [textwrap.dedent(text) for language, text in found if language in languages or not languages]
+    return [textwrap.dedent(text) for language, text in found if language in languages]
 
 
 def commands(page):

@@ -64,7 +64,7 @@ def test_a_stuck_batch(run, monkeypatch):
     assert run(f"{checking}0", "8.6")[0] == NOT_CHECKED
 
 
-def test_a_crash_in_serializing(run):
+def test_a_crash_in_serializing(run, monkeypatch):
     compiling, checking_own, writing, building, checking = commands("plugin-serializing-crash")
     assert commands("plugins")[1] == writing and run(writing, "11.1")[0] == 0
     node = onnx.load("reshape_plugin/node.onnx").graph.node[0]
@@ -75,9 +75,11 @@ def test_a_crash_in_serializing(run):
     assert "warning" not in run(building, "11.1")[1]
     Path("reshape_plugin.cu").write_text('#include "reshape_plugin/plugin.cu"\n')  # stands for the reader's own
     run(compiling, "11.1")
-    own = Path("reshape_plugin/README.md").read_text().split("```sh\n")[1].splitlines()
-    for line in (checking, checking_own, own[1]):
-        status, said = run(line, "11.1")
+    reports = [run(line, "11.1") for line in (checking, checking_own)]
+    monkeypatch.chdir("reshape_plugin")  # whose own README has a build and a check too
+    building, checking = Path("README.md").read_text().split("```sh\n")[1].splitlines()[:2]
+    assert "warning" not in run(building, "11.1")[1]
+    for status, said in (*reports, run(checking, "11.1")):
         assert (status, said.count("  ok  ")) == (NOT_CHECKED, 3), said
 
 

@@ -8,15 +8,13 @@ import sys
 import pytest
 
 import camloom
-from camloom.cli import main
 from camloom.diagnose.report import Report
 from camloom.diagnose.soak import verdict
 from camloom.diagnose.soak.holdings import Holdings
-from camloom.layers import registry
 from camloom.pipeline.hooks.user_code import UserCode
-from tests.manual.pages import ROOT, commands, status_of
+from tests.manual.pages import PAGES, ROOT, commands, status_of
 
-PAGE = (ROOT / "docs" / "start.md").read_text(encoding="utf-8")
+PAGE = PAGES["start"].read_text(encoding="utf-8")
 JOBS = PAGE.split("\n## ")[1:]
 KERNEL_BUG = ROOT / "examples" / "layers" / "prelu_bug.py"
 CAMERAS = ROOT / "examples" / "probe" / "cameras.py"
@@ -39,13 +37,8 @@ def test_each_line_of_a_snippet_is_in_its_example(number):
     assert shown and shown - lines_of(example.read_text()) == set()
 
 
-def test_the_bug_is_found(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(registry, "_DEFINED", registry.known())  # other tests have a sound layer of this name
-    monkeypatch.setattr(sys, "path", sys.path[:])
-    monkeypatch.setattr(sys, "argv", re.search("(?m)^camloom check .*", KERNEL_BUG.read_text())[0].split())
-    with pytest.raises(SystemExit, match="1"):
-        main()
+def test_the_bug_is_found(capsys):
+    assert status_of(re.search("(?m)^camloom check .*", KERNEL_BUG.read_text())[0]) == 1
     assert "it takes slope by the wrong axis: by index % 8, as if the channels were last" in capsys.readouterr().out
 
 
