@@ -4,7 +4,10 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import av
 import pytest
@@ -19,13 +22,16 @@ from camloom.cluster import placement as balance
 from camloom.cluster.bundle import Packer
 from camloom.cluster.messages import Progress
 from camloom.cluster.remote_camera import RemoteCamera
+from camloom.cluster.share import Share
 from camloom.config import make_settings
 from camloom.pipeline.results import Attribute
 from camloom.pipeline.results.decoding import frames_of
+from camloom.pipeline.sinks.video.encoding import VideoFile
 from camloom.video.reader.demux import demux
 from camloom.video.reader.resuming import skipping
 from camloom.video.source import Resume
 from camloom.video.sources import resolve
+from tests.live import wait_for
 from tests.media import picture, spot_model, spot_pipeline, write_video
 from tests.needs import DEVICES
 
@@ -159,3 +165,24 @@ def test_a_file_without_a_function_is_looked_for_on_the_driver():
 def test_a_function_that_cannot_travel_is_named():
     with open(__file__, "rb+") as handle, pytest.raises(CamloomError, match="cannot be sent to the workers"):  # noqa: PTH123
         Packer().pack(spot_model(), make_settings({"probe": lambda frames: handle}))
+
+
+def test_a_worker_reports_a_camera_as_finished_only_once_its_video_is_complete(tmp_path, monkeypatch):
+    finish, left_meanwhile = VideoFile.finish, []
+
+    def fetch_and_finish(file):
+        left_meanwhile.append(share.fetch().left)
+        finish(file)
+
+    monkeypatch.setattr(VideoFile, "finish", fetch_and_finish)
+    monkeypatch.setattr("camloom.cluster.share._SWEEP_S", 0)
+    settings = {"device": "cpu", "video": tmp_path / "{camera}.mp4", "probe": lambda _: time.sleep(0.05)}
+    with closing(Share(spot_model(), "yolov5", **settings)) as share, ThreadPoolExecutor(1) as thread:
+        share.take_on(7, "a", *resolve(write_video(tmp_path / "clip.mp4", 5)))
+        run = thread.submit(share.run)
+        try:
+            assert wait_for(lambda: left_meanwhile) == [{}]
+            assert wait_for(lambda: share.fetch().left)[7].state == "finished"
+        finally:
+            share.stopping = True
+        run.result()

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import av
@@ -161,3 +162,10 @@ def test_a_failed_video_is_not_started_again_and_stops_no_other(name, tmp_path, 
     assert errors and all('a.ts": No space left on device' in text for text in errors)
     assert 15 <= count(tmp_path / "a.ts") <= 29 and added.count("a.ts") == 30
     assert [count(path) for path in tmp_path.glob("b*.ts")] == [40] * ("{" in name)
+
+
+def test_a_cameras_video_is_complete_when_the_run_returns(clip, tmp_path):
+    with spot_pipeline(cameras={"a": clip}, video=tmp_path / "{camera}.mp4", probe=lambda _: time.sleep(0.05)) as each:
+        each.run()
+        with av.open(str(tmp_path / "a.mp4")) as video:
+            assert video.streams.video[0].frames == 10

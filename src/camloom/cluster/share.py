@@ -125,8 +125,13 @@ class Share(LocalRunner):
             return
         self._swept_s = now
         with self._changed:
-            for token, camera in self.by_token.items():
-                if is_over(camera):
+            over = {token: camera for token, camera in self.by_token.items() if is_over(camera)}
+        if not over:
+            return
+        self._sinks.idle()  # completes their videos, before the driver hears that they have ended
+        with self._changed:
+            for token, camera in over.items():
+                if self.by_token.get(token) is camera:  # or the driver has heard it meanwhile
                     self._left[token] = CameraStats.of(camera)
                     self.let_go(token)
 

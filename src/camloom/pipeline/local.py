@@ -165,6 +165,7 @@ class LocalRunner(Runner):
             if is_ending := self._is_ending():
                 self._batcher.close()
             if self._is_through(is_ending):
+                self._sinks.complete_videos()
                 self._raise_failures()
                 break
             if batch := self._workers.next(POLL_S):

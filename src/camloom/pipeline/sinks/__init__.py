@@ -193,15 +193,20 @@ class Sinks:
             raise OutputError("; ".join(problems))
 
     def idle(self) -> None:
-        """While no batch comes, in the thread that writes: completes the videos of cameras that have ended."""
+        """Between batches, in the thread that writes."""
         if self.recorder:
             self.recorder.clips.sweep()
+        had_failed = bool(self._failures)
+        self.complete_videos()
+        if self._failures and not had_failed:
+            log.warning("%s; the run goes on", self._failures["video"])
+
+    def complete_videos(self) -> None:
+        """Those of cameras that have ended. `close` raises a failure."""
         if isinstance(self._video, Recordings):
             try:
                 self._video.finish_ended()
             except OutputError as error:
-                if not self._failures:
-                    log.warning("%s; the run goes on", error)
                 self._failures["video"] = str(error)
 
     def pause(self) -> bool:
