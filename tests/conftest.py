@@ -102,9 +102,10 @@ def one_worker(monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache, unless one is named."""
-    os.environ.setdefault("CAMLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+def private_cache(tmp_path_factory, worker_id):
+    """Keep the tests out of the user's cache, unless one is named. The workers share one, as a user's processes do."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ.setdefault("CAMLOOM_CACHE", str((own if worker_id == "master" else own.parent) / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -165,3 +165,15 @@ def test_a_backlog_is_dropped_and_not_kept(device, tmp_path):
     assert grown < 20 * MIB  # kept, the frames would take 44
     assert sorted(in_flight)[len(in_flight) // 2] < 130  # 1 s of packets, a GOP, and the batches
     assert run.stats("fast").dropped > 250
+
+
+def test_a_camera_that_is_replaced_leaves_its_reader_to_the_next(tmp_path):
+    clip = write_video(tmp_path / "a.mp4", 10)
+    with spot_pipeline(cameras=dict.fromkeys("ab", clip), loop=True, decode_threads=4) as each, Running(each) as run:
+        before = set(readers())
+        for old, new in itertools.pairwise("bcde"):
+            run.more(3, old)
+            each.remove_camera(old)
+            each.add_camera(new, clip)
+        run.more(3, "a", "e")
+        assert set(readers()) == before and len(before) == 2

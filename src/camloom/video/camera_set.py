@@ -38,6 +38,7 @@ class CameraSet:
         self._ids = itertools.count()
         self._cameras: dict[str, Camera] = {}
         self._threads: dict[DecodeThread, set[Camera]] = {}
+        self._leaving: set[Camera] = set()  # removed, but they may still hold a decoder
         self._noticed: set[str] = set()
         self._closed = False
         self._gpu = decoding_gpu(gpu)
@@ -91,6 +92,8 @@ class CameraSet:
             camera = self._cameras.pop(name, None)
             for thread, cameras in self._threads.items():
                 if camera in cameras:
+                    cameras.remove(camera)  # at once, or its replacement would start one more reader process
+                    self._leaving.add(camera)
                     thread.remove(camera)
 
     def _start_thread(self) -> None:
@@ -103,7 +106,7 @@ class CameraSet:
 
     def _count(self) -> None:
         if self._decoders:
-            self._decoders.expect(sum(map(len, self._threads.values())))
+            self._decoders.expect(sum(map(len, self._threads.values())) + len(self._leaving))
 
     def _notice(self, camera: Camera, notice: str) -> None:
         with self._lock:
@@ -114,7 +117,7 @@ class CameraSet:
 
     def _ended(self, camera: Camera) -> None:
         with self._lock:
-            for cameras in self._threads.values():
+            for cameras in (*self._threads.values(), self._leaving):
                 cameras.discard(camera)
             self._count()
             if camera.connection.state == "failed" and any(other.live for other in self._cameras.values()):
