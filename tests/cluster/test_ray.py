@@ -77,6 +77,7 @@ def test_the_same_events_as_one_process_with_the_users_layer_head_and_probe(node
         pipeline.run()
     with spot_pipeline(ray=nodes.address, out=tmp_path / "two.jsonl", probe=sign, sink=heard.extend, **settings) as two:
         frames = list(two)
+        assert [worker.nice() for worker in workers()] == [psutil.Process().nice()] * 2
         with pytest.raises(CamloomError, match="names the class 'bus'"):
             two.add_camera("late", cameras[0], zones={"a": {"points": ZONES["all"], "classes": "bus"}})
         two.add_camera("late", cameras[0])

@@ -20,7 +20,8 @@ class Demand(NamedTuple):
     def options(self) -> dict[str, Any]:
         # A GPU's worker reserves no cores, so that it fits on any node that has a card.
         wanted = {"num_cpus": 0, "num_gpus": 1} if self.resource == "GPU" else {"num_cpus": self.amount}
-        return wanted | {"scheduling_strategy": "SPREAD"}
+        # Ray would lower the worker's priority by 15, and any busy neighbour would then starve its cameras.
+        return wanted | {"scheduling_strategy": "SPREAD", "runtime_env": {"env_vars": {"RAY_worker_niceness": "0"}}}
 
     @property
     def cpus(self) -> int | None:
