@@ -38,7 +38,6 @@ class CameraSet:
         self._ids = itertools.count()
         self._cameras: dict[str, Camera] = {}
         self._threads: dict[DecodeThread, set[Camera]] = {}
-        self._leaving: set[Camera] = set()  # removed, but they may still hold a decoder
         self._noticed: set[str] = set()
         self._closed = False
         self._gpu = decoding_gpu(gpu)
@@ -77,10 +76,10 @@ class CameraSet:
             check_count(len(self._cameras) + 1)
             if self._gpu and len(self._cameras) == _MANY_CAMERAS:
                 raise_limit()  # the driver may take descriptors for each decoder; readers raise their own
-            if len(self._threads) < self._most_threads and all(self._threads.values()):
+            if len(self._threads) < self._most_threads and all(map(self._load, self._threads)):
                 self._start_thread()
             camera = self._cameras[name] = Camera(next(self._ids), name, source, source.live or source.looped)
-            thread = min(self._threads, key=lambda thread: len(self._threads[thread]))
+            thread = min(self._threads, key=self._load)
             self._threads[thread].add(camera)
             self._count()
             self._batcher.join(camera)
@@ -92,9 +91,11 @@ class CameraSet:
             camera = self._cameras.pop(name, None)
             for thread, cameras in self._threads.items():
                 if camera in cameras:
-                    cameras.remove(camera)  # at once, or its replacement would start one more reader process
-                    self._leaving.add(camera)
                     thread.remove(camera)
+
+    def _load(self, thread: DecodeThread) -> int:
+        """Without the cameras that are on their way out, or a replacement would start one more reader process."""
+        return sum(self._cameras.get(camera.name) is camera for camera in self._threads[thread])
 
     def _start_thread(self) -> None:
         try:
@@ -106,7 +107,7 @@ class CameraSet:
 
     def _count(self) -> None:
         if self._decoders:
-            self._decoders.expect(sum(map(len, self._threads.values())) + len(self._leaving))
+            self._decoders.expect(sum(map(len, self._threads.values())))
 
     def _notice(self, camera: Camera, notice: str) -> None:
         with self._lock:
@@ -117,7 +118,7 @@ class CameraSet:
 
     def _ended(self, camera: Camera) -> None:
         with self._lock:
-            for cameras in (*self._threads.values(), self._leaving):
+            for cameras in self._threads.values():
                 cameras.discard(camera)
             self._count()
             if camera.connection.state == "failed" and any(other.live for other in self._cameras.values()):
