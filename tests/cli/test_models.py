@@ -9,9 +9,9 @@ import onnx
 import pytest
 
 from camloom import Engine, Network, Pipeline, layers
-from camloom.cli import main
 from camloom.importing import import_source
 from tests import needs
+from tests.command import exit_status
 from tests.media import read_events, spot_model, write_video
 
 LAYERS = """
@@ -36,11 +36,9 @@ def command(tmp_path, monkeypatch, capsys):
     Path("mine.py").write_text(LAYERS)
 
     def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["camloom", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
+        ended = exit_status(*arguments)
         out, err = capsys.readouterr()
-        assert (exit.value.code or 0) == status, out + err
+        assert ended == status, out + err
         return out + err
 
     return run

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from camloom.cli import main
 from camloom.deepstream import Probe
 from camloom.deepstream.export import export_probe
 from camloom.errors import OutputError
 from tests import needs
+from tests.command import exit_status
 from tests.deepstream import fake_pyds
 from tests.deepstream.replay import replay
 from tests.deepstream.scenes import marked, tensorrtx, write_config
@@ -151,10 +151,8 @@ def test_files_from_windows_and_a_long_run(results):
 
 
 def test_the_command(tmp_path, monkeypatch, capsys, caplog):
-    monkeypatch.setattr(sys, "argv", ["camloom", "export-probe", "--out", str(tmp_path / "new")])
-    with pytest.raises(SystemExit) as ended:
-        main()
-    assert not ended.value.code and "from camloom_probe import Probe" in capsys.readouterr().out
+    status = exit_status("export-probe", "--out", tmp_path / "new")
+    assert not status and "from camloom_probe import Probe" in capsys.readouterr().out
     with pytest.raises(OutputError, match="pass --overwrite"):
         export_probe(tmp_path / "new")
     with pytest.raises(OutputError, match="Not a directory"):

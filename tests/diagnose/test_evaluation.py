@@ -1,7 +1,6 @@
 """`camloom eval`: label files as people save them, figures worked out by hand, and the command."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytest
 from PIL import Image
 
 from camloom import CamloomError
-from camloom.cli import main
 from camloom.diagnose.evaluation.classes import ClassMatcher
 from camloom.diagnose.evaluation.metrics import Matches, ScoredFrame, track_figures
 from camloom.diagnose.evaluation.truth import TrueBox, locate, read_coco, read_mot, read_yolo
 from camloom.heads.labels import Labels
 from tests import needs
+from tests.command import exit_status
 from tests.media import picture, spot_model, write_video
 
 needs.module("pycocotools")
@@ -162,15 +161,13 @@ def test_an_id_switch_beside_a_distractor_and_boxes_that_do_not_count():
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(capsys):
     onnx.save(spot_model(), "spot.onnx")
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["camloom", "eval", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
+        status = exit_status("eval", *arguments)
         out, err = capsys.readouterr()
-        return err.splitlines()[-1] if ended.value.code else out
+        return err.splitlines()[-1] if status else out
 
     return run
 

@@ -2,14 +2,10 @@
 
 import re
 import shlex
-import sys
 import textwrap
 from pathlib import Path
-from unittest import mock
 
-import pytest
-
-from camloom import cli
+from tests.command import exit_status
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -26,6 +22,4 @@ def commands(page):
 
 def status_of(line):
     """Of a `camloom` command, in this process."""
-    with mock.patch.object(sys, "argv", shlex.split(line, comments=True)), pytest.raises(SystemExit) as ended:
-        cli.main()
-    return ended.value.code or 0
+    return exit_status(*shlex.split(line, comments=True)[1:])

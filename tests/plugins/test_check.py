@@ -1,13 +1,12 @@
 """`camloom check LIB.so`, on plugins with one fault each."""
 
 import functools
-import sys
 
 import pytest
 
-from camloom.cli import main
 from camloom.diagnose.plugin import process
 from camloom.errors import ArgumentError, DeviceError
+from tests.command import exit_status
 from tests.plugins import cases
 from tests.plugins.cases import ALL, DYNAMIC, OLDER, VERSIONS, check, for_the_host, interfaces, named
 
@@ -146,13 +145,10 @@ def test_a_library_that_is_linked_to_tensorrt_and_has_no_creator(tmp_path):
         ("--set fault=1.5", 1, "the plugin's field holds int32"),
     ],
 )
-def test_the_command(flags, status, words, stand_in, monkeypatch, capsys):
+def test_the_command(flags, status, words, stand_in, capsys):
     command = f"camloom check {for_the_host('8.6')} --like tests.plugins.cases:PRELU --include {cases.headers('8.6')}"
     command += f" --creator V2DynamicExt:1 --input 10,4,5,3 --set slope=4 --set gain=2 {flags}"
-    monkeypatch.setattr(sys, "argv", command.split())
-    with pytest.raises(SystemExit) as ended:
-        main()
-    assert (ended.value.code or 0) == status and words in "".join(capsys.readouterr())
+    assert exit_status(*command.split()[1:]) == status and words in "".join(capsys.readouterr())
 
 
 @functools.cache
