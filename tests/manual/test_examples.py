@@ -162,9 +162,11 @@ def test_commands(page):
 
 
 def test_mqtt(tmp_path, monkeypatch):
-    from tests.pipeline.broker import Broker, Subscriber, certificate
+    from tests.pipeline.broker import Broker, Subscriber
+    from tests.video.sites import Certificate
 
-    key, pem = certificate(tmp_path)
+    own = Certificate(tmp_path, "test")
+    key, pem = own.key, own.file
     with Broker(tmp_path, "allow_anonymous true", f"certfile {pem}", f"keyfile {key}") as broker:
         (text,) = blocks("outputs", "yaml")
         text = text.replace("broker.example", f"127.0.0.1:{broker.port}").replace("/etc/camloom/ca.pem", str(pem))

@@ -18,15 +18,6 @@ def program(name):
     return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or needs.lacking(name)
 
 
-def certificate(folder):
-    """A key, and its self-signed certificate for loopback."""
-    key, pem = folder / "key.pem", folder / "cert.pem"
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", pem]
-    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
-    return key, pem
-
-
 class Broker:
     """`port` has the given lines of configuration. Subscribers use a second port, which is open to all."""
 

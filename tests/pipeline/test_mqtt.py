@@ -15,8 +15,9 @@ from camloom.pipeline.sinks.mqtt.address import parse
 from tests import needs
 from tests.live import Running, Server, refusing_port, wait_for
 from tests.media import read_events, spot_pipeline, write_video
-from tests.pipeline.broker import Broker, Subscriber, certificate, program
+from tests.pipeline.broker import Broker, Subscriber, program
 from tests.pipeline.outputs import falling_short, feed, frames, started, write
+from tests.video.sites import Certificate
 
 connection = needs.module("camloom.pipeline.sinks.mqtt.connection")
 ACCEPTED = b"\x20\x02\x00\x00"  # a CONNACK
@@ -110,7 +111,8 @@ def test_passwords(tmp_path, caplog, brief):
 
 
 def test_tls(tmp_path, brief):
-    key, pem = certificate(tmp_path)
+    own = Certificate(tmp_path, "test")
+    key, pem = own.key, own.file
     lines = "allow_anonymous true", f"cafile {pem}", f"certfile {pem}", f"keyfile {key}", "require_certificate true"
     with Broker(tmp_path, *lines) as broker:
         url = f"mqtts://127.0.0.1:{broker.port}/t?certfile={pem}&keyfile={key}"
